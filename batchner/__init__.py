@@ -1,0 +1,1 @@
+"""Named-entity recognition over document corpora."""

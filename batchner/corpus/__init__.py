@@ -1,0 +1,1 @@
+"""Finding, reading and typing inputs, and publishing output parts."""

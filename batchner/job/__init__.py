@@ -1,0 +1,1 @@
+"""Running the annotator over a corpus, restartably."""

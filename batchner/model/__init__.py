@@ -1,0 +1,1 @@
+"""From windows of token ids to logits."""
