@@ -1,0 +1,138 @@
+"""Texts in, entities out."""
+
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from batchner.columns import SPANS
+from batchner.concurrency import ordered_map
+from batchner.decode.pooling import tokens_needed
+from batchner.decode.spans import decode
+from batchner.errors import UsageError
+from batchner.options import DEFAULT_MODEL, Options
+from batchner.tagger import OnBatch, Tagger
+from batchner.text.characters import Characters
+from batchner.text.words import find_words
+
+T = TypeVar("T")
+
+#: Enough text to fill a large GPU's batches several times over.
+BUFFER_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """The results for one buffer of texts."""
+
+    entities: pa.Array
+    words: pa.Array | None
+    #: Tokens that the model computed, and tokens in the texts themselves.
+    tokens: int
+    source_tokens: int
+
+
+class Annotator:
+    """Finds named entities. The keyword arguments are the fields of `batchner.options.Options`."""
+
+    def __init__(self, model: str = DEFAULT_MODEL, **options: Any) -> None:
+        requested = Options(model, **options)
+        self.tagger = tagger = Tagger(requested)
+        if unknown := set(requested.types or ()) - set(tagger.tags.types):
+            raise UsageError(
+                f"--types names {', '.join(sorted(unknown))}, which the model {model} does not "
+                f"tag. It has {', '.join(tagger.tags.types)}."
+            )
+        #: The options in force, with nothing left to decide.
+        self.options = replace(
+            requested,
+            scheme=tagger.tags.scheme,
+            window=tagger.window,
+            overlap=tagger.overlap,
+            device=str(tagger.hardware.device),
+            precision=tagger.hardware.precision,
+        )
+
+    def annotate(self, texts: Iterable[str | None]) -> pa.Array:
+        """One list of entities for each text, or null for a null text."""
+        return _joined(result.entities for result in self._annotate_all(texts, words=False))
+
+    def words(self, texts: Iterable[str | None]) -> pa.Array:
+        """One list of tagged words for each text."""
+        return _joined(result.words for result in self._annotate_all(texts, words=True))
+
+    def annotate_buffer(self, texts: pa.Array, on_batch: OnBatch, words: bool) -> Annotations:
+        """Annotate texts that fit in memory together. `on_batch` may raise to stop."""
+        tagger, computed = self.tagger, []
+        characters = Characters.of(texts)
+        tokens = tagger.tokenizer(characters, find_words(characters, tagger.word_rule))
+        wanted = tokens_needed(tokens, self.options.aggregation)
+
+        def count(batch_tokens: int, share: float) -> None:
+            computed.append(batch_tokens)
+            on_batch(batch_tokens, share)
+
+        logits = tagger.logits(tokens, wanted, count)
+        tagged, entities = decode(tokens.merged(wanted), logits, tagger.tags, self.options)
+        is_null = texts.is_null()
+        return Annotations(
+            entities.by_text(characters, is_null),
+            tagged.by_text(characters, is_null) if words else None,
+            sum(computed),
+            len(tokens),
+        )
+
+    def map_buffers(
+        self, work: Callable[[Any, Callable[[], None]], T], buffers: Iterable[Any]
+    ) -> Generator[T, None, None]:
+        """Run `work(buffer, check)` on enough buffers at once to keep the model busy, in order.
+
+        `check` raises once the caller has stopped listening; call it after each batch.
+        """
+        stopped = threading.Event()
+
+        def check() -> None:
+            if stopped.is_set():
+                raise CancelledError
+
+        workers = 8 if self.tagger.hardware.device.type == "cuda" else 3
+        return ordered_map(lambda buffer: work(buffer, check), buffers, workers, stopped.set)
+
+    def _annotate_all(self, texts: Iterable[str | None], words: bool) -> Iterator[Annotations]:
+        def work(buffer: pa.Array, check: Callable[[], None]) -> Annotations:
+            return self.annotate_buffer(buffer, lambda *_: check(), words)
+
+        return self.map_buffers(work, split_into_buffers(_as_strings(texts)))
+
+
+def split_into_buffers(texts: pa.Array) -> Iterator[pa.Array]:
+    sizes = pc.binary_length(texts).fill_null(0).to_numpy() + 1
+    firsts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // BUFFER_BYTES, prepend=-1))
+    for first, count in zip(firsts, np.diff(firsts, append=len(texts)), strict=True):
+        yield texts.slice(first, count)
+
+
+def _as_strings(texts: Any) -> pa.Array:
+    if isinstance(texts, str | bytes):
+        raise UsageError("Expected a list of texts and got one text. Pass [text].")
+    try:
+        if hasattr(texts, "__arrow_c_stream__"):
+            texts = pa.chunked_array(texts)
+        elif not isinstance(texts, pa.Array):
+            texts = pa.array(list(texts), from_pandas=True)
+        kind = getattr(texts.type, "value_type", texts.type)
+        if kind not in (pa.string(), pa.large_string(), pa.string_view(), pa.null()):
+            raise TypeError(f"these are {texts.type}")
+        texts = texts.cast(pa.large_string())
+    except (pa.ArrowException, TypeError, UnicodeError) as error:
+        raise UsageError(f"Each text must be a valid Unicode string or None: {error}.") from None
+    return texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
+
+
+def _joined(arrays: Iterable[pa.Array]) -> pa.Array:
+    return pa.concat_arrays([pa.array([], SPANS), *arrays])

@@ -1,0 +1,73 @@
+"""From windows to length-sorted batches without padding."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from batchner.ragged import mask_of, offsets_of, ranges
+from batchner.text.windows import Windows
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Sequences end to end, longest first, and the sorted rows whose logits are wanted."""
+
+    ids: np.ndarray
+    offsets: np.ndarray
+    wanted: np.ndarray
+
+    @classmethod
+    def of(cls, sequences: Sequence[Sequence[int]]) -> "Batch":
+        ids = np.concatenate(sequences).astype(np.int32)
+        return cls(ids, offsets_of(np.array([len(s) for s in sequences])), np.arange(len(ids)))
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @property
+    def positions(self) -> np.ndarray:
+        return ranges(0, self.lengths)
+
+    def split(self, budget: int) -> Iterator["Batch"]:
+        """Batches of at most `budget` tokens; a longer sequence goes alone."""
+        first = 0
+        while first < len(self.offsets) - 1:
+            start = self.offsets[first]
+            last = max(int(np.searchsorted(self.offsets, start + budget, "right")) - 1, first + 1)
+            end = self.offsets[last]
+            wanted = self.wanted[slice(*np.searchsorted(self.wanted, (start, end)))]
+            yield Batch(self.ids[start:end], self.offsets[first : last + 1] - start, wanted - start)
+            first = last
+
+
+def pack(
+    ids: np.ndarray, windows: Windows, wanted: np.ndarray, prefix: list[int], suffix: list[int]
+) -> tuple[Batch, np.ndarray]:
+    """Each distinct window once, and for each wanted token its row among the batch's logits."""
+    lengths = windows.ends - windows.starts
+    contents = ids[ranges(windows.starts, lengths)]
+    buffers = [None, pa.py_buffer(offsets_of(lengths) * ids.itemsize), pa.py_buffer(contents)]
+    as_bytes = pa.Array.from_buffers(pa.large_binary(), len(lengths), buffers)
+    distinct_of = as_bytes.dictionary_encode().indices.to_numpy()
+    _, examples = np.unique(distinct_of, return_index=True)
+    order = np.argsort(-lengths[examples], kind="stable")
+    examples = examples[order]
+
+    offsets = offsets_of(lengths[examples] + len(prefix) + len(suffix))
+    content_starts = offsets[:-1] + len(prefix)
+    framed = np.empty(offsets[-1], np.int32)
+    framed[offsets[:-1, None] + np.arange(len(prefix))] = prefix
+    framed[offsets[1:, None] - np.arange(len(suffix), 0, -1)] = suffix
+    sources = ranges(windows.starts[examples], lengths[examples])
+    framed[ranges(content_starts, lengths[examples])] = ids[sources]
+
+    shift = content_starts[np.argsort(order)][distinct_of] - windows.starts
+    owned = windows.own_ends - windows.own_starts
+    shift_of_token = np.zeros(len(ids), np.int64)
+    shift_of_token[ranges(windows.own_starts, owned)] = np.repeat(shift, owned)
+    rows = wanted + shift_of_token[wanted]
+    is_wanted = mask_of(rows, len(framed))
+    return Batch(framed, offsets, np.flatnonzero(is_wanted)), (np.cumsum(is_wanted) - 1)[rows]

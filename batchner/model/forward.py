@@ -1,0 +1,62 @@
+"""The two plain ways from a batch to its logits: the packed encoder and the stock model."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from batchner.model.batches import Batch
+from batchner.model.encoder import Encoder
+from batchner.model.kernels import Layout
+
+#: Gives float32 logits for the batch's wanted rows. May be called from several threads at once.
+Forward = Callable[[Batch], np.ndarray]
+
+_LEAST_FILL = 0.75
+
+
+def packed_forward(encoder: Encoder) -> Forward:
+    device = encoder.kernels.device
+
+    @torch.inference_mode()
+    def forward(batch: Batch) -> np.ndarray:
+        ids, positions, wanted = (
+            torch.from_numpy(each).to(device) for each in (batch.ids, batch.positions, batch.wanted)
+        )
+        return encoder(ids, positions, Layout.of(batch.offsets, device), wanted).cpu().numpy()
+
+    return forward
+
+
+def stock_forward(stock: Any, device: torch.device, dtype: torch.dtype) -> Forward:
+    """Moves `stock` to the device and narrows its products, in place."""
+    head = getattr(stock, "classifier", None)
+    for module in stock.modules():
+        if isinstance(module, torch.nn.Linear) and module is not head:
+            module.to(dtype)
+    stock.to(device)
+    padding_id = getattr(stock.config, "pad_token_id", None) or 0
+
+    def padded_logits(ids: np.ndarray, lengths: np.ndarray) -> torch.Tensor:
+        is_token = np.arange(lengths.max()) < lengths[:, None]
+        padded = np.full(is_token.shape, padding_id)
+        padded[is_token] = ids
+        mask = torch.from_numpy(is_token).to(device)
+        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+            output = stock(input_ids=torch.from_numpy(padded).to(device), attention_mask=mask.long())
+        logits: torch.Tensor = output.logits[mask]
+        return logits
+
+    @torch.inference_mode()
+    def forward(batch: Batch) -> np.ndarray:
+        lengths, groups, first = batch.lengths, [], 0
+        while first < len(lengths):
+            # A group ends before the sequence that would be mostly padding.
+            last = first + int((lengths[first:] >= _LEAST_FILL * lengths[first]).sum())
+            ids = batch.ids[batch.offsets[first] : batch.offsets[last]]
+            groups.append(padded_logits(ids, lengths[first:last]))
+            first = last
+        return torch.cat(groups)[torch.from_numpy(batch.wanted).to(device)].float().cpu().numpy()
+
+    return forward

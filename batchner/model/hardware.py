@@ -1,0 +1,88 @@
+"""Choosing the device, the precision and the batch size from what the machine has."""
+
+from dataclasses import dataclass
+
+import torch
+
+from batchner.errors import UsageError
+
+DTYPES = {
+    "fp32": torch.float32,
+    "bf16": torch.bfloat16,
+    "fp16": torch.float16,
+    # The type of everything between the fp8 products.
+    "fp8": torch.bfloat16,
+}
+_AMPERE, _ADA = (8, 0), (8, 9)
+# Small enough that a core's activations stay in its cache; the products are at full rate already.
+_CPU_BUDGET = 512
+_MOST_CPU_STREAMS = 16
+_TOKENS_PER_MULTIPROCESSOR = 256
+# Generous for a 1,024-wide model in fp32. Running out all the same only halves the batch.
+_BYTES_PER_TOKEN = 128 << 10
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: str
+    #: Tokens in a batch.
+    budget: int
+    #: Batches in flight, and the threads that compute each.
+    streams: int
+    threads: int
+
+    @property
+    def has_flash_attention(self) -> bool:
+        return self.device.type == "cuda" and _capability(self.device) >= _AMPERE
+
+
+def choose_hardware(device_name: str, precision: str) -> Hardware:
+    if device_name == "cpu" or (device_name == "auto" and not torch.cuda.is_available()):
+        return _cpu(precision)
+    return _gpu(device_name, precision)
+
+
+def _cpu(precision: str) -> Hardware:
+    if precision == "fp8":
+        raise UsageError("--precision fp8 needs an Ada or Hopper GPU. On a CPU use auto.")
+    if precision == "auto":
+        # Without instructions for it, bf16 is slower than fp32.
+        is_native = torch.cpu._is_avx512_bf16_supported() and has_onednn(torch.bfloat16)
+        precision = "bf16" if is_native else "fp32"
+    # A batch for each core beats all cores on one batch, which meet after every small operation.
+    cores = torch.get_num_threads()
+    threads = -(-cores // _MOST_CPU_STREAMS) if torch.backends.openmp.is_available() else cores
+    return Hardware(torch.device("cpu"), precision, _CPU_BUDGET * threads, cores // threads, threads)
+
+
+def has_onednn(dtype: torch.dtype) -> bool:
+    if not torch.backends.mkldnn.is_available() or torch.backends.mkldnn.is_acl_available():
+        return False
+    if dtype == torch.bfloat16:
+        return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    return dtype == torch.float32 or bool(torch.ops.mkldnn._is_mkldnn_fp16_supported())
+
+
+def _gpu(name: str, precision: str) -> Hardware:
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    device = torch.device("cuda", int(name.partition(":")[2] or 0))
+    if device.index >= count:
+        build = "" if torch.version.cuda else " (this build of torch has no CUDA support)"
+        raise UsageError(
+            f"--device {name} needs a GPU, and torch finds {count or 'none'}{build}. "
+            "Check the driver and CUDA_VISIBLE_DEVICES, or use --device cpu."
+        )
+    card = torch.cuda.get_device_properties(device)
+    if _capability(device) < {"bf16": _AMPERE, "fp8": _ADA}.get(precision, (0, 0)):
+        raise UsageError(f"The {card.name} cannot compute in {precision}. Use --precision auto.")
+    free_bytes, _ = torch.cuda.mem_get_info(device)
+    multiprocessors = min(card.multi_processor_count, free_bytes // 2 // _BYTES_PER_TOKEN // 256)
+    budget = max(multiprocessors, 4) * _TOKENS_PER_MULTIPROCESSOR
+    # fp16 has three more bits than bf16, which spares it a 32-bit residual stream. With three
+    # batches in flight, one is always queued behind the one that runs.
+    return Hardware(device, "fp16" if precision == "auto" else precision, budget, 3, 1)
+
+
+def _capability(device: torch.device) -> tuple[int, int]:
+    return torch.cuda.get_device_capability(device)

@@ -1,0 +1,78 @@
+"""Running batches on the device's streams."""
+
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+
+from batchner.errors import BatchnerError
+from batchner.model.batches import Batch
+from batchner.model.forward import Forward
+from batchner.model.hardware import Hardware
+
+log = logging.getLogger(__name__)
+
+# Below this, reading the weights costs more than the arithmetic.
+_SMALLEST_SHARE = 128
+
+
+class Runner:
+    """Shared by all callers: their batches queue in order of arrival."""
+
+    def __init__(self, forward: Forward, hardware: Hardware) -> None:
+        self.forward = forward
+        self._budget = hardware.budget
+        self._shares = hardware.streams if hardware.device.type == "cpu" else 1
+        self._pool = _start_streams(hardware.streams, hardware.threads)
+
+    def run(self, work: Batch, on_batch: Callable[[int], None] = lambda tokens: None) -> np.ndarray:
+        """Logits for the wanted rows. `on_batch` hears of each batch, and may raise to stop."""
+        share = len(work.ids) // self._shares + int(work.lengths[0])
+        batches = list(work.split(min(self._budget, max(share, _SMALLEST_SHARE))))
+        futures = [self._pool.submit(self._compute, batch) for batch in batches]
+        try:
+            for batch, future in zip(batches, futures, strict=True):
+                future.result()
+                on_batch(len(batch.ids))
+            return np.concatenate([future.result() for future in futures])
+        finally:
+            for future in futures:
+                future.cancel()
+
+    def _compute(self, batch: Batch) -> np.ndarray:
+        is_divisible = len(batch.lengths) > 1
+        if len(batch.ids) <= self._budget or not is_divisible:
+            try:
+                return self.forward(batch)
+            except torch.OutOfMemoryError:
+                if not is_divisible:
+                    raise BatchnerError(
+                        "The device has no memory left for even one window. "
+                        "Stop other programs that use it, or choose another with --device."
+                    ) from None
+            # Outside the handler, whose traceback keeps the failed batch's tensors alive.
+            torch.cuda.empty_cache()
+            self._budget = min(self._budget, len(batch.ids) // 2)
+            log.warning("Out of memory; going on with batches of %d tokens.", self._budget)
+        return np.concatenate([self._compute(half) for half in batch.split(self._budget)])
+
+
+def _start_streams(streams: int, threads: int) -> ThreadPoolExecutor:
+    all_started = threading.Barrier(streams)
+
+    def limit_threads(_: int) -> None:
+        # A thread takes torch's default at its first use, which would undo an earlier setting.
+        if torch.get_num_threads() != threads:
+            torch.set_num_threads(threads)
+        all_started.wait()
+
+    default = torch.get_num_threads()
+    pool = ThreadPoolExecutor(streams, "batchner-model")
+    list(pool.map(limit_threads, range(streams)))
+    # The count is each thread's own, but setting it also changed the default for new threads.
+    if default != threads:
+        torch.set_num_threads(default)
+    return pool

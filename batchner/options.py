@@ -1,0 +1,73 @@
+"""What a caller may choose about tagging. Importing this is cheap."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from batchner.errors import UsageError
+
+DEFAULT_MODEL = "dslim/bert-base-NER"
+
+CHOICES = {
+    "aggregation": ("first", "simple", "average", "max", "token"),
+    "decode": ("viterbi", "argmax"),
+    "scheme": ("auto", "iob1", "iob2", "io", "bioes", "bilou"),
+    "precision": ("auto", "fp32", "bf16", "fp16", "fp8"),
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options of `Annotator`, named as on the command line. None and "auto" mean: decide."""
+
+    model: str = DEFAULT_MODEL
+    revision: str | None = None
+    labels: Mapping[str, str] | None = None
+    aggregation: str = "first"
+    decode: str = "viterbi"
+    scheme: str = "auto"
+    words: bool = False
+    types: tuple[str, ...] | None = None
+    min_score: float = 0.0
+    window: int | None = None
+    overlap: int | None = None
+    device: str = "auto"
+    precision: str = "auto"
+
+    def __post_init__(self) -> None:
+        for name, choices in CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                raise UsageError(f"--{name} is {value!r}. Use one of {', '.join(choices)}.")
+        if not 0 <= self.min_score <= 1:
+            raise UsageError(f"--min-score is {self.min_score}. Scores lie between 0 and 1.")
+        if self.overlap is not None and self.overlap < 0:
+            raise UsageError(f"--overlap is {self.overlap}. Give a number of tokens, 0 or more.")
+        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
+            raise UsageError(f"--device is {self.device!r}. Use auto, cpu, cuda or cuda:N.")
+
+        # One spelling for each choice, so that equal jobs compare equal.
+        object.__setattr__(self, "model", str(self.model))
+        object.__setattr__(self, "types", _sorted_types(self.types))
+        if self.aggregation == "simple":
+            object.__setattr__(self, "aggregation", "first")
+        if self.labels is not None:
+            object.__setattr__(self, "labels", _labels_by_text_key(self.labels))
+
+
+def _sorted_types(types: str | tuple[str, ...] | None) -> tuple[str, ...] | None:
+    if types is None:
+        return None
+    names = {name.strip() for name in (types.split(",") if isinstance(types, str) else types)}
+    if not (names := names - {""}):
+        raise UsageError("--types is empty. Name the types to keep, or leave the option out.")
+    return tuple(sorted(names))
+
+
+def _labels_by_text_key(labels: object) -> dict[str, str]:
+    names = dict(enumerate(labels)) if isinstance(labels, list | tuple) else labels
+    if not isinstance(names, Mapping) or not all(isinstance(n, str) for n in names.values()):
+        raise UsageError(
+            '--labels must map ids or label names to tags, such as {"0": "O", "1": "B-PER"}, '
+            "or list the tags in id order."
+        )
+    return {str(key): name for key, name in names.items()}

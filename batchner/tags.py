@@ -1,0 +1,92 @@
+"""Tag schemes: what each label means, and which label may follow which."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from batchner.errors import UsageError
+
+_PREFIXED = re.compile(r"([BIESLU])(?:[-_](.+))?")
+# Some checkpoints also name their padding and special tokens as classes.
+_OUTSIDE = re.compile(r"[Oo0]|\[\w+\]|<\w+>|PAD")
+_BILOU_ROLES = {"L": "E", "U": "S"}
+_NAMELESS_TYPE = "ENTITY"
+
+
+def parse_labels(labels: Sequence[str]) -> list[tuple[str, str | None]]:
+    """Each label's prefix letter ("" for none) and entity type (None outside an entity)."""
+    matches = [_PREFIXED.fullmatch(label) for label in labels]
+    # Among labels such as PERSON and E-MAIL, the E is no prefix.
+    has_prefixes = any(match and match[1] in "BI" for match in matches)
+    parsed: list[tuple[str, str | None]] = []
+    for label, match in zip(labels, matches, strict=True):
+        if _OUTSIDE.fullmatch(label) or (has_prefixes and label == "X"):
+            parsed.append(("", None))
+        elif match and has_prefixes:
+            parsed.append((match[1], match[2] or _NAMELESS_TYPE))
+        else:
+            parsed.append(("", label))
+    return parsed
+
+
+def possible_schemes(labels: Sequence[str]) -> tuple[str, ...]:
+    """The schemes that these labels could belong to, likeliest first."""
+    prefixes = {prefix for prefix, _ in parse_labels(labels)}
+    if prefixes & {"L", "U"}:
+        return ("bilou", "bioes")
+    if prefixes & {"E", "S"}:
+        return ("bioes", "bilou")
+    return ("iob2", "iob1", "io") if "B" in prefixes else ("io", "iob1")
+
+
+class TagSet:
+    """A model's labels under one scheme, as arrays indexed by label id."""
+
+    def __init__(self, labels: Sequence[str], scheme: str) -> None:
+        if scheme not in (possible := possible_schemes(labels)):
+            raise UsageError(
+                f"--scheme {scheme} does not fit the model's labels ({', '.join(labels)}). "
+                f"Use {' or '.join(possible)}, or leave the option out."
+            )
+        parsed = parse_labels(labels)
+        self.labels = tuple(labels)
+        self.scheme = scheme
+        self.types = tuple(sorted({name for _, name in parsed if name is not None}))
+        self.type_of = np.array([-1 if n is None else self.types.index(n) for _, n in parsed])
+        self.is_entity = self.type_of >= 0
+
+        roles = [_role(prefix, name, scheme) for prefix, name in parsed]
+        #: Whether the label can extend the span before it, and whether it can be extended.
+        self.continues = np.isin(roles, ["I", "E"])
+        self.stays_open = np.isin(roles, ["B", "I"])
+
+        ids = {key: index for index, key in enumerate(zip(roles, self.type_of, strict=True))}
+
+        def recast(new_roles: dict[str, str]) -> np.ndarray:
+            pairs = enumerate(zip(roles, self.type_of, strict=True))
+            return np.array([ids.get((new_roles.get(r, ""), kind), i) for i, (r, kind) in pairs])
+
+        #: The label that would be needed instead at the start, or at the end, of a span.
+        #: IO and IOB1 need none, so they rule nothing out.
+        self.as_first = recast({} if scheme in ("io", "iob1") else {"I": "B", "E": "S"})
+        self.as_last = recast({"B": "S", "I": "E"})
+        #: The two labels that each continuing label can extend.
+        self.extends = (recast({"I": "B", "E": "B"}), recast({"E": "I"}))
+
+    def span_starts(self, tags: np.ndarray, starts_text: np.ndarray) -> np.ndarray:
+        """Where a new span or a new gap begins. An illegal tag opens a span, as in conlleval."""
+        kinds = self.type_of[tags]
+        starts = starts_text.copy()
+        starts[1:] |= ~(
+            self.continues[tags[1:]] & self.stays_open[tags[:-1]] & (kinds[1:] == kinds[:-1])
+        )
+        return starts
+
+
+def _role(prefix: str, name: str | None, scheme: str) -> str:
+    if name is None:
+        return "O"
+    if not prefix or scheme == "io":
+        return "I"
+    return _BILOU_ROLES.get(prefix, prefix)

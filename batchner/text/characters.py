@@ -1,0 +1,45 @@
+"""Many texts as one array of code points, with the way back to Arrow strings."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from batchner.ragged import offsets_of, ranges
+
+
+@dataclass(frozen=True)
+class Characters:
+    """Positions count code points across all texts. A line feed closes each text."""
+
+    code_points: np.ndarray
+    text_offsets: np.ndarray
+    utf8: np.ndarray
+    #: The byte position of each code point; None where the two are the same.
+    byte_offsets: np.ndarray | None
+
+    @classmethod
+    def of(cls, texts: pa.Array) -> "Characters":
+        """Null counts as empty."""
+        empty, line_feed = (pa.scalar(text, pa.large_string()) for text in ("", "\n"))
+        closed = pc.binary_join_element_wise(
+            texts.cast(pa.large_string()), empty, line_feed, null_handling="replace"
+        )
+        _, offsets_buffer, data = closed.buffers()
+        offsets = np.frombuffer(offsets_buffer, np.int64, len(closed) + 1)
+        utf8 = np.frombuffer(data or b"", np.uint8, offsets[-1])
+        if utf8.max(initial=0) < 0x80:
+            return cls(utf8, offsets, utf8, None)
+        code_points = np.frombuffer(str(utf8.data, "utf-8").encode("utf-32-le"), np.uint32)
+        byte_offsets = np.append(np.flatnonzero(utf8 & 0xC0 != 0x80), len(utf8))
+        return cls(code_points, np.searchsorted(byte_offsets, offsets), utf8, byte_offsets)
+
+    def slices(self, starts: np.ndarray, ends: np.ndarray) -> pa.Array:
+        if self.byte_offsets is not None:
+            starts, ends = self.byte_offsets[starts], self.byte_offsets[ends]
+        lengths = ends - starts
+        buffers = [offsets_of(lengths), self.utf8[ranges(starts, lengths)]]
+        return pa.Array.from_buffers(
+            pa.large_string(), len(starts), [None, *map(pa.py_buffer, buffers)]
+        )

@@ -1,0 +1,53 @@
+"""Cutting texts into overlapping windows that fit the model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from batchner.text.tokens import Tokens
+from batchner.text.words import WORD
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Token ranges that the model reads, and within each the range that it answers for."""
+
+    starts: np.ndarray
+    ends: np.ndarray
+    own_starts: np.ndarray
+    own_ends: np.ndarray
+
+
+def cut_windows(tokens: Tokens, size: int, overlap: int) -> Windows:
+    """Windows of at most `size` tokens. Each token is owned by the one where it is most central."""
+    starts, ends = tokens.text_offsets[:-1], tokens.text_offsets[1:]
+    lengths = ends - starts
+    short = (lengths > 0) & (lengths <= size)
+    rows = [np.column_stack([starts[short], ends[short]] * 2)]
+    if (long := lengths > size).any():
+        word_starts = np.where(tokens.boundaries == WORD, np.arange(len(tokens)), 0)
+        word_start = np.maximum.accumulate(word_starts)
+        cuts: list[tuple[int, int, int, int]] = []
+        for start, end in zip(starts[long].tolist(), ends[long].tolist(), strict=True):
+            cuts += _cut_text(start, end, size, overlap, word_start)
+        rows.append(np.array(cuts))
+    return Windows(*np.concatenate(rows).T)
+
+
+def _cut_text(
+    start: int, text_end: int, size: int, overlap: int, word_start: np.ndarray
+) -> list[tuple[int, int, int, int]]:
+    def cut_before(position: int, after: int) -> int:
+        # Only a word that would fill the window is cut.
+        cut: int = word_start.item(position)
+        return cut if cut > after else position
+
+    cuts = []
+    own_start = start
+    while text_end - start > size:
+        end = cut_before(start + size, max(start + overlap, own_start))
+        next_start = cut_before(end - overlap, max(start, end - size))
+        own_end = max(cut_before((next_start + end) // 2, next_start - 1), own_start)
+        cuts.append((start, end, own_start, own_end))
+        start, own_start = next_start, own_end
+    return [*cuts, (start, text_end, own_start, text_end)]

@@ -1,0 +1,131 @@
+"""Word boundaries, taken from the text so that they are the same under every tokenizer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from batchner.ragged import mask_of
+from batchner.text.characters import Characters
+from batchner.text.classes import (
+    DIGIT,
+    FLAG,
+    INVISIBLE,
+    LETTER,
+    MARK,
+    SPACE,
+    UNSPACED,
+    ZERO_WIDTH_JOINER,
+    classes_of,
+)
+
+# What may begin at a character, weakest first. A JOINT follows punctuation inside a word.
+NOTHING, SUBWORD, JOINT, WORD = range(4)
+
+_APOSTROPHES = "'’"
+#: The punctuation that stays inside a word under each rule, when between letters or digits.
+WORD_RULES = {
+    "compound": ".&_" + _APOSTROPHES + "-‐‑",
+    "unhyphenated": ".&_" + _APOSTROPHES,
+    "plain": "",
+}
+DEFAULT_WORD_RULE = "compound"
+_DIGIT_JOINERS = ",:"
+_CLITICS = ("s", "d", "m", "ll", "re", "ve")
+
+
+@dataclass(frozen=True)
+class Words:
+    """The stretches to tokenize one by one: words, or whole runs in scripts without spaces."""
+
+    starts: np.ndarray
+    ends: np.ndarray
+    #: For each character, the strongest thing that begins there.
+    boundaries: np.ndarray
+
+    @classmethod
+    def given(cls, characters: Characters, starts: np.ndarray, ends: np.ndarray) -> "Words":
+        """Words that the caller has split already."""
+        boundaries = np.where(classes_of(characters.code_points) == MARK, NOTHING, SUBWORD)
+        boundaries[starts] = WORD
+        return cls(starts, ends, boundaries.astype(np.uint8))
+
+
+def find_words(characters: Characters, rule: str = DEFAULT_WORD_RULE) -> Words:
+    code_points = characters.code_points
+    classes = classes_of(code_points)
+    attached = _attach_marks(code_points, classes)
+
+    alphanumeric = classes >= LETTER
+    # Whether each character belongs with the one before it.
+    glued = attached.copy()
+    glued[1:] |= alphanumeric[1:] & alphanumeric[:-1]
+    glued[1:] |= (classes[1:] == classes[:-1]) & (classes[1:] >= FLAG)
+    joints = _glue_punctuation(code_points, classes, WORD_RULES[rule], glued)
+
+    inked = classes != SPACE
+    starts = np.flatnonzero(inked & ~glued)
+    ends = np.flatnonzero(inked[:-1] & ~glued[1:]) + 1
+
+    boundaries = np.full(len(classes), SUBWORD, np.uint8)
+    boundaries[joints] = JOINT
+    boundaries[classes == UNSPACED] = WORD
+    boundaries[attached] = NOTHING
+    boundaries[starts] = WORD
+    return Words(starts, ends, boundaries)
+
+
+def _attach_marks(code_points: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Give accents and invisible characters the class of their base; say where they are."""
+    found = np.flatnonzero((classes == MARK) | (classes == INVISIBLE))
+    if not len(found):
+        return np.zeros(len(classes), bool)
+    breaks = np.diff(found) > 1
+    run = np.append(0, np.cumsum(breaks))
+    base = classes[found[np.append(True, breaks)] - 1][run]
+    following = classes[found[np.append(breaks, True)] + 1][run]
+    # A soft hyphen or direction mark counts only inside a word; at its edge it is space.
+    inside_word = (base >= UNSPACED) & (following >= UNSPACED)
+    classes[found] = np.where((classes[found] == MARK) | inside_word, base, SPACE)
+    # A mark with nothing to sit on is space too.
+    is_space = np.maximum.accumulate(np.where(classes[found] == SPACE, run, -1)) == run
+    classes[found[is_space]] = SPACE
+    found = found[~is_space]
+
+    joiners = found[code_points[found] == ZERO_WIDTH_JOINER]
+    return mask_of(np.append(found, joiners[classes[joiners + 1] != SPACE] + 1), len(classes))
+
+
+def _glue_punctuation(
+    code_points: np.ndarray, classes: np.ndarray, joiners: str, glued: np.ndarray
+) -> np.ndarray:
+    """Keep inner punctuation in its word. Returns the positions that follow it."""
+
+    def is_one_of(positions: np.ndarray, options: str) -> np.ndarray:
+        found = code_points.take(positions, mode="clip")
+        return np.isin(found, [ord(option) for option in options], kind="table")
+
+    alphanumeric = classes >= LETTER
+    inner = np.flatnonzero(alphanumeric[:-2] & ~alphanumeric[1:-1] & alphanumeric[2:]) + 1
+    inner = inner[classes[inner] != SPACE]
+
+    apostrophes = inner[is_one_of(inner, _APOSTROPHES)]
+    is_clitic = np.zeros(len(apostrophes), bool)
+    for clitic in _CLITICS:
+        matches = ~alphanumeric.take(apostrophes + len(clitic) + 1, mode="clip")
+        for distance, letter in enumerate(clitic, 1):
+            matches &= is_one_of(apostrophes + distance, letter + letter.upper())
+        is_clitic |= matches
+    clitics = apostrophes[is_clitic]
+    glued[clitics + 1] = True
+    if not joiners:
+        return inner[:0]
+
+    in_number = (classes[inner - 1] == DIGIT) & (classes[inner + 1] == DIGIT)
+    joins = is_one_of(inner, joiners) | (in_number & is_one_of(inner, _DIGIT_JOINERS))
+    joined = np.setdiff1d(inner[joins], clitics, assume_unique=True)
+    glued[joined] = glued[joined + 1] = True
+
+    # "U.S." and "Ph.D." keep their last full stop.
+    stops = joined[is_one_of(joined, ".") & (classes[joined + 1] != DIGIT)]
+    glued[stops[is_one_of(stops + 2, ".")] + 2] = True
+    return joined + 1
