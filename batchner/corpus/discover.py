@@ -1,0 +1,148 @@
+"""Turn files, folders and globs into an ordered list of input files."""
+
+import glob
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+from pathlib import Path
+from urllib.parse import unquote
+
+from batchner.corpus.input_file import FORMATS, InputFile, format_of
+from batchner.errors import BatchnerError, UsageError
+
+__all__ = ["InputFile", "Listing", "find_inputs"]
+
+_NEVER_DATA = re.compile(
+    r"\..*|.*\.batchner|__MACOSX|lost\+found|Thumbs\.db|desktop\.ini"
+    r"|_SUCCESS|_(common_)?metadata|_(started|committed)_\d+"
+    r"|(readme|licen[cs]e|copying)(\.(txt|md|rst))?",
+    re.IGNORECASE,
+)
+_PARTITION = re.compile(r"([^=]+)=(.*)")
+_SUFFIXES = ", ".join(f".{suffix}" for suffix in FORMATS)
+
+
+@dataclass(frozen=True)
+class Listing:
+    files: list[InputFile] = field(default_factory=list)
+    passed_over: list[tuple[str, str]] = field(default_factory=list)
+
+
+def find_inputs(patterns: Sequence[str], exclude: Sequence[str] = ()) -> Listing:
+    """List the data files in argument order, leaving out everything under `exclude`."""
+    search = _Search(exclude)
+    try:
+        for pattern in patterns:
+            for path, name, named in _expand(pattern):
+                search.visit(str(path), name, str(path.resolve()), named)
+    except OSError as error:
+        raise BatchnerError(
+            f"Cannot list {error.filename}: {error.strerror}. Make it readable or move it away."
+        ) from error
+    if not search.files:
+        skipped = "".join(f" Passed over {name}: {why}." for name, why in search.passed_over[:3])
+        raise UsageError(
+            f"No data file in {', '.join(patterns)}.{skipped} "
+            f"Give files that end in {_SUFFIXES} and lie outside the output."
+        )
+    return Listing(_with_unique_names(search.files), search.passed_over)
+
+
+def _expand(pattern: str) -> Iterator[tuple[Path, str, bool]]:
+    """Yield each match, its name, and whether the user spelled it out."""
+    path = Path(os.path.abspath(Path(pattern).expanduser()))  # noqa: PTH100 (keeps links)
+    if pattern and path.exists():
+        yield path, "" if path.is_dir() else path.name, True
+        return
+    root = next(parent for parent in [*path.parents, path] if parent.is_dir())
+    wildcards = str(path.relative_to(root))
+    matches = glob.glob(wildcards, root_dir=root, recursive=True)  # noqa: PTH207 (as a shell does)
+    if not pattern or not matches:
+        raise UsageError(f"No file or folder matches {pattern!r}. Check the path.")
+    for match in sorted(map(Path, matches)):
+        if not any(_NEVER_DATA.fullmatch(folder) for folder in match.parts[:-1]):
+            yield root / match, match.as_posix(), False
+
+
+class _Search:
+    def __init__(self, exclude: Sequence[str]) -> None:
+        self.files: list[InputFile] = []
+        self.passed_over: list[tuple[str, str]] = []
+        self._excluded = tuple(f"{Path(path).resolve()}/" for path in exclude)
+        self._seen: set[str] = set()
+
+    def visit(self, path: str, name: str, real_path: str, named: bool = False) -> None:
+        if real_path in self._seen or f"{real_path}/".startswith(self._excluded):
+            return
+        base, location = path.rpartition("/")[2], Path(path)
+        is_folder, announced = location.is_dir(), format_of(base)
+        insisted = named and (is_folder or announced) and not base.endswith(".batchner")
+        if _NEVER_DATA.fullmatch(base) and not insisted:
+            return
+        if not insisted and any(_is_bookkeeping(part) for part in name.split("/")):
+            self.passed_over.append((name, "a name that starts with _ marks a writer's own files"))
+            return
+        self._seen.add(real_path)
+        if is_folder:
+            self._visit_folder(path, name, real_path)
+        elif location.is_file():
+            self._add_file(location, name, announced)
+        else:
+            self.passed_over.append((name, "a broken link, or not a regular file"))
+
+    def _visit_folder(self, path: str, name: str, real_path: str) -> None:
+        for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
+            real = os.path.realpath(entry) if entry.is_symlink() else f"{real_path}/{entry.name}"
+            self.visit(entry.path, f"{name}/{entry.name}".lstrip("/"), real)
+
+    def _add_file(self, path: Path, name: str, announced: str | None) -> None:
+        if re.search("[\ud800-\udfff]", str(path)):
+            raise UsageError(f"The path {str(path)!r} is not UTF-8. Rename the file.")
+        stat = path.stat()
+        partition = _partition(str(path), name)
+        file = InputFile(
+            str(path), name, stat.st_size, stat.st_mtime_ns, announced or "parquet", partition
+        )
+        if announced or (not path.suffix and _starts_as_parquet(file)):
+            self.files.append(file)
+        else:
+            self.passed_over.append((name, "its name does not end in a known format"))
+
+
+def _is_bookkeeping(name: str) -> bool:
+    return name.startswith("_") and not _PARTITION.fullmatch(name)
+
+
+def _starts_as_parquet(file: InputFile) -> bool:
+    """Hive and Athena write Parquet under names without a suffix."""
+    with file.open_raw() as stream:
+        return stream.read(4) == b"PAR1"
+
+
+def _partition(path: str, name: str) -> tuple[tuple[str, str | None], ...]:
+    """The key=value folders below the given root, and those in which the root itself ends."""
+    if "=" not in path:
+        return ()
+    root = path.removesuffix(name).split("/")[:-1]
+    folders = [*takewhile(_PARTITION.fullmatch, reversed(root))][::-1] + name.split("/")[:-1]
+    pairs = {
+        unquote(match[1]): None if match[2] == "__HIVE_DEFAULT_PARTITION__" else unquote(match[2])
+        for match in map(_PARTITION.fullmatch, folders)
+        if match
+    }
+    return tuple(pairs.items())
+
+
+def _with_unique_names(files: list[InputFile]) -> list[InputFile]:
+    while True:
+        uses = Counter(file.name for file in files)
+        if len(uses) == len(files):
+            return files
+        files = [_with_parent(file) if uses[file.name] > 1 else file for file in files]
+
+
+def _with_parent(file: InputFile) -> InputFile:
+    return replace(file, name="/".join(file.path.split("/")[-file.name.count("/") - 2 :]))

@@ -1,0 +1,106 @@
+"""Parse JSON records one by one, each with its line, whatever the file's layout."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import msgspec
+
+from batchner.corpus.formats.json_values import value_stretches
+from batchner.corpus.formats.source import ENCODING_REMEDY, undecodable
+from batchner.corpus.formats.stream import Stretch, Utf8Stream, line_stretches
+from batchner.corpus.input_file import InputFile
+from batchner.corpus.records import BLOCK_BYTES, MAX_NESTING
+
+LINES, ARRAY, INDENTED = "lines", "array", "indented"
+
+_decode = msgspec.json.Decoder().decode
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_OPENS_INDENTED_OBJECT = re.compile(rb'\s*\{\s*\n\s*"')
+# JSONL whose first line is bad may open with a bracket too, but goes on without a comma.
+_OPENS_ARRAY = re.compile(rb"\s*\[(?![^\n]*[^\s,:\[][ \t\r]*\n\s*[\[{])")
+_UTF16 = re.compile(rb"\xff\xfe|\xfe\xff|.?\x00[^\x00]\x00", re.DOTALL)
+_TOO_DEEP = f"Nested more than {MAX_NESTING} levels deep."
+
+
+class JsonRecord(NamedTuple):
+    line: int
+    raw: bytes
+    value: dict[str, Any]
+    problem: str | None = None  # why it is a reject; the value is then empty
+    repaired: bool = False
+
+
+def read_json_records(file: InputFile, encoding: str = "utf-8") -> Iterator[JsonRecord]:
+    with closing(Utf8Stream(file, encoding)) as stream:
+        for stretch in open_stretches(stream)[1]:
+            yield from parse_records(stretch)
+
+
+def open_stretches(stream: Utf8Stream) -> tuple[str, Iterator[Stretch]]:
+    """The file's layout, told by how it opens, and its raw records."""
+    stream.skip_byte_order_mark()
+    head = stream.peek(BLOCK_BYTES)
+    if _UTF16.match(head):
+        raise undecodable(1)
+    if _OPENS_ARRAY.match(head):
+        return ARRAY, value_stretches(stream, in_array=True)
+    if _OPENS_INDENTED_OBJECT.match(head):
+        return INDENTED, value_stretches(stream, in_array=False)
+    return LINES, line_stretches(stream)
+
+
+def parse_records(stretch: Stretch) -> Iterator[JsonRecord]:
+    for line, raw in zip(stretch.lines, stretch.items, strict=True):
+        try:
+            value, problem, repaired = _decode(raw), None, False
+        except (ValueError, RecursionError):
+            # Files joined with cat carry their byte order marks along.
+            content = raw.removeprefix(codecs.BOM_UTF8)
+            if not content.strip():
+                continue
+            value, problem, repaired = _parse_leniently(content)
+        if type(value) is not dict:
+            value, problem, repaired = {}, problem or "Not a JSON object.", False
+        elif raw.count(b"{") + raw.count(b"[") > MAX_NESTING and _is_too_deep(value):
+            value, problem, repaired = {}, _TOO_DEEP, False
+        yield JsonRecord(line, raw, value, problem, repaired)
+
+
+def _parse_leniently(raw: bytes) -> tuple[Any, str | None, bool]:
+    """The standard library also takes NaN, Infinity and half a surrogate pair, and writes them."""
+    try:
+        value = json.loads(raw.decode())
+        if b"\\ud" in raw or b"\\uD" in raw:
+            mended, count = _SURROGATE.subn("\ufffd", json.dumps(value, ensure_ascii=False))
+            return json.loads(mended), None, count > 0
+    except UnicodeDecodeError:
+        return None, f"Not UTF-8. {ENCODING_REMEDY}", False
+    except json.JSONDecodeError as error:
+        return (
+            None,
+            f"Not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}.",
+            False,
+        )
+    except ValueError:
+        return None, "An integer has too many digits.", False
+    except RecursionError:
+        return None, _TOO_DEEP, False
+    return value, None, False
+
+
+def _is_too_deep(value: dict[str, Any]) -> bool:
+    level: list[Any] = [value]
+    for _ in range(MAX_NESTING):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) in (dict, list)
+        ]
+        if not level:
+            return False
+    return True

@@ -1,0 +1,112 @@
+"""Settle one schema for many files, and bring tables into it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import pyarrow as pa
+
+from batchner.corpus.columns import find_text_path, fold
+from batchner.corpus.widening import (
+    INFERRED,
+    JSON_TEXT,
+    TypeConflictError,
+    is_list,
+    widen_fields,
+)
+
+
+def settle(
+    stored: pa.Schema | None, schemas: Sequence[pa.Schema]
+) -> tuple[pa.Schema, dict[int, str]]:
+    """One schema that extends `stored`, and by index the reason for each file that won't fit."""
+    fields = [] if stored is None else list(stored)
+    verdicts: dict[bytes, str | None] = {}
+    conflicts = {}
+    for index, schema in enumerate(schemas):
+        key = schema.serialize().to_pybytes()
+        if key not in verdicts:
+            try:
+                fields = widen_fields(fields, _respelled(schema, fields))
+                verdicts[key] = None
+            except TypeConflictError as conflict:
+                verdicts[key] = (
+                    f"{conflict}. Make the files agree, leave the column out with "
+                    "--keep-columns, or annotate this file into another output."
+                )
+        if reason := verdicts[key]:
+            conflicts[index] = reason
+    return pa.schema([map_fields(field, _final) for field in fields]), conflicts
+
+
+def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """The table's columns in the order and types of `schema`, with nulls for those it lacks."""
+    if not schema.names:
+        return table.select([])  # unlike a new table, this keeps the number of rows
+    sources = match_names(table.schema.names, schema)
+    columns = []
+    for field in schema:
+        if field.name not in sources:
+            columns.append(pa.nulls(len(table), field.type))
+            continue
+        column = table.column(sources[field.name])
+        columns.append(column if column.type == field.type else column.cast(field.type))
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+def resolve_text_column(schema: pa.Schema, wanted: str | None) -> str:
+    """The text column's name as the schema spells it, dotted if it is nested."""
+    return ".".join(find_text_path(schema, wanted))
+
+
+def match_names(names: Sequence[str], schema: pa.Schema) -> dict[str, str]:
+    """For each column of `schema` that is among `names`, its spelling there."""
+    exact = set(names) & set(schema.names)
+    others = {fold(name): name for name in names if name not in exact}
+    return {
+        name: name if name in exact else others[fold(name)]
+        for name in schema.names
+        if name in exact or fold(name) in others
+    }
+
+
+def map_fields(field: pa.Field, change: Callable[[pa.Field], pa.Field]) -> pa.Field:
+    """Apply `change` to a field and to those in its structs and lists, innermost first."""
+    kind = field.type
+    if pa.types.is_struct(kind):
+        field = field.with_type(pa.struct([map_fields(child, change) for child in kind]))
+    elif is_list(kind):
+        make = pa.list_ if pa.types.is_list(kind) else pa.large_list
+        field = field.with_type(make(map_fields(kind.value_field, change)))
+    return change(field)
+
+
+def _final(field: pa.Field) -> pa.Field:
+    # Parquet cannot store a struct without fields.
+    if field.type == pa.struct([]):
+        return pa.field(field.name, pa.string(), metadata=JSON_TEXT)
+    marks = {key: value for key, value in (field.metadata or {}).items() if key not in INFERRED}
+    return field.with_metadata(marks) if marks else field.remove_metadata()
+
+
+def _respelled(schema: pa.Schema, known: Sequence[pa.Field]) -> list[pa.Field]:
+    """A file's fields under the spellings that earlier data gave them."""
+    earlier, own = _by_folded_name([field.name for field in known]), _by_folded_name(schema.names)
+    fields = []
+    for field in schema:
+        theirs, ours = earlier[fold(field.name)], own[fold(field.name)]
+        if not theirs or field.name in theirs:
+            fields.append(field)
+        elif len(theirs) == len(ours) == 1:
+            fields.append(field.with_name(theirs[0]))
+        else:
+            raise TypeConflictError(
+                f"column {field.name!r} differs only in letter case from {theirs[0]!r}"
+            )
+    return fields
+
+
+def _by_folded_name(names: Sequence[str]) -> defaultdict[str, list[str]]:
+    groups = defaultdict(list)
+    for name in names:
+        groups[fold(name)].append(name)
+    return groups
