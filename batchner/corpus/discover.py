@@ -63,8 +63,9 @@ def _expand(pattern: str) -> Iterator[tuple[Path, str, bool]]:
     if not pattern or not matches:
         raise UsageError(f"No file or folder matches {pattern!r}. Check the path.")
     for match in sorted(map(Path, matches)):
-        if not any(_NEVER_DATA.fullmatch(folder) for folder in match.parts[:-1]):
-            yield root / match, match.as_posix(), False
+        # A wildcard gets no further into a folder than a walk would.
+        match = next((up for up in reversed(match.parents) if _is_closed(up.name)), match)
+        yield root / match, match.as_posix(), False
 
 
 class _Search:
@@ -82,11 +83,10 @@ class _Search:
         insisted = named and (is_folder or announced) and not base.endswith(".batchner")
         if _NEVER_DATA.fullmatch(base) and not insisted:
             return
-        if not insisted and any(_is_bookkeeping(part) for part in name.split("/")):
-            self.passed_over.append((name, "a name that starts with _ marks a writer's own files"))
-            return
         self._seen.add(real_path)
-        if is_folder:
+        if not insisted and _is_bookkeeping(base):
+            self.passed_over.append((name, "a name that starts with _ marks a writer's own files"))
+        elif is_folder:
             self._visit_folder(path, name, real_path)
         elif location.is_file():
             self._add_file(location, name, announced)
@@ -114,6 +114,10 @@ class _Search:
 
 def _is_bookkeeping(name: str) -> bool:
     return name.startswith("_") and not _PARTITION.fullmatch(name)
+
+
+def _is_closed(folder: str) -> bool:
+    return bool(_NEVER_DATA.fullmatch(folder)) or _is_bookkeeping(folder)
 
 
 def _starts_as_parquet(file: InputFile) -> bool:

@@ -1,0 +1,82 @@
+from datetime import datetime
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from batchner.corpus.discover import find_inputs
+from batchner.corpus.read import RowReader, survey
+from batchner.corpus.records import BLOCK_BYTES, ReadOptions
+from batchner.errors import UsageError
+from tests.corpus.reading import read
+
+TEXT_TYPES = [
+    pa.string(),
+    pa.large_string(),
+    pa.string_view(),
+    pa.binary(),
+    pa.large_binary(),
+    pa.binary_view(),
+    pa.dictionary(pa.int32(), pa.string()),
+]
+
+
+@pytest.mark.parametrize("kind", TEXT_TYPES, ids=str)
+def test_columns_keep_their_values_and_types(tmp_path, small_blocks, kind):
+    texts = ["Malmö", None, ""] * 30
+    table = pa.table(
+        {
+            "text": pa.array(texts).cast(kind),
+            "a.b": pa.array(range(90), pa.int8()),
+            "a": [{"b": [Decimal("1.50")], "c": None}] * 90,
+            "pairs": pa.array([[("k", 1)]] * 90, pa.map_(pa.string(), pa.int32())),
+            "at": pa.array(range(90), pa.timestamp("ns", "Europe/Paris")),
+        }
+    )
+    pq.write_table(table, tmp_path / "a.parquet", row_group_size=37)
+    result = read(tmp_path, step=11)
+    assert result.texts == texts
+    assert result.table.schema == table.schema
+    assert result.table.drop_columns("text").equals(table.drop_columns("text"))
+    assert read(tmp_path, keep_columns=("a.b",)).table.equals(table.select(["a.b"]))
+
+
+def test_nested_text_is_null_where_its_parent_is(tmp_path):
+    pq.write_table(pa.table({"page": [{"Body": "Lyon"}, None]}), tmp_path / "a.parquet")
+    assert read(tmp_path, text_column="page.body").texts == ["Lyon", None]
+
+
+def test_binary_text_that_is_not_utf8_is_rejected_or_decoded(tmp_path):
+    table = pa.table({"text": [b"Lyon", b"Malm\xf6", b"Nice"], "id": [1, 2, 3]})
+    pq.write_table(table, tmp_path / "a.parquet")
+    result = read(tmp_path)
+    assert result.table["id"].to_pylist() == [1, 3]
+    assert [(reject.row, reject.raw) for reject in result.rejects] == [(1, b"Malm\xf6")]
+    assert read(tmp_path, encoding="cp1252").texts == ["Lyon", "Malmö", "Nice"]
+
+
+@pytest.mark.parametrize(("year", "unit"), [(2030, "ns"), (9999, "us")])
+def test_spark_timestamps_do_not_wrap_around(tmp_path, year, unit):
+    table = pa.table({"text": ["a"], "until": [datetime(year, 12, 31)]})
+    pq.write_table(
+        table, tmp_path / "a.parquet", use_deprecated_int96_timestamps=True, store_schema=False
+    )
+    assert read(tmp_path).table["until"].equals(table["until"].cast(pa.timestamp(unit)))
+
+
+def test_a_row_group_that_expands_greatly_comes_in_small_chunks(tmp_path):
+    repeated = pa.DictionaryArray.from_arrays([0] * 3000, ["Lyon " * 4000])
+    pq.write_table(pa.table({"text": repeated}), tmp_path / "a.parquet", store_schema=False)
+    [file], options = find_inputs([str(tmp_path)]).files, ReadOptions()
+    found = survey(file, options)
+    with RowReader(file, found, found.schema, options) as reader:
+        sizes = [chunk.texts.nbytes for chunk in reader.read(0, 3000)]
+    assert sum(sizes) >= 60_000_000
+    assert BLOCK_BYTES / 2 < max(sizes) < 2 * BLOCK_BYTES
+
+
+def test_text_of_another_type_is_refused(tmp_path):
+    pq.write_table(pa.table({"text": [1]}), tmp_path / "a.parquet")
+    with pytest.raises(UsageError, match="holds int64"):
+        read(tmp_path)

@@ -1,0 +1,156 @@
+"""What holds for every format."""
+
+import json
+import subprocess
+import sys
+from random import Random
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from batchner.corpus.discover import find_inputs
+from batchner.corpus.input_file import InputFile
+from batchner.corpus.read import RowReader, survey
+from batchner.corpus.records import ReadOptions
+from batchner.errors import BatchnerError, UsageError
+from tests.corpus.reading import jsonl, read, write
+
+TABLES = ["a.jsonl", "a.jsonl.gz", "a.jsonl.zst", "a.json", "a.csv", "a.csv.bz2", "a.parquet"]
+TEXTS = [f"Row {index} is from Malmö." for index in range(300)]
+
+
+def save(path, texts, encoding="utf-8"):
+    records = [{"text": text} for text in texts]
+    if path.suffix == ".parquet":
+        pq.write_table(pa.Table.from_pylist(records), path, row_group_size=120)
+        return path
+    content = {
+        ".jsonl": "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records),
+        ".json": json.dumps(records, ensure_ascii=False),
+        ".csv": "\n".join(["text", *texts, ""]),
+        ".txt": "\n".join(texts),
+    }[path.suffixes[0]]
+    return write(path, content.encode(encoding))
+
+
+def reader_for(path):
+    [file] = find_inputs([str(path)]).files
+    found = survey(file, ReadOptions())
+    return RowReader(file, found, found.schema, ReadOptions())
+
+
+def texts_between(reader, start, stop):
+    return [text for chunk in reader.read(start, stop) for text in chunk.texts.to_pylist()]
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_ranges_can_be_read_in_any_order(tmp_path, small_blocks, name):
+    random = Random(0)
+    with reader_for(save(tmp_path / name, TEXTS)) as reader:
+        for _ in range(30):
+            start = random.randrange(300)
+            stop = start + random.randrange(40)
+            assert texts_between(reader, start, stop) == TEXTS[start:stop]
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_rising_ranges_open_the_file_once(tmp_path, small_blocks, monkeypatch, name):
+    opened, open_raw = [], InputFile.open_raw
+    with reader_for(save(tmp_path / name, TEXTS)) as reader:
+        monkeypatch.setattr(InputFile, "open_raw", lambda f: opened.append(f) or open_raw(f))
+        for start in range(5, 300, 50):
+            assert texts_between(reader, start, start + 20) == TEXTS[start : start + 20]
+    assert len(opened) == 1
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz", "a.csv"])
+def test_rows_appended_after_the_survey_are_left_alone(tmp_path, name):
+    with reader_for(save(tmp_path / name, TEXTS[:100])) as reader:
+        save(tmp_path / name, TEXTS)
+        assert texts_between(reader, 0, 300) == TEXTS[:100]
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_a_file_that_shrinks_after_the_survey_is_noticed(tmp_path, name):
+    with reader_for(save(tmp_path / name, TEXTS)) as reader:
+        save(tmp_path / name, TEXTS[:100])
+        with pytest.raises(BatchnerError, match=f"{name}: The file changed"):
+            texts_between(reader, 0, 300)
+
+
+@pytest.mark.parametrize(
+    "name", ["a.jsonl.gz", "a.jsonl.zst", "a.csv.bz2", "a.txt.gz", "a.parquet"]
+)
+def test_a_truncated_file_is_worth_a_retry(tmp_path, name):
+    path = save(tmp_path / name, TEXTS)
+    path.write_bytes(path.read_bytes()[:-6])
+    with pytest.raises(BatchnerError, match=f"{name}: Unreadable or cut short") as caught:
+        reader_for(path)
+    assert caught.value.exit_code == 1
+
+
+@pytest.mark.parametrize("name", ["a.jsonl.gz", "a.jsonl.zst"])
+def test_joined_archives_are_read_to_the_end(tmp_path, name):
+    path = save(tmp_path / name, TEXTS)
+    path.write_bytes(path.read_bytes() * 2)
+    assert read(path).texts == TEXTS * 2
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_an_empty_file_has_no_rows(tmp_path, name):
+    (tmp_path / name).touch()
+    assert read(tmp_path).texts == []
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a.csv.gz", "a.txt"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_is_read_when_named(tmp_path, small_blocks, name, encoding):
+    result = read(save(tmp_path / name, TEXTS, encoding), step=70, encoding=encoding)
+    assert "\n".join(result.texts) == "\n".join(TEXTS)
+
+
+@pytest.mark.parametrize(("name", "line"), [("a.csv", 3), ("a.txt", 2)])
+def test_bytes_that_are_not_utf8_fail_a_file_without_separate_records(tmp_path, name, line):
+    with pytest.raises(UsageError, match=f"{name}: Line {line} .*--encoding"):
+        reader_for(save(tmp_path / name, ["Lyon", "Malmö"], "cp1252"))
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a.csv", "a.txt", "a.parquet"])
+def test_a_document_past_the_limit_is_refused(tmp_path, small_limit, name):
+    assert "b" * 900 in read(save(tmp_path / name, ["b" * 900])).texts
+    with pytest.raises(UsageError, match="limit of 64 MiB"):
+        read(save(tmp_path / name, ["a", "b" * 1100]))
+
+
+def test_a_text_file_is_one_row_as_stored(tmp_path):
+    write(tmp_path / "news" / "a.TXT", "\ufeffLyon\r\nNice\n")
+    write(tmp_path / "news" / "b.txt", "")
+    assert read(tmp_path).table.to_pylist() == [
+        {"path": "news/a.TXT", "text": "Lyon\r\nNice\n"},
+        {"path": "news/b.txt", "text": ""},
+    ]
+
+
+def test_partition_folders_become_columns(tmp_path):
+    write(tmp_path / "day=01" / "city=S%C3%A8te" / "a.jsonl", jsonl([{"text": "a"}]))
+    write(tmp_path / "day=02" / "city=__HIVE_DEFAULT_PARTITION__" / "a.csv", "text,day\nb,own\n")
+    assert read(tmp_path).table.to_pylist() == [
+        {"text": "a", "day": "01", "city": "Sète"},
+        {"text": "b", "day": "own", "city": None},
+    ]
+    assert read(tmp_path, keep_columns=("city",)).table.to_pydict() == {"city": ["Sète", None]}
+
+
+def test_surveying_loads_no_heavy_library(tmp_path):
+    for name in [*TABLES, "a.txt"]:
+        save(tmp_path / name, TEXTS)
+    script = """
+import sys
+from batchner.corpus import discover, read, records, schema
+files = discover.find_inputs(sys.argv[1:]).files
+surveys = [read.survey(file, records.ReadOptions()) for file in files]
+schema.settle(None, [records.Survey.from_json(found.to_json()).schema for found in surveys])
+print(*{"pandas", "polars", "torch"} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script, tmp_path]).strip() == b""
