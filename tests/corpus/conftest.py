@@ -3,6 +3,7 @@ import pytest
 from batchner.corpus.formats import (
     csv_records,
     csv_source,
+    json_source,
     json_values,
     parquet_source,
     stream,
@@ -15,6 +16,7 @@ def small_blocks(monkeypatch: pytest.MonkeyPatch) -> None:
     """Put block edges everywhere in small files."""
     for module in (stream, json_values, csv_source, parquet_source):
         monkeypatch.setattr(module, "BLOCK_BYTES", 200)
+    monkeypatch.setattr(json_source, "_ARROW_FROM_BYTES", 150)  # so both parsers get their share
 
 
 @pytest.fixture

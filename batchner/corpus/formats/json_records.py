@@ -70,6 +70,18 @@ def parse_records(stretch: Stretch) -> Iterator[JsonRecord]:
         yield JsonRecord(line, raw, value, problem, repaired)
 
 
+def parse_regular(stretch: Stretch) -> list[dict[str, Any]]:
+    """The values of records that are known to need no rejecting or repairing."""
+    values = []
+    for raw in filter(None, stretch.items):
+        try:
+            values.append(_decode(raw))
+        except ValueError:
+            alone = stretch._replace(items=[raw], lines=[0])
+            values += [record.value for record in parse_records(alone)]
+    return values
+
+
 def _parse_leniently(raw: bytes) -> tuple[Any, str | None, bool]:
     """The standard library also takes NaN, Infinity and half a surrogate pair, and writes them."""
     try:

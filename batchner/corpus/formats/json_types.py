@@ -61,19 +61,22 @@ def _infer(name: str, values: list[Any]) -> pa.Field:
     return pa.field(name, kind, metadata=INFERRED)
 
 
-def all_fit(fields: Sequence[pa.Field], items: Iterable[bytes]) -> bool:
-    """Whether every item is surely a valid record that changes none of these fields.
+def find_misfits(fields: Sequence[pa.Field], items: Sequence[bytes]) -> Sequence[int]:
+    """The positions of the items that may be invalid, or may change one of these fields.
 
-    This is several times faster than inference, and true of nearly every block of a file.
+    This is several times faster than inference, which few records of a file then need.
     """
     try:
         decode = _strict_decoder(pa.schema(fields).serialize().to_pybytes())
-        for item in items:
-            if item:
-                decode(item)
-    except (ValueError, RecursionError):
-        return False
-    return True
+    except ValueError:  # msgspec has no way to name a key that holds a quote or a backslash
+        return range(len(items))
+    misfits = []
+    for index, item in enumerate(items):
+        try:
+            decode(item)
+        except (ValueError, RecursionError):
+            misfits.append(index)
+    return misfits
 
 
 @lru_cache(maxsize=64)

@@ -117,7 +117,7 @@ class BlockSource(Source):
             raise changed_while_read()
         try:
             chunk = self.parse(data, block)
-        except (TypeError, OverflowError, pa.ArrowInvalid) as error:
+        except (AttributeError, TypeError, OverflowError, pa.ArrowInvalid) as error:
             # The surveyed types held every value that was there.
             raise changed_while_read() from error
         if chunk.rows != end_row - block.first_row:
