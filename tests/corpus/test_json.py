@@ -154,3 +154,14 @@ def test_records_can_be_read_with_their_lines_and_no_text_column(tmp_path):
         (3, {"tokens": []}, None),
         (6, {}, "Not a JSON object."),
     ]
+
+
+def test_text_under_two_spellings_never_becomes_nulls(tmp_path):
+    path = write(tmp_path / "a.jsonl", jsonl([{"text": "a"}] * 50 + [{"Text": "b"}]))
+    with pytest.raises(UsageError, match="line 51 has no 'text'"):
+        read(path, text_column="text")
+
+
+def test_a_file_of_bad_lines_alone_is_all_rejects(tmp_path):
+    result = read(write(tmp_path / "a.jsonl", "no\nnot this either\n"))
+    assert (result.texts, [reject.line for reject in result.rejects]) == ([], [1, 2])

@@ -73,6 +73,7 @@ def test_a_row_group_that_expands_greatly_comes_in_small_chunks(tmp_path):
     with RowReader(file, found, found.schema, options) as reader:
         sizes = [chunk.texts.nbytes for chunk in reader.read(0, 3000)]
     assert sum(sizes) >= 60_000_000
+    assert sum(block.size for block in found.blocks) == pytest.approx(60_000_000, rel=0.01)
     assert BLOCK_BYTES / 2 < max(sizes) < 2 * BLOCK_BYTES
 
 
@@ -80,3 +81,11 @@ def test_text_of_another_type_is_refused(tmp_path):
     pq.write_table(pa.table({"text": [1]}), tmp_path / "a.parquet")
     with pytest.raises(UsageError, match="holds int64"):
         read(tmp_path)
+
+
+def test_a_chunk_holds_only_its_share_of_a_large_dictionary(tmp_path, small_blocks):
+    texts = [f"Row {index} is from Lyon." for index in range(500)]
+    pq.write_table(pa.table({"text": pa.array(texts).dictionary_encode()}), tmp_path / "a.parquet")
+    column = read(tmp_path).table["text"]
+    assert column.to_pylist() == texts
+    assert sum(len(chunk.dictionary) for chunk in column.chunks) == 500

@@ -40,13 +40,9 @@ class JsonSource(BlockSource):
             with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
                 return self._parse_with_arrow(data)
         stretch = split_lines(data, block.line) if in_lines else split_values(data, block.line)
-        if not block.regular:
-            return self._parse_each(stretch, block.first_row)
-        texts: list[Any]
-        texts = values = parse_regular(stretch)
-        for name in self.found.text_path:
-            texts = [None if parent is None else parent.get(name) for parent in texts]
-        return Chunk(*self._columns(values, texts))
+        if block.regular:
+            return Chunk(*self._columns(parse_regular(stretch)))
+        return self._parse_each(stretch, block.first_row)
 
     def _parse_with_arrow(self, data: bytes) -> Chunk:
         path, fields = self.found.text_path, self._fields
@@ -64,19 +60,21 @@ class JsonSource(BlockSource):
         return Chunk(table, text_values(table, path))
 
     def _parse_each(self, stretch: Stretch, first_row: int) -> Chunk:
-        values, texts, rejects, repaired = [], [], [], []
+        values, rejects, repaired = [], [], []
         checked = with_texts(stretch, self.options.text_column or DEFAULT_TEXT_COLUMN)
-        for row, (record, text, problem) in enumerate(checked, first_row):
+        for row, (record, _, problem) in enumerate(checked, first_row):
             if problem:
                 rejects.append(Reject(row, record.line, problem, record.raw))
                 continue
             values.append(record.value)
-            texts.append(text)
             if record.repaired:
                 repaired.append(row)
-        return Chunk(*self._columns(values, texts), tuple(rejects), tuple(repaired))
+        return Chunk(*self._columns(values), tuple(rejects), tuple(repaired))
 
-    def _columns(self, values: list[dict[str, Any]], texts: list[Any]) -> tuple[pa.Table, pa.Array]:
+    def _columns(self, values: list[dict[str, Any]]) -> tuple[pa.Table, pa.Array]:
+        texts: list[Any] = values
+        for name in self.found.text_path:
+            texts = [None if parent is None else parent.get(name) for parent in texts]
         text_array = pa.array(texts, pa.large_string())
         if not self._fields:  # a table without columns still needs its length
             return pa.table([text_array], ["text"]).select([]), text_array

@@ -30,6 +30,11 @@ def survey_json(file: InputFile, options: ReadOptions) -> Survey:
         raise wrong_text_type(scan.text_column, "other JSON values")
     schema = pa.schema(scan.fields)
     path = find_text_path(schema, options.text_column) if scan.has_good_rows else ()
+    if scan.respelled_line and len(names := spellings(schema.names, scan.text_column)) > 1:
+        raise UsageError(
+            f"The text is under {' or '.join(map(repr, names))}, and line {scan.respelled_line} "
+            f"has no {scan.text_column!r}. Spell the key one way throughout the file."
+        )
     return Survey(scan.rows, schema, tuple(scan.blocks), path, (layout,))
 
 
@@ -40,7 +45,7 @@ class _Scan:
         self.text_column = text_column
         self.fields: list[pa.Field] = []
         self.blocks: list[Block] = []
-        self.rows = self.texts_of_wrong_type = 0
+        self.rows = self.texts_of_wrong_type = self.respelled_line = 0
         self.has_good_rows = self.has_text = False
 
     def add(self, stretch: Stretch) -> None:
@@ -72,7 +77,10 @@ class _Scan:
             if not problem:
                 values.append(record.value)
                 self.has_good_rows = True
-                self.has_text |= text is not None
+            if not problem and text is not None:
+                self.has_text = True
+                if self.text_column not in record.value:
+                    self.respelled_line = self.respelled_line or record.line
         inferred = infer_fields(values)
         self.fields = widen_fields(self.fields, inferred) if self.fields else inferred
         if len(self.fields) > MAX_COLUMNS:

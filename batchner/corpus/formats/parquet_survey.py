@@ -1,0 +1,96 @@
+"""The columns and blocks of a Parquet file, from its footer and a few rows."""
+
+from collections.abc import Container, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from batchner.corpus.columns import find_text_path, text_values
+from batchner.corpus.input_file import InputFile
+from batchner.corpus.records import BLOCK_BYTES, MAX_NESTING, Block, ReadOptions, Survey
+from batchner.corpus.schema import map_fields
+from batchner.errors import UsageError
+
+_SAMPLE_ROWS = 16
+
+
+def survey_parquet(file: InputFile, options: ReadOptions) -> Survey:
+    with file.open_raw() as raw:
+        if not raw.size() or not (parquet := open_parquet(raw)).metadata.num_rows:
+            return Survey(0, pa.schema([]), ())
+        unit = _int96_unit(raw, parquet)
+        if unit != "ns":
+            parquet = open_parquet(raw, unit)
+        fields = [map_fields(field, pa.Field.remove_metadata) for field in parquet.schema_arrow]
+        schema = pa.schema([field.with_nullable(True) for field in fields])
+        _check_columns(schema)
+        path = find_text_path(schema, options.text_column)
+        blocks = tuple(_blocks(parquet.metadata, _typical_text_bytes(parquet, path)))
+    return Survey(parquet.metadata.num_rows, schema, blocks, path, (unit,))
+
+
+def leaves_of(parquet: pq.ParquetFile, columns: Container[str]) -> list[int]:
+    """Leaves are chosen by position, since a dot in a name may or may not mean nesting."""
+    return [index for index, path in enumerate(parquet.reader.column_paths) if path[0] in columns]
+
+
+def byte_lengths(texts: pa.Array) -> np.ndarray:
+    return np.diff(np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1, 8 * texts.offset))
+
+
+def _typical_text_bytes(parquet: pq.ParquetFile, path: tuple[str, ...]) -> int:
+    """The footer counts a repeated text once, so its sizes can be far too small."""
+    groups, leaves = range(parquet.num_row_groups), leaves_of(parquet, path[:1])
+    sample = next(parquet.reader.iter_batches(_SAMPLE_ROWS, groups, leaves, False))
+    lengths = sorted(byte_lengths(text_values(pa.Table.from_batches([sample]), path)))
+    return int(lengths[(len(lengths) - 1) // 2])
+
+
+def _blocks(metadata: pq.FileMetaData, text_bytes: int) -> Iterator[Block]:
+    first_row = 0
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        size = max(group.total_byte_size, group.num_rows * text_bytes)
+        count = min(group.num_rows, max(1, round(size / BLOCK_BYTES)))
+        for index in range(count):
+            yield Block(first_row + index * group.num_rows // count, size // count)
+        first_row += group.num_rows
+
+
+def open_parquet(raw: pa.NativeFile, int96_unit: str = "ns") -> pq.ParquetFile:
+    return pq.ParquetFile(
+        raw, buffer_size=BLOCK_BYTES, pre_buffer=False, coerce_int96_timestamp_unit=int96_unit
+    )
+
+
+def _int96_unit(raw: pa.NativeFile, parquet: pq.ParquetFile) -> str:
+    """Spark's timestamps wrap around unnoticed if read as nanoseconds outside 1677 to 2262."""
+    columns = map(parquet.schema.column, range(parquet.metadata.num_columns))
+    leaves = [index for index, column in enumerate(columns) if column.physical_type == "INT96"]
+    if not leaves:
+        return "ns"
+    groups = range(parquet.num_row_groups)
+    try:
+        for batch in open_parquet(raw, "us").reader.iter_batches(1 << 16, groups, leaves, False):
+            batch.cast(pa.schema([map_fields(field, _in_nanoseconds) for field in batch.schema]))
+    except pa.ArrowInvalid:
+        return "us"
+    return "ns"
+
+
+def _in_nanoseconds(field: pa.Field) -> pa.Field:
+    return field.with_type(pa.timestamp("ns")) if pa.types.is_timestamp(field.type) else field
+
+
+def _check_columns(schema: pa.Schema) -> None:
+    for field in schema:
+        if len(schema.get_all_field_indices(field.name)) > 1:
+            raise UsageError(f"Two columns are named {field.name!r}. Rename one.")
+        if _depth(field.type) >= MAX_NESTING:
+            raise UsageError(
+                f"Column {field.name!r} is nested more than {MAX_NESTING} levels deep. Flatten it."
+            )
+
+
+def _depth(kind: pa.DataType) -> int:
+    return max((1 + _depth(kind.field(index).type) for index in range(kind.num_fields)), default=0)
