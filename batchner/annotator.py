@@ -1,6 +1,7 @@
 """Texts in, entities out."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
@@ -15,15 +16,23 @@ from batchner.concurrency import ordered_map
 from batchner.decode.pooling import tokens_needed
 from batchner.decode.spans import decode
 from batchner.errors import UsageError
-from batchner.options import DEFAULT_MODEL, Options
+from batchner.options import BUFFER_BYTES, DEFAULT_MODEL, Options
 from batchner.tagger import OnBatch, Tagger
 from batchner.text.characters import Characters
-from batchner.text.words import find_words
+from batchner.text.tokens import Tokens
+from batchner.text.words import Words, find_words
 
 T = TypeVar("T")
 
-#: Enough text to fill a large GPU's batches several times over.
-BUFFER_BYTES = 1 << 20
+
+@dataclass(frozen=True)
+class Reading:
+    """What the model made of one buffer of texts, before decoding."""
+
+    tokens: Tokens
+    logits: np.ndarray
+    #: `tokens` that the model computed, and `source_tokens` in the texts themselves.
+    counts: Counter[str]
 
 
 @dataclass(frozen=True)
@@ -32,9 +41,7 @@ class Annotations:
 
     entities: pa.Array
     words: pa.Array | None
-    #: Tokens that the model computed, and tokens in the texts themselves.
-    tokens: int
-    source_tokens: int
+    counts: Counter[str]
 
 
 class Annotator:
@@ -68,24 +75,31 @@ class Annotator:
 
     def annotate_buffer(self, texts: pa.Array, on_batch: OnBatch, words: bool) -> Annotations:
         """Annotate texts that fit in memory together. `on_batch` may raise to stop."""
-        tagger, computed = self.tagger, []
         characters = Characters.of(texts)
-        tokens = tagger.tokenizer(characters, find_words(characters, tagger.word_rule))
-        wanted = tokens_needed(tokens, self.options.aggregation)
-
-        def count(batch_tokens: int, share: float) -> None:
-            computed.append(batch_tokens)
-            on_batch(batch_tokens, share)
-
-        logits = tagger.logits(tokens, wanted, count)
-        tagged, entities = decode(tokens.merged(wanted), logits, tagger.tags, self.options)
+        found = find_words(characters, self.tagger.word_rule)
+        reading = self.read(characters, found, self.options.aggregation, on_batch)
+        tagged, entities = decode(reading.tokens, reading.logits, self.tagger.tags, self.options)
         is_null = texts.is_null()
         return Annotations(
             entities.by_text(characters, is_null),
             tagged.by_text(characters, is_null) if words else None,
-            sum(computed),
-            len(tokens),
+            reading.counts,
         )
+
+    def read(
+        self, characters: Characters, words: Words, aggregation: str, on_batch: OnBatch
+    ) -> Reading:
+        """Run the model. A reading for any aggregation but "first" serves all the others too."""
+        tokens = self.tagger.tokenizer(characters, words)
+        wanted = tokens_needed(tokens, aggregation)
+        counts = Counter(source_tokens=len(tokens))
+
+        def count(batch_tokens: int, share: float) -> None:
+            counts["tokens"] += batch_tokens
+            on_batch(batch_tokens, share)
+
+        logits = self.tagger.logits(tokens, self.tagger.windows(tokens), wanted, count)
+        return Reading(tokens.merged(wanted), logits, counts)
 
     def map_buffers(
         self, work: Callable[[Any, Callable[[], None]], T], buffers: Iterable[Any]

@@ -1,4 +1,4 @@
-"""The Arrow type of the columns that batchner adds."""
+"""The columns that batchner adds."""
 
 import pyarrow as pa
 
@@ -12,3 +12,4 @@ SPAN = pa.struct(
     ]
 )
 SPANS = pa.list_(SPAN)
+WORDS_COLUMN = "words"

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from batchner.errors import UsageError
 
 DEFAULT_MODEL = "dslim/bert-base-NER"
+DEFAULT_PART_ROWS = 100_000
+#: The text annotated at once: enough to fill a large GPU's batches several times over.
+BUFFER_BYTES = 1 << 20
 
 CHOICES = {
     "aggregation": ("first", "simple", "average", "max", "token"),
@@ -52,6 +55,10 @@ class Options:
             object.__setattr__(self, "aggregation", "first")
         if self.labels is not None:
             object.__setattr__(self, "labels", _labels_by_text_key(self.labels))
+
+
+def default_overlap(window: int) -> int:
+    return window // 8
 
 
 def _sorted_types(types: str | tuple[str, ...] | None) -> tuple[str, ...] | None:

@@ -6,15 +6,15 @@ import numpy as np
 import pyarrow as pa
 
 from batchner.decode.pooling import tokens_needed
-from batchner.decode.scheme import PROBE_TEXTS, opens_with_inside
+from batchner.decode.scheme import PROBE_TEXTS, detect_scheme
 from batchner.errors import UsageError
 from batchner.model.batches import Batch, pack
-from batchner.model.checkpoint import Checkpoint, load_checkpoint, longest_window
+from batchner.model.checkpoint import load_checkpoint, longest_window
 from batchner.model.engine import build_forward
 from batchner.model.hardware import choose_hardware
 from batchner.model.runner import Runner
-from batchner.options import Options
-from batchner.tags import TagSet, possible_schemes
+from batchner.options import Options, default_overlap
+from batchner.tags import TagSet
 from batchner.text.characters import Characters
 from batchner.text.tokens import Tokens
 from batchner.text.windows import Windows, cut_windows
@@ -38,33 +38,37 @@ class Tagger:
         self.tokenizer = checkpoint.tokenizer
         self.word_rule: str = checkpoint.recorded.get("word_rule", DEFAULT_WORD_RULE)
         self._specials = len(self.tokenizer.prefix) + len(self.tokenizer.suffix)
-        self.window, self.overlap = self._settle_window(checkpoint, options)
+        longest = longest_window(checkpoint.stock.config)
+        window = checkpoint.recorded.get("window", DEFAULT_WINDOW)
+        self.default_window: int = min(window, longest or window)
+        self.window, self.overlap = self._settle_window(options, longest)
 
         # The vocabulary gives a model of any language or field something that it knows.
         known_words = " ".join(self.tokenizer.spread_of_vocabulary(_PROBE_VOCABULARY))
         characters = Characters.of(pa.array([*PROBE_TEXTS, known_words]))
         tokens = self.tokenizer(characters, find_words(characters, self.word_rule))
         firsts = tokens_needed(tokens, "first")
-        probe, rows = self._pack(tokens, self.windows(tokens), firsts)
+        probe_windows = cut_windows(tokens, self.default_window - self._specials, 0)
+        probe, rows = self._pack(tokens, probe_windows, firsts)
         forward, self.engine, probed = build_forward(checkpoint, self.hardware, probe)
         self.runner = Runner(forward, self.hardware)
 
-        labels = checkpoint.labels
-        recorded = checkpoint.recorded.get("scheme", "auto")
-        scheme = recorded if options.scheme == "auto" else options.scheme
-        self.tags = TagSet(labels, possible_schemes(labels)[0] if scheme == "auto" else scheme)
-        is_open = scheme == "auto" and self.tags.scheme == "iob2"
-        if is_open and opens_with_inside(tokens.merged(firsts), probed[rows], self.tags):
-            self.tags = TagSet(labels, "iob1")
+        self.default_scheme: str = checkpoint.recorded.get("scheme") or detect_scheme(
+            checkpoint.labels, tokens.merged(firsts), probed[rows]
+        )
+        scheme = self.default_scheme if options.scheme == "auto" else options.scheme
+        self.tags = TagSet(checkpoint.labels, scheme)
 
     def windows(self, tokens: Tokens) -> Windows:
         return cut_windows(tokens, self.window - self._specials, self.overlap)
 
-    def logits(self, tokens: Tokens, wanted: np.ndarray, on_batch: OnBatch) -> np.ndarray:
+    def logits(
+        self, tokens: Tokens, windows: Windows, wanted: np.ndarray, on_batch: OnBatch
+    ) -> np.ndarray:
         """The logits of the `wanted` tokens, each from the window that owns it."""
         if not len(wanted):
             return np.zeros((0, len(self.tags.labels)), np.float32)
-        work, rows = self._pack(tokens, self.windows(tokens), wanted)
+        work, rows = self._pack(tokens, windows, wanted)
         logits = self.runner.run(work, lambda count: on_batch(count, count / len(work.ids)))
         return logits.take(rows, axis=0)
 
@@ -73,19 +77,15 @@ class Tagger:
     ) -> tuple[Batch, np.ndarray]:
         return pack(tokens.ids, windows, wanted, self.tokenizer.prefix, self.tokenizer.suffix)
 
-    def _settle_window(self, checkpoint: Checkpoint, options: Options) -> tuple[int, int]:
-        longest = longest_window(checkpoint.stock.config)
-        window = options.window
-        if window is None:
-            window = checkpoint.recorded.get("window", DEFAULT_WINDOW)
-            window = min(window, longest or window)
+    def _settle_window(self, options: Options, longest: int | None) -> tuple[int, int]:
+        window = self.default_window if options.window is None else options.window
         if not self._specials < window <= (longest or window):
             raise UsageError(
                 f"--window is {window}, but the model {options.model} reads from "
                 f"{self._specials + 1} to {longest or 'any number of'} tokens at once."
             )
         room = window - self._specials
-        overlap = min(window // 8, room - 1) if options.overlap is None else options.overlap
+        overlap = default_overlap(window) if options.overlap is None else options.overlap
         if overlap >= room:
             raise UsageError(
                 f"--overlap is {overlap}, but a window of {window} holds only {room} tokens of "

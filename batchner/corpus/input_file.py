@@ -1,6 +1,7 @@
 """A file to be read, and the one place where its bytes are opened."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import pyarrow as pa
 from pyarrow.fs import LocalFileSystem
@@ -38,6 +39,25 @@ class InputFile:
     format: str
     partition: tuple[tuple[str, str | None], ...] = ()
 
+    @classmethod
+    def at(cls, path: str) -> "InputFile":
+        """A file of any kind, to be read as bytes."""
+        stat = Path(path).stat()
+        return cls(path, path, stat.st_size, stat.st_mtime_ns, "")
+
+    @property
+    def is_appendable(self) -> bool:
+        """Whether more bytes at the end mean more rows and the same earlier ones."""
+        return self.format in ("jsonl", "json", "csv", "tsv")
+
+    def is_unchanged(self) -> bool:
+        """Whether size and time are still those of the listing."""
+        try:
+            now = InputFile.at(self.path)
+        except OSError:
+            return False
+        return (now.size, now.mtime_ns) == (self.size, self.mtime_ns)
+
     @property
     def compression(self) -> str | None:
         # In "part.gz.parquet" or "part.parquet.gzip" the codec is the one inside the file.
@@ -49,7 +69,12 @@ class InputFile:
         """The stored bytes, seekable."""
         return _FILESYSTEM.open_input_file(self.path)
 
-    def open(self) -> pa.NativeFile:
-        """The decompressed bytes, seekable only where the file is not compressed."""
+    def open(self, stored_bytes: int | None = None) -> pa.NativeFile:
+        """The decompressed bytes, or those that the first `stored_bytes` of the file hold.
+
+        Seekable only where the file is whole and not compressed.
+        """
         raw = self.open_raw()
+        if stored_bytes is not None:
+            raw = raw.get_stream(0, stored_bytes)
         return pa.CompressedInputStream(raw, self.compression) if self.compression else raw

@@ -1,7 +1,7 @@
 """Survey a file once, then read any range of its records in the settled schema."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 
 import pyarrow as pa
@@ -11,9 +11,10 @@ from batchner.corpus.formats.csv_source import CsvSource
 from batchner.corpus.formats.json_source import JsonSource
 from batchner.corpus.formats.parquet_source import ParquetSource
 from batchner.corpus.formats.source import Source, changed_while_read
+from batchner.corpus.formats.stream import Utf8Stream
 from batchner.corpus.formats.text_source import TextSource
 from batchner.corpus.input_file import InputFile
-from batchner.corpus.records import Chunk, ReadOptions, Survey
+from batchner.corpus.records import BLOCK_BYTES, Chunk, ReadOptions, Survey
 from batchner.corpus.schema import conform
 from batchner.errors import BatchnerError, UsageError
 
@@ -47,6 +48,19 @@ def survey(file: InputFile, options: ReadOptions) -> Survey:
         schema=pa.schema([field for field in fields if is_kept(field.name, options.keep_columns)]),
         partition_columns=tuple(keys),
     )
+
+
+def ends_within_a_record(file: InputFile, stored_bytes: int) -> bool:
+    """Whether the line that was last, when the file had this size, has become longer since."""
+    with errors_naming(file):
+        old_size = stored_bytes
+        if file.compression:
+            with file.open(stored_bytes) as old:
+                old_size = sum(map(len, iter(lambda: old.read(BLOCK_BYTES), b"")))
+        with closing(Utf8Stream(file, "utf-8")) as stream:
+            stream.seek(old_size - 1)
+            seam = stream.read(2)
+    return len(seam) == 2 and not set(seam) & set(b"\r\n")
 
 
 class RowReader:

@@ -64,7 +64,7 @@ class Survey:
         }
         return {
             "rows": self.rows,
-            "schema": _pack_schema(self.schema.serialize().to_pybytes()),
+            "schema": pack_schema(self.schema),
             "blocks": [list(block) for block in self.blocks],
             **{key: list(value) for key, value in notes.items() if value},
         }
@@ -73,7 +73,7 @@ class Survey:
     def from_json(cls, data: dict[str, Any]) -> "Survey":
         return cls(
             data["rows"],
-            _unpack_schema(data["schema"]),
+            unpack_schema(data["schema"]),
             tuple(Block(*block) for block in data["blocks"]),
             tuple(data.get("text_path", ())),
             tuple(data.get("layout", ())),
@@ -81,13 +81,17 @@ class Survey:
         )
 
 
+def pack_schema(schema: pa.Schema) -> str:
+    return _pack(schema.serialize().to_pybytes())
+
+
 @lru_cache(maxsize=256)
-def _pack_schema(serialised: bytes) -> str:
+def _pack(serialised: bytes) -> str:
     return base64.b64encode(zlib.compress(serialised)).decode()
 
 
 @lru_cache(maxsize=256)
-def _unpack_schema(packed: str) -> pa.Schema:
+def unpack_schema(packed: str) -> pa.Schema:
     return pa.ipc.read_schema(pa.py_buffer(zlib.decompress(base64.b64decode(packed))))
 
 

@@ -50,7 +50,11 @@ def build_forward(
             "--precision fp8 needs the packed encoder, which cannot run this model here. "
             "Use --precision auto."
         )
-    return finite(stock_forward(stock, hardware.device, DTYPES[hardware.precision])), STOCK, expected
+    return (
+        finite(stock_forward(stock, hardware.device, DTYPES[hardware.precision])),
+        STOCK,
+        expected,
+    )
 
 
 def _candidates(stock: Any, hardware: Hardware) -> Iterator[tuple[str, Callable[[], Forward]]]:

@@ -44,7 +44,9 @@ def stock_forward(stock: Any, device: torch.device, dtype: torch.dtype) -> Forwa
         padded[is_token] = ids
         mask = torch.from_numpy(is_token).to(device)
         with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-            output = stock(input_ids=torch.from_numpy(padded).to(device), attention_mask=mask.long())
+            output = stock(
+                input_ids=torch.from_numpy(padded).to(device), attention_mask=mask.long()
+            )
         logits: torch.Tensor = output.logits[mask]
         return logits
 

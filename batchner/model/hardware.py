@@ -38,9 +38,13 @@ class Hardware:
 
 
 def choose_hardware(device_name: str, precision: str) -> Hardware:
-    if device_name == "cpu" or (device_name == "auto" and not torch.cuda.is_available()):
+    if device_name == "cpu" or (device_name == "auto" and not gpu_count()):
         return _cpu(precision)
     return _gpu(device_name, precision)
+
+
+def gpu_count() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
 def _cpu(precision: str) -> Hardware:
@@ -53,7 +57,9 @@ def _cpu(precision: str) -> Hardware:
     # A batch for each core beats all cores on one batch, which meet after every small operation.
     cores = torch.get_num_threads()
     threads = -(-cores // _MOST_CPU_STREAMS) if torch.backends.openmp.is_available() else cores
-    return Hardware(torch.device("cpu"), precision, _CPU_BUDGET * threads, cores // threads, threads)
+    return Hardware(
+        torch.device("cpu"), precision, _CPU_BUDGET * threads, cores // threads, threads
+    )
 
 
 def has_onednn(dtype: torch.dtype) -> bool:
@@ -65,7 +71,7 @@ def has_onednn(dtype: torch.dtype) -> bool:
 
 
 def _gpu(name: str, precision: str) -> Hardware:
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    count = gpu_count()
     device = torch.device("cuda", int(name.partition(":")[2] or 0))
     if device.index >= count:
         build = "" if torch.version.cuda else " (this build of torch has no CUDA support)"

@@ -46,7 +46,9 @@ def _download(name: str, revision: str | None) -> Path:
     remedy = "Check the name or path; a private or gated model also needs HF_TOKEN."
     try:
         # This one request settles the commit, and falls back on the cache if the hub is away.
-        folder = Path(hf_hub_download(name, "config.json", revision=revision, etag_timeout=3)).parent
+        folder = Path(
+            hf_hub_download(name, "config.json", revision=revision, etag_timeout=3)
+        ).parent
         if not (_has_tokenizer(folder) and _weight_files(folder)):
             for weights in _WEIGHTS:
                 stem, suffix = weights.split(".")
@@ -58,7 +60,9 @@ def _download(name: str, revision: str | None) -> Path:
                     break
         return folder
     except errors.RevisionNotFoundError:
-        raise UsageError(f"The model {name} has no revision {revision}. Check --revision.") from None
+        raise UsageError(
+            f"The model {name} has no revision {revision}. Check --revision."
+        ) from None
     except errors.HFValidationError:
         raise UsageError(f"No such model: {name} is not a folder or a hub name. {remedy}") from None
     except Exception as error:  # the hub client lets its HTTP library's own errors through

@@ -8,10 +8,13 @@ import pyarrow.compute as pc
 
 from batchner.ragged import offsets_of, ranges
 
+#: A control character, so it parts words as a space does.
+END_OF_TEXT = 0x03
+
 
 @dataclass(frozen=True)
 class Characters:
-    """Positions count code points across all texts. A line feed closes each text."""
+    """Positions count code points across all texts. `END_OF_TEXT` closes each text."""
 
     code_points: np.ndarray
     text_offsets: np.ndarray
@@ -22,9 +25,9 @@ class Characters:
     @classmethod
     def of(cls, texts: pa.Array) -> "Characters":
         """Null counts as empty."""
-        empty, line_feed = (pa.scalar(text, pa.large_string()) for text in ("", "\n"))
+        empty, end = (pa.scalar(text, pa.large_string()) for text in ("", chr(END_OF_TEXT)))
         closed = pc.binary_join_element_wise(
-            texts.cast(pa.large_string()), empty, line_feed, null_handling="replace"
+            texts.cast(pa.large_string()), empty, end, null_handling="replace"
         )
         _, offsets_buffer, data = closed.buffers()
         offsets = np.frombuffer(offsets_buffer, np.int64, len(closed) + 1)

@@ -54,7 +54,7 @@ class Tokenizer:
         self._cache: dict[str, bytes] = {}
 
         framed = self._backend.encode("a")
-        content = np.flatnonzero(np.equal(framed.sequence_ids, 0))
+        content = [index for index, owner in enumerate(framed.sequence_ids) if owner == 0]
         #: The special tokens that go before and after each window.
         self.prefix: list[int] = framed.ids[: content[0]]
         self.suffix: list[int] = framed.ids[content[-1] + 1 :]

@@ -7,6 +7,9 @@ import numpy as np
 from batchner.text.tokens import Tokens
 from batchner.text.words import WORD
 
+# What a window typically loses by ending on a word boundary, with a margin.
+_WORD_SLACK = 4
+
 
 @dataclass(frozen=True)
 class Windows:
@@ -45,7 +48,11 @@ def _cut_text(
     cuts = []
     own_start = start
     while text_end - start > size:
-        end = cut_before(start + size, max(start + overlap, own_start))
+        # Windows of even size cost no more than full ones and a stub, and are more accurate.
+        remaining = text_end - start - overlap
+        windows_left = -(-remaining // (size - overlap))
+        even_size = min(size, remaining // windows_left + overlap + _WORD_SLACK)
+        end = cut_before(start + even_size, max(start + overlap, own_start))
         next_start = cut_before(end - overlap, max(start, end - size))
         own_end = max(cut_before((next_start + end) // 2, next_start - 1), own_start)
         cuts.append((start, end, own_start, own_end))

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from batchner.ragged import mask_of
-from batchner.text.characters import Characters
+from batchner.text.characters import END_OF_TEXT, Characters
 from batchner.text.classes import (
+    CAPITAL,
     DIGIT,
     FLAG,
     INVISIBLE,
@@ -31,6 +32,8 @@ WORD_RULES = {
 DEFAULT_WORD_RULE = "compound"
 _DIGIT_JOINERS = ",:"
 _CLITICS = ("s", "d", "m", "ll", "re", "ve")
+# Words that keep their full stop, as initials do. Alone, it would break up "St. Louis".
+_ABBREVIATIONS = ("Bros", "Co", "Corp", "Dr", "Ft", "Inc", "Jr", "Ltd", "Mt", "Sr", "St", "Ste")
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,8 @@ def find_words(characters: Characters, rule: str = DEFAULT_WORD_RULE) -> Words:
     glued[1:] |= alphanumeric[1:] & alphanumeric[:-1]
     glued[1:] |= (classes[1:] == classes[:-1]) & (classes[1:] >= FLAG)
     joints = _glue_punctuation(code_points, classes, WORD_RULES[rule], glued)
+    if "." in WORD_RULES[rule]:
+        glued[_abbreviation_stops(code_points, classes, glued)] = True
 
     inked = classes != SPACE
     starts = np.flatnonzero(inked & ~glued)
@@ -129,3 +134,18 @@ def _glue_punctuation(
     stops = joined[is_one_of(joined, ".") & (classes[joined + 1] != DIGIT)]
     glued[stops[is_one_of(stops + 2, ".")] + 2] = True
     return joined + 1
+
+
+def _abbreviation_stops(
+    code_points: np.ndarray, classes: np.ndarray, glued: np.ndarray
+) -> np.ndarray:
+    stops = np.flatnonzero(code_points == ord("."))
+    before_name = (classes[stops + 1] == SPACE) & (classes.take(stops + 2, mode="clip") == CAPITAL)
+    before_name &= code_points[stops + 1] != END_OF_TEXT
+    keeps_stop = before_name & (classes[stops - 1] == CAPITAL) & ~glued[stops - 1]
+    for word in _ABBREVIATIONS:
+        matches = ~glued.take(stops - len(word), mode="wrap")
+        for distance, letter in enumerate(reversed(word), 1):
+            matches &= code_points.take(stops - distance, mode="wrap") == ord(letter)
+        keeps_stop |= matches
+    return stops[keeps_stop]

@@ -13,9 +13,9 @@ _VECTOR_WIDTH = 16
 class OneDnnKernels(Kernels):
     def product(self, weight: Tensor, bias: Tensor | None, gelu: bool) -> Linear:
         packed = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
-        fused = ("gelu", [], "none") if gelu else ("none", [], "")
+        activation, variant = ("gelu", "none") if gelu else ("none", "")
         multiply = torch.ops.mkldnn._linear_pointwise.default
-        return lambda x: multiply(x, packed, bias, *fused)
+        return lambda x: multiply(x, packed, bias, activation, [], variant)
 
     def attend_run(self, q: Tensor, k: Tensor, v: Tensor, *, mask: Tensor | None) -> Tensor:
         # While the scores fit the cache, two products are up to three times faster than SDPA.

@@ -1,0 +1,3 @@
+from batchner.cli.main import main
+
+main()

@@ -1,0 +1,66 @@
+"""The `batchner` command."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+from types import FrameType
+
+import click
+
+from batchner.cli.annotate import annotate
+from batchner.cli.status import status
+from batchner.cli.terminal import StderrHandler
+from batchner.errors import BatchnerError
+
+log = logging.getLogger("batchner")
+
+_SECONDS_TO_STOP = 3
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="batchner")
+def commands() -> None:
+    """Named-entity recognition over document corpora.
+
+    Exit codes: 0 done; 1 failed, worth a retry; 2 wrong call or unusable input; 3 finished, with
+    more rejects than allowed.
+    """
+
+
+for command in (annotate, status):
+    commands.add_command(command)
+
+
+class Stopped(BaseException):
+    """Not an `Exception`, so that no library on the way up swallows it."""
+
+
+def main() -> None:
+    log.addHandler(StderrHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    try:
+        commands()
+    except BatchnerError as error:
+        log.error("%s", error)
+        sys.exit(error.exit_code)
+    except MemoryError:
+        log.error("Out of memory. Finished work is kept; run again with more memory.")
+        sys.exit(1)
+    except Stopped:
+        sys.exit(1)
+
+
+def _stop(number: int, frame: FrameType | None) -> None:
+    signal.signal(number, signal.SIG_IGN)
+    name = signal.Signals(number).name
+    os.write(2, f"\nStopped by {name}. Finished work is kept; run again to go on.\n".encode())
+    # Nothing on disk depends on a clean exit, so a thread deep in a long call need not be awaited.
+    deadline = threading.Timer(_SECONDS_TO_STOP, os._exit, [1])
+    deadline.daemon = True
+    deadline.start()
+    raise Stopped

@@ -1,0 +1,111 @@
+"""Options that several commands take."""
+
+import json
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from batchner.options import CHOICES, DEFAULT_MODEL, Options
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON object on stdout."
+)
+state_dir_option = click.option(
+    "--state-dir",
+    metavar="DIR",
+    help="Keep rejects and temporary files here, not beside the output.",
+)
+
+
+def comma_separated(
+    context: click.Context, option: click.Parameter, value: str | None
+) -> tuple[str, ...] | None:
+    if value is None:
+        return None
+    return tuple(name.strip() for name in value.split(",") if name.strip())
+
+
+def _read_labels(context: click.Context, option: click.Parameter, path: str | None) -> Any:
+    if path is None:
+        return None
+    try:
+        return json.loads(Path(path).read_bytes())
+    except (OSError, ValueError) as error:
+        raise click.BadParameter(f"{path} is not a readable JSON file: {error}") from None
+
+
+def _choice(name: str, text: str) -> Callable[[Command], Command]:
+    kind = click.Choice(CHOICES[name], case_sensitive=False)
+    return click.option(
+        f"--{name}", type=kind, default=CHOICES[name][0], show_default=True, help=text
+    )
+
+
+def annotator_options(command: Command) -> Command:
+    """The fields of `Options`, but for `--words`, which each command explains for itself."""
+    options = [
+        click.option(
+            "--model",
+            metavar="NAME_OR_DIR",
+            default=DEFAULT_MODEL,
+            show_default=True,
+            help="A token-classification checkpoint.",
+        ),
+        click.option("--revision", metavar="REV", help="A branch, tag or commit of a hub model."),
+        click.option(
+            "--labels",
+            metavar="MAP.json",
+            callback=_read_labels,
+            help='Names for the labels, as in {"0": "O", "1": "B-PER"}.',
+        ),
+        _choice("aggregation", "How subwords become a word's label."),
+        _choice("decode", "viterbi rules out tag sequences that the scheme forbids."),
+        _choice("scheme", "The tag scheme of the model."),
+        click.option(
+            "--types",
+            metavar="PER,ORG",
+            callback=comma_separated,
+            help="Keep only these entity types.",
+        ),
+        click.option(
+            "--min-score",
+            type=float,
+            default=0.0,
+            metavar="X",
+            help="Keep only entities with at least this score.",
+        ),
+        click.option(
+            "--window",
+            type=click.IntRange(min=1),
+            metavar="N",
+            help="Tokens that the model reads at once.  [default: the checkpoint's, or 128]",
+        ),
+        click.option(
+            "--overlap",
+            type=int,
+            metavar="N",
+            help="Tokens shared by neighbouring windows.  [default: an eighth of a window]",
+        ),
+        click.option(
+            "--device",
+            default="auto",
+            show_default=True,
+            metavar="auto|cpu|cuda|cuda:N",
+            help="Where the model runs.",
+        ),
+        _choice("precision", "auto is fp16 on a GPU, bf16 on a CPU that has it, else fp32."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def take_options(arguments: dict[str, Any]) -> Options:
+    """Remove the annotator's options from a command's arguments."""
+    names = [field.name for field in fields(Options) if field.name in arguments]
+    return Options(**{name: arguments.pop(name) for name in names})

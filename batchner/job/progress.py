@@ -1,0 +1,54 @@
+"""A bar on a terminal, and a plain line now and then in a log."""
+
+import logging
+import sys
+import threading
+import time
+
+from tqdm import tqdm
+
+log = logging.getLogger(__name__)
+
+_FIRST_LINE_SECONDS = 5
+_LINE_SECONDS = 30
+
+
+class Progress:
+    """Time left follows bytes, since documents differ in length."""
+
+    def __init__(self, total_bytes: float, total_documents: int) -> None:
+        self._total_bytes, self._total_documents = max(total_bytes, 1), total_documents
+        self._bytes, self._documents, self._tokens = 0.0, 0.0, 0
+        self._started = time.monotonic()
+        self._next_line = _FIRST_LINE_SECONDS
+        self._lock = threading.Lock()
+        self._bar = tqdm(
+            total=self._total_bytes,
+            bar_format="{percentage:3.0f}%|{bar}| {desc} [{elapsed}, {remaining} left]",
+            smoothing=0,
+            dynamic_ncols=True,
+            leave=False,
+            disable=not (sys.stderr.isatty() and log.isEnabledFor(logging.INFO)),
+        )
+
+    def advance(self, size: float, documents: float, tokens: int) -> None:
+        with self._lock:
+            self._bytes = min(self._bytes + size, self._total_bytes)
+            self._documents += documents
+            self._tokens += tokens
+            elapsed = max(time.monotonic() - self._started, 1e-6)
+            state = (
+                f"{self._documents:,.0f} of {self._total_documents:,} documents, "
+                f"{self._tokens / elapsed:,.0f} tokens/s"
+            )
+            if not self._bar.disable:
+                self._bar.set_description_str(state, refresh=False)
+                self._bar.update(self._bytes - self._bar.n)
+            elif elapsed >= self._next_line and self._bytes:
+                self._next_line = int(elapsed) + _LINE_SECONDS
+                done = self._bytes / self._total_bytes
+                left = tqdm.format_interval(elapsed / done - elapsed)
+                log.info("%d%%: %s, %s left", 100 * done, state, left)
+
+    def close(self) -> None:
+        self._bar.close()

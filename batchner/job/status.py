@@ -1,0 +1,88 @@
+"""How far a job is, from its footers and the note that its last run left."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from batchner.corpus.output.location import Output
+from batchner.errors import UsageError
+from batchner.job.plan import Plan
+
+_EXAMPLES = 10
+
+
+@dataclass(frozen=True)
+class Status:
+    complete: bool
+    parts: int
+    #: Rows in the output, and records that the inputs held beyond them at the last run.
+    done: int
+    remaining: int
+    #: Files that the last run did not get to count.
+    uncounted_files: int
+    rejected: int
+    reject_reasons: dict[str, int]
+    reject_examples: list[dict[str, Any]]
+    failed: dict[str, str]
+    #: More than one only during an --overwrite, or where it met sources that were gone.
+    settings: list[dict[str, Any]]
+
+
+def note_inputs(plan: Plan, output: Output) -> None:
+    """Keep what the footers cannot say: the files not yet begun, and those that have moved."""
+    recorded = {s.source.id: s.source.path for part in plan.parts for s in part.footer.segments}
+    moved = {
+        each.source.id: each.file.path
+        for each in plan.inputs
+        if recorded.get(each.source.id, each.file.path) != each.file.path
+    }
+    known = output.state.load("moved")
+    present = {each.source.id for each in plan.inputs}
+    if (moved := {id: path for id, path in known.items() if id not in present} | moved) != known:
+        output.state.save("moved", moved)
+    rows = {f"{each.source.id}-{each.source.lineage}": each.source.rows for each in plan.inputs}
+    note = {"rows": rows, "failed": {path: str(error) for path, error in plan.failures.items()}}
+    if note != output.state.load("inputs"):
+        output.state.save("inputs", note)
+
+
+def read_status(path: str, state_dir: str | None = None) -> Status:
+    output = Output(path, state_dir)
+    parts, note = output.store.parts(), output.state.load("inputs")
+    if not parts and not note and not output.store.is_complete():
+        raise UsageError(f"{path} holds no batchner output. Give the path that followed -o.")
+    segments = [segment for part in parts for segment in part.footer.segments]
+
+    totals: dict[str, int] = defaultdict(int)
+    covered: Counter[str] = Counter()
+    for segment in segments:
+        key = f"{segment.source.id}-{segment.source.lineage}"
+        totals[key] = max(totals[key], segment.source.rows)
+        covered[key] += segment.stop - segment.start
+    expected = note.get("rows", totals)
+    complete = output.store.is_complete()
+
+    reasons: Counter[str] = Counter()
+    examples: list[dict[str, Any]] = []
+    for segment in segments:
+        rejects = output.rejects.index(segment) if segment.rejected else []
+        # Without their places, reasons fall into a few kinds.
+        reasons.update(
+            re.sub(r" (starting )?at column \d+", "", reject["reason"]) for reject in rejects
+        )
+        examples += rejects[: _EXAMPLES - len(examples)]
+    return Status(
+        complete=complete,
+        parts=len(parts),
+        done=sum(segment.rows for segment in segments),
+        remaining=0
+        if complete
+        else sum(max(rows - covered[key], 0) for key, rows in expected.items()),
+        uncounted_files=sum(rows < 0 for rows in expected.values()),
+        rejected=sum(len(segment.rejected) for segment in segments),
+        reject_reasons=dict(reasons.most_common()),
+        reject_examples=examples,
+        failed=note.get("failed", {}),
+        settings=[vars(each) for each in dict.fromkeys(s.settings for s in segments)],
+    )

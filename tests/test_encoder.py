@@ -1,0 +1,103 @@
+import logging
+
+import numpy as np
+import pytest
+import torch
+
+from batchner import Annotator, UsageError
+from batchner.model.batches import Batch
+from batchner.model.checkpoint import load_checkpoint
+from batchner.model.encoder import Encoder
+from batchner.model.forward import packed_forward, stock_forward
+from batchner.model.hardware import has_onednn
+from batchner.model.kernels import Kernels
+from batchner.model.kernels.onednn import OneDnnKernels
+from batchner.model.weights import weights_of
+from tests.parity import mixed_batch, one_by_one, relative_error
+from tests.tiny_models import PACKED_FAMILIES, SAMPLE_TEXTS, build_model
+
+CPU = torch.device("cpu")
+
+
+@pytest.mark.parametrize("family", PACKED_FAMILIES)
+@pytest.mark.parametrize(
+    ("kernels", "dtype", "tolerance"),
+    [
+        (Kernels, torch.float32, 1e-5),
+        (Kernels, torch.float16, 5e-3),
+        (OneDnnKernels, torch.float32, 1e-5),
+        (OneDnnKernels, torch.bfloat16, 3e-2),
+    ],
+)
+def test_packed_encoder_equals_transformers(tiny_model, family, kernels, dtype, tolerance):
+    if kernels is OneDnnKernels and not has_onednn(dtype):
+        pytest.skip("this processor lacks the instructions")
+    stock = load_checkpoint(tiny_model(family)).stock
+    batch = mixed_batch()
+    logits = packed_forward(Encoder(weights_of(stock), kernels(CPU, dtype)))(batch)
+    assert relative_error(logits, one_by_one(stock, batch)) < tolerance
+
+
+def test_padded_stock_model_equals_one_sequence_at_a_time(tiny_model):
+    stock = load_checkpoint(tiny_model("deberta-v2")).stock
+    batch = mixed_batch()
+    expected = one_by_one(stock, batch)
+    assert relative_error(stock_forward(stock, CPU, torch.float32)(batch), expected) < 1e-5
+    assert relative_error(stock_forward(stock, CPU, torch.bfloat16)(batch), expected) < 3e-2
+
+
+@pytest.mark.parametrize("family", PACKED_FAMILIES)
+def test_each_family_passes_the_probe(tiny_model, family):
+    assert Annotator(tiny_model(family), device="cpu").tagger.engine == "packed encoder"
+
+
+@pytest.mark.parametrize(
+    ("family", "config", "reason"),
+    [("deberta-v2", {}, "deberta-v2"), ("bert", {"hidden_act": "relu"}, "relu")],
+)
+def test_other_models_run_as_they_are(tiny_model, caplog, family, config, reason):
+    with caplog.at_level(logging.INFO, "batchner"):
+        annotator = Annotator(tiny_model(family, **config))
+    assert annotator.tagger.engine == "stock model"
+    assert reason in caplog.text
+    assert any(annotator.annotate(SAMPLE_TEXTS).to_pylist())
+
+
+def test_probe_falls_back_when_the_encoder_disagrees(tiny_model, caplog, monkeypatch):
+    options = {"device": "cpu", "precision": "fp32"}
+    expected = Annotator(tiny_model("roberta"), **options).words(SAMPLE_TEXTS).flatten()
+    monkeypatch.setattr(Batch, "positions", property(lambda batch: np.zeros(len(batch.ids), int)))
+    annotator = Annotator(tiny_model("roberta"), **options)
+    assert annotator.tagger.engine == "stock model"
+    assert "differ from the stock model's" in caplog.text
+    assert annotator.words(SAMPLE_TEXTS).flatten().field("label") == expected.field("label")
+
+
+def edited(folder, change):
+    checkpoint = load_checkpoint(build_model(folder))
+    with torch.no_grad():
+        change(checkpoint.stock.bert, checkpoint.tokenizer)
+    checkpoint.stock.save_pretrained(folder / "edited")
+    for file in (folder / "edited").iterdir():
+        file.replace(folder / file.name)
+    return str(folder)
+
+
+def test_fp16_overflow_is_computed_again(tmp_path, caplog):
+    def inflate(bert, tokenizer):
+        bert.encoder.layer[0].intermediate.dense.weight *= 1e5
+
+    model = edited(tmp_path, inflate)
+    narrow, wide = (Annotator(model, precision=p).annotate(SAMPLE_TEXTS) for p in ("fp16", "fp32"))
+    assert narrow.flatten().field("text") == wide.flatten().field("text")
+    assert "overflow fp16" in caplog.text
+
+
+def test_non_finite_logits_are_an_error_even_when_the_probe_misses_them(tmp_path):
+    def poison(bert, tokenizer):
+        bert.embeddings.position_embeddings.weight[200] = torch.nan
+
+    annotator = Annotator(edited(tmp_path, poison), window=256)
+    assert annotator.annotate(["Oslo"]).null_count == 0
+    with pytest.raises(UsageError, match="non-finite"):
+        annotator.annotate(["a " * 250])

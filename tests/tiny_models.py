@@ -1,0 +1,63 @@
+"""Checkpoints of each family that are small enough to build in a test."""
+
+import json
+from pathlib import Path
+
+import torch
+import transformers
+
+SAMPLE_DATA = Path(__file__).parent.parent / "sample_data"
+SAMPLE_TEXTS = [
+    json.loads(line)["text"] for line in (SAMPLE_DATA / "documents.jsonl").read_bytes().splitlines()
+]
+BIO = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC", "B-creative-work", "I-creative-work"]
+PACKED_FAMILIES = ["bert", "distilbert", "roberta", "xlm-roberta", "modernbert"]
+
+# WordPiece, byte BPE and Unigram, each with its own special tokens.
+_TOKENIZERS = {
+    "bert": lambda: transformers.BertTokenizer(do_lower_case=False),
+    "distilbert": lambda: transformers.DistilBertTokenizer(do_lower_case=False),
+    "roberta": transformers.RobertaTokenizer,
+    "xlm-roberta": transformers.XLMRobertaTokenizer,
+    "modernbert": transformers.RobertaTokenizer,
+    "deberta-v2": lambda: transformers.BertTokenizer(do_lower_case=False),
+}
+_EXTRAS = {
+    "distilbert": {"hidden_dim": 96},
+    "roberta": {"max_position_embeddings": 514},
+    "xlm-roberta": {"max_position_embeddings": 514},
+    "modernbert": {
+        "local_attention": 16,
+        "global_attn_every_n_layers": 2,
+        **dict.fromkeys(["bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"], 0),
+    },
+    "deberta-v2": {"relative_attention": True, "pos_att_type": ["p2c", "c2p"]},
+}
+
+
+def build_model(folder, family="bert", labels=BIO, seed=0, **config):
+    tokenizer = _TOKENIZERS[family]().train_new_from_iterator(
+        SAMPLE_TEXTS, 420, show_progress=False
+    )
+    settings = {
+        "vocab_size": len(tokenizer),
+        "hidden_size": 48,
+        "intermediate_size": 96,
+        "num_attention_heads": 3,
+        "num_hidden_layers": 2,
+        "pad_token_id": tokenizer.pad_token_id,
+        "id2label": dict(enumerate(labels)),
+        "label2id": {label: index for index, label in enumerate(labels)},
+    }
+    settings |= _EXTRAS.get(family, {}) | config
+    torch.manual_seed(seed)
+    model = transformers.AutoModelForTokenClassification.from_config(
+        transformers.AutoConfig.for_model(family, **settings)
+    )
+    # Fresh norms and biases are ones and zeros, which would hide a mix-up between them.
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.12 * torch.randn_like(parameter)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
