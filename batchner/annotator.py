@@ -17,10 +17,13 @@ from batchner.decode.pooling import tokens_needed
 from batchner.decode.spans import decode
 from batchner.errors import UsageError
 from batchner.options import BUFFER_BYTES, DEFAULT_MODEL, Options
-from batchner.tagger import OnBatch, Tagger
+from batchner.startup import collection_paused
 from batchner.text.characters import Characters
 from batchner.text.tokens import Tokens
 from batchner.text.words import Words, find_words
+
+with collection_paused():
+    from batchner.tagger import OnBatch, Tagger
 
 T = TypeVar("T")
 
@@ -49,7 +52,8 @@ class Annotator:
 
     def __init__(self, model: str = DEFAULT_MODEL, **options: Any) -> None:
         requested = Options(model, **options)
-        self.tagger = tagger = Tagger(requested)
+        with collection_paused():
+            self.tagger = tagger = Tagger(requested)
         if unknown := set(requested.types or ()) - set(tagger.tags.types):
             raise UsageError(
                 f"--types names {', '.join(sorted(unknown))}, which the model {model} does not "

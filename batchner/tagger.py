@@ -50,11 +50,11 @@ class Tagger:
         firsts = tokens_needed(tokens, "first")
         probe_windows = cut_windows(tokens, self.default_window - self._specials, 0)
         probe, rows = self._pack(tokens, probe_windows, firsts)
-        forward, self.engine, probed = build_forward(checkpoint, self.hardware, probe)
+        forward, self.engine = build_forward(checkpoint, self.hardware, probe)
         self.runner = Runner(forward, self.hardware)
 
         self.default_scheme: str = checkpoint.recorded.get("scheme") or detect_scheme(
-            checkpoint.labels, tokens.merged(firsts), probed[rows]
+            checkpoint.labels, tokens.merged(firsts), self.runner.run(probe)[rows]
         )
         scheme = self.default_scheme if options.scheme == "auto" else options.scheme
         self.tags = TagSet(checkpoint.labels, scheme)

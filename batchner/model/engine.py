@@ -22,15 +22,18 @@ from batchner.model.weights import UnsupportedModelError, weights_of
 log = logging.getLogger(__name__)
 
 STOCK = "stock model"
+# Beyond the reach of ModernBERT's local attention.
+_PROBE_TOKENS = 72
 # The relative error that rounding alone stays well below.
 _TOLERANCES = {"fp32": 1e-3, "fp16": 0.02, "bf16": 0.05, "fp8": 0.25}
 
 
-def build_forward(
-    checkpoint: Checkpoint, hardware: Hardware, probe: Batch
-) -> tuple[Forward, str, np.ndarray]:
-    """A forward pass that never gives non-finite logits, its name, and the probe's true logits."""
+def build_forward(checkpoint: Checkpoint, hardware: Hardware, sample: Batch) -> tuple[Forward, str]:
+    """A forward pass that never gives non-finite logits, and its name."""
     stock = checkpoint.stock
+    # Two sequences show that they are kept apart, and the stock model is slow.
+    longest, *_, shortest = np.split(sample.ids, sample.offsets[1:-1])
+    probe = Batch.of([longest[:_PROBE_TOKENS], shortest[:_PROBE_TOKENS]])
     expected = _checked(stock_forward(stock, torch.device("cpu"), torch.float32)(probe))
     finite = _overflow_guard(checkpoint.folder, hardware)
     for name, build in _candidates(stock, hardware):
@@ -41,7 +44,7 @@ def build_forward(
             problem = f"it fails here ({type(failure).__name__}: {str(failure)[:200].strip()})"
         else:
             if error <= _TOLERANCES[hardware.precision]:
-                return forward, name, expected
+                return forward, name
             problem = f"its logits differ from the stock model's by {error:.1%}"
         log.warning("Not using the %s: %s.", name, problem)
 
@@ -50,11 +53,7 @@ def build_forward(
             "--precision fp8 needs the packed encoder, which cannot run this model here. "
             "Use --precision auto."
         )
-    return (
-        finite(stock_forward(stock, hardware.device, DTYPES[hardware.precision])),
-        STOCK,
-        expected,
-    )
+    return finite(stock_forward(stock, hardware.device, DTYPES[hardware.precision])), STOCK
 
 
 def _candidates(stock: Any, hardware: Hardware) -> Iterator[tuple[str, Callable[[], Forward]]]:

@@ -42,7 +42,8 @@ class Kernels:
 
     def linear(self, parts: list[nn.Linear], gelu: bool = False) -> Linear:
         """One product for all `parts`, their outputs side by side."""
-        weight = torch.cat([part.weight.detach().to(self.device, self.dtype) for part in parts])
+        weights = [part.weight.detach().to(self.device, self.dtype) for part in parts]
+        weight = torch.cat(weights) if len(parts) > 1 else weights[0]
         biases = [part.bias.detach() for part in parts if part.bias is not None]
         bias = torch.cat(biases).to(self.device, self.dtype) if biases else None
         return self.product(weight, bias, gelu)
