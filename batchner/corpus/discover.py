@@ -29,9 +29,13 @@ _SUFFIXES = ", ".join(f".{suffix}" for suffix in FORMATS)
 class Listing:
     files: list[InputFile] = field(default_factory=list)
     passed_over: list[tuple[str, str]] = field(default_factory=list)
+    #: By path, what could not be looked into.
+    failures: dict[str, BatchnerError] = field(default_factory=dict)
 
 
-def find_inputs(patterns: Sequence[str], exclude: Sequence[str] = ()) -> Listing:
+def find_inputs(
+    patterns: Sequence[str], exclude: Sequence[str] = (), may_be_empty: bool = False
+) -> Listing:
     """List the data files in argument order, leaving out everything under `exclude`."""
     search = _Search(exclude)
     try:
@@ -39,16 +43,18 @@ def find_inputs(patterns: Sequence[str], exclude: Sequence[str] = ()) -> Listing
             for path, name, named in _expand(pattern):
                 search.visit(str(path), name, str(path.resolve()), named)
     except OSError as error:
-        raise BatchnerError(
-            f"Cannot list {error.filename}: {error.strerror}. Make it readable or move it away."
-        ) from error
-    if not search.files:
+        raise _unlistable(error.filename, error) from error
+    if not search.files and not may_be_empty:
         skipped = "".join(f" Passed over {name}: {why}." for name, why in search.passed_over[:3])
         raise UsageError(
             f"No data file in {', '.join(patterns)}.{skipped} "
             f"Give files that end in {_SUFFIXES} and lie outside the output."
         )
-    return Listing(_with_unique_names(search.files), search.passed_over)
+    return Listing(_with_unique_names(search.files), search.passed_over, search.failures)
+
+
+def _unlistable(path: str, error: OSError) -> BatchnerError:
+    return BatchnerError(f"Cannot list {path}: {error.strerror}. Make it readable or move it away.")
 
 
 def _expand(pattern: str) -> Iterator[tuple[Path, str, bool]]:
@@ -72,6 +78,7 @@ class _Search:
     def __init__(self, exclude: Sequence[str]) -> None:
         self.files: list[InputFile] = []
         self.passed_over: list[tuple[str, str]] = []
+        self.failures: dict[str, BatchnerError] = {}
         self._excluded = tuple(f"{Path(path).resolve()}/" for path in exclude)
         self._seen: set[str] = set()
 
@@ -96,7 +103,10 @@ class _Search:
     def _visit_folder(self, path: str, name: str, real_path: str) -> None:
         for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
             real = os.path.realpath(entry) if entry.is_symlink() else f"{real_path}/{entry.name}"
-            self.visit(entry.path, f"{name}/{entry.name}".lstrip("/"), real)
+            try:
+                self.visit(entry.path, f"{name}/{entry.name}".lstrip("/"), real)
+            except OSError as error:
+                self.failures[entry.path] = _unlistable(entry.path, error)
 
     def _add_file(self, path: Path, name: str, announced: str | None) -> None:
         if re.search("[\ud800-\udfff]", str(path)):

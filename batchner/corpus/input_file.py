@@ -1,5 +1,6 @@
 """A file to be read, and the one place where its bytes are opened."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,12 +23,12 @@ CODECS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "b
 _FILESYSTEM = LocalFileSystem()
 
 
-def format_of(name: str) -> str | None:
+def format_of(name: str, formats: Mapping[str, str] = FORMATS) -> str | None:
     """The format that a file's name announces, under any compression suffix."""
     suffixes = name.lower().split(".")[1:]
     if suffixes and suffixes[-1] in CODECS:
         suffixes.pop()
-    return FORMATS.get(suffixes[-1]) if suffixes else None
+    return formats.get(suffixes[-1]) if suffixes else None
 
 
 @dataclass(frozen=True)
