@@ -32,6 +32,6 @@ def status(output: str, state_dir: str | None, as_json: bool) -> None:
     for settings in found.settings:
         say()
         for name, value in settings.items():
-            if value is not None and not name.startswith("default_"):
+            if value is not None and not name.startswith(("default_", "asked_")):
                 shown = ",".join(value) if isinstance(value, tuple) else value
                 say(f"{name.replace('_', '-'):<14} {shown}")

@@ -1,8 +1,8 @@
 """The narrowest type that holds the values of two fields exactly.
 
-Three marks in field metadata say what a type cannot: that a field is inferred from JSON which is
-still to be read, so that it may yet become JSON text; that it is JSON text; and the range of its
-integers.
+Marks in field metadata say what a type cannot: that a field is inferred from JSON which is still to
+be read, so that it may yet become JSON text; that it is JSON text; the range of its integers; and
+that it has times outside 1677 to 2262, the reach of nanoseconds.
 """
 
 from collections.abc import Iterable
@@ -12,13 +12,14 @@ from pyarrow import types
 
 INFERRED = {b"batchner:inferred": b"json"}
 JSON_TEXT = {b"batchner:encoding": b"json"}
+FAR_TIMES = {b"batchner:times": b"far"}
 _RANGE = b"batchner:range"
 
 EXACT_IN_FLOAT = 2**53
 # An object with more keys than this is a mapping, and as a struct would grow with the corpus.
 MAX_STRUCT_FIELDS = 256
 _INTEGER_TYPES = (pa.int16(), pa.int32(), pa.int64(), pa.uint64(), pa.decimal128(38, 0))
-_TIME_UNITS = ("s", "ms", "us")  # nanoseconds reach only from 1677 to 2262
+_TIME_UNITS = ("s", "ms", "us", "ns")
 
 
 class TypeConflictError(Exception):
@@ -114,6 +115,10 @@ def _common_field(
     if first and second:
         return integer_field(old.name, min(first[0], second[0]), max(first[1], second[1]), marks)
     kind = _common_type(old, new, path)
+    if FAR_TIMES in (old.metadata, new.metadata):
+        if getattr(kind, "unit", None) == "ns":
+            return None
+        marks = FAR_TIMES
     return None if kind is None else pa.field(old.name, kind, metadata=marks or None)
 
 
@@ -137,9 +142,7 @@ def _common_type(old: pa.Field, new: pa.Field, path: str) -> pa.DataType | None:
         precision = scale + max(a.precision - a.scale, b.precision - b.scale)
         return pa.decimal128(precision, scale) if precision <= 38 else None
     if types.is_timestamp(a) and types.is_timestamp(b) and a.tz == b.tz:
-        units = {a.unit, b.unit}
-        if units <= set(_TIME_UNITS):
-            return pa.timestamp(max(units, key=_TIME_UNITS.index), a.tz)
+        return pa.timestamp(max(a.unit, b.unit, key=_TIME_UNITS.index), a.tz)
     return None
 
 

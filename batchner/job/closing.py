@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from batchner.corpus.output.footer import Segment
+from batchner.corpus.output.layout import output_schema
 from batchner.corpus.output.location import Output
-from batchner.corpus.output.parts import Part
+from batchner.corpus.output.parts import EMPTY_PART, Part
 from batchner.corpus.read import RowReader
 from batchner.errors import BatchnerError, TooManyRejectsError, UsageError
 from batchner.job.fingerprints import Fingerprints, changed_during_run
@@ -19,10 +20,10 @@ from batchner.job.summary import Summary
 _FAILURES_SHOWN = 20
 
 
-def accepted_ranges(output: Output, parts: Sequence[Part]) -> dict[str, int]:
-    """By segment, the rejects that a finished run let through."""
+def accepted_rows(output: Output, parts: Sequence[Part]) -> dict[str, int]:
+    """By source key, the row up to which a finished run let the rejects through."""
     if output.store.is_complete():
-        return {s.key: len(s.rejected) for part in parts for s in part.footer.segments}
+        return dict(sorted((s.source.key, s.stop) for part in parts for s in part.footer.segments))
     return output.state.load("accepted") if parts else {}
 
 
@@ -38,12 +39,17 @@ def close_job(
     segments = [segment for part in parts for segment in part.footer.segments]
     present = {each.source.id for each in plan.inputs}
     # The rejects of a file that is gone can no longer be mended.
-    fresh = [s for s in segments if s.key not in accepted and s.source.id in present]
-    summary.rejected = sum(len(segment.rejected) for segment in fresh)
+    firsts = [
+        (s, max(s.start, accepted.get(s.source.key, 0))) for s in segments if s.source.id in present
+    ]
+    fresh = [
+        (s, index) for s, first in firsts for index, row in enumerate(s.rejected) if row >= first
+    ]
+    summary.rejected = len(fresh)
     summary.rejected_total = sum(len(segment.rejected) for segment in segments)
     output.rejects.keep_only(segments)
 
-    failures = dict(plan.failures)
+    failures = plan.failures
     for each in plan.inputs:
         if not each.file.is_unchanged():
             failures.setdefault(each.file.path, changed_during_run(each.file))
@@ -52,8 +58,9 @@ def close_job(
     problem = None
     if failures:
         problem = failure_of(list(failures.values()))
-    elif not job.allows(summary.rejected, sum(s.stop - s.start for s in fresh)):
-        first = output.rejects.index(next(segment for segment in fresh if segment.rejected))[:1]
+    elif not job.allows(summary.rejected, sum(max(s.stop - first, 0) for s, first in firsts)):
+        segment, index = fresh[0]
+        first = output.rejects.index(segment)[index : index + 1]
         example = "".join(
             f" The first: {r['file']}, line {r['line']}: {r['reason']}" for r in first
         )
@@ -63,6 +70,10 @@ def close_job(
             "input and add --overwrite, or run again with a higher --max-rejects."
         )
     summary.complete = problem is None and not plan.is_cut_short and _covers(segments, plan)
+    if not parts and (summary.complete or plan.parts):
+        # Without rows, the output must still open as a table.
+        empty = output_schema(plan.layout).empty_table()
+        output.store.publish([(Part(EMPTY_PART, plan.layout), empty)])
     output.store.finish(summary.complete)
     return problem
 
@@ -80,9 +91,9 @@ def restore_rejects(
     plan: Plan, parts: Sequence[Part], output: Output, prints: Fingerprints
 ) -> None:
     """Read again the rejects whose files were lost with the state folder."""
-    inputs = {(each.source.id, each.source.lineage): each for each in plan.inputs}
+    inputs = {each.source.key: each for each in plan.inputs}
     for segment in output.rejects.missing(s for part in parts for s in part.footer.segments):
-        if each := inputs.get((segment.source.id, segment.source.lineage)):
+        if each := inputs.get(segment.source.key):
             options = read_options(segment.settings)
             with suppress(BatchnerError):
                 survey = prints.survey(each.file, options)
@@ -94,8 +105,5 @@ def restore_rejects(
 def _covers(segments: Sequence[Segment], plan: Plan) -> bool:
     covered = defaultdict(list)
     for segment in segments:
-        covered[segment.source.id, segment.source.lineage].append((segment.start, segment.stop))
-    return not any(
-        any(gaps(covered[each.source.id, each.source.lineage], each.source.rows))
-        for each in plan.inputs
-    )
+        covered[segment.source.key].append((segment.start, segment.stop))
+    return not any(any(gaps(covered[each.source.key], each.source.rows)) for each in plan.inputs)

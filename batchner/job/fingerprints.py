@@ -48,7 +48,7 @@ class Fingerprints:
         return {size: known[str(size)] for size in sizes}
 
     def survey(self, file: InputFile, options: ReadOptions) -> Survey:
-        entry, key = self._entry(file), repr(options)
+        entry, key = self._entry(file), repr((options, file.partition))
         if entry.get("options") == key:
             return Survey.from_json(entry["survey"])
         found = survey(file, options)

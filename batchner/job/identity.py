@@ -23,10 +23,6 @@ class Input:
     earlier: Source | None
 
     @property
-    def is_counted(self) -> bool:
-        return self.source.rows != _UNCOUNTED
-
-    @property
     def has_grown(self) -> bool:
         old, new = self.earlier, self.source
         return old is not None and old.lineage == new.lineage and old.size < new.size
@@ -69,6 +65,10 @@ def identify(
     vacancies = {
         key: max(s.twins for s in ids.values()) - len(ids) for key, ids in originals.items()
     }
+    lineages = defaultdict(set)
+    for source in versions:
+        lineages[source.id].add(source.lineage)
+    ids = set(lineages)
     taken = {source.number for source in versions}
     free_numbers = (number for number in count() if number not in taken)
 
@@ -86,7 +86,7 @@ def identify(
         if earlier is None and twin:
             vacancies[key] -= 1
         source = Source(
-            id=earlier.id if earlier else digest_of(f"{file.name}\0{digest}".encode())[:12],
+            id=earlier.id if earlier else _new_id(file.name + digest, ids),
             number=earlier.number if earlier else next(free_numbers),
             name=file.name,
             path=file.path,
@@ -95,10 +95,19 @@ def identify(
             mtime_ns=file.mtime_ns,
             digest=digest,
             head=prints.head(file),
-            lineage=earlier.lineage if earlier and continues else digest[:12],
-            rows=earlier.rows if earlier and earlier.digest == digest else _UNCOUNTED,
+            lineage=earlier.lineage
+            if earlier and continues
+            else _new_id(digest, lineages[earlier.id] if earlier else set()),
+            rows=earlier.rows if earlier and continues and earlier.digest == digest else _UNCOUNTED,
             twins=twin.twins if twin else max(arrivals[key], 1),
         )
         found.inputs.append(Input(file, source, earlier))
     found.inputs.sort(key=lambda each: each.source.number)
     return found
+
+
+def _new_id(seed: str, taken: set[str]) -> str:
+    """Content can come back under an old name, and must not inherit the rows it had then."""
+    while (seed := digest_of(seed.encode())[:12]) in taken:
+        pass
+    return seed

@@ -7,7 +7,8 @@ from functools import cache
 
 from batchner.corpus.output.footer import Segment, Settings
 from batchner.corpus.output.parts import Part
-from batchner.corpus.read import ends_within_a_record
+from batchner.job.appends import unaffected_stop
+from batchner.job.fingerprints import Fingerprints
 from batchner.job.identity import Input
 from batchner.job.settings import differences
 
@@ -29,23 +30,29 @@ class Entry:
         return self.input is not None and (self.is_rewritten or bool(self.differences))
 
 
-def review(parts: Sequence[Part], inputs: Iterable[Input], wanted: Settings) -> list[Entry]:
+def review(
+    parts: Sequence[Part], inputs: Iterable[Input], wanted: Settings, prints: Fingerprints
+) -> list[Entry]:
     """The segments that count, in order. Rows that are left out must go from their parts."""
     by_id = {each.source.id: each for each in inputs}
     differing = cache(lambda recorded: tuple(differences(wanted, recorded)))
     entries = []
-    covered: dict[tuple[str, str], int] = defaultdict(int)
+    covered: dict[str, int] = defaultdict(int)
+    cuts: dict[str, int] = {}
     stored = [(part, segment) for part in parts for segment in part.footer.segments]
     for index in sorted(range(len(stored)), key=lambda index: stored[index][1].start):
         part, segment = stored[index]
         source, present = segment.source, by_id.get(segment.source.id)
         # Writers that hold no common lock, and saw different inputs, can cut overlapping parts.
-        if segment.start < covered[source.id, source.lineage]:
+        if segment.start < covered[source.key]:
             continue
-        if present and _last_record_went_on(segment, present):
-            segment = segment.until(segment.stop - 1)
+        if present and present.has_grown and present.source.lineage == source.lineage:
+            # After a record that now reads otherwise, the old row numbers mean nothing.
+            stop = cuts.get(source.id, unaffected_stop(segment, present, prints))
+            if stop < segment.stop:
+                segment, cuts[source.id] = segment.until(stop), stop
         if segment.start < segment.stop:
-            covered[source.id, source.lineage] = segment.stop
+            covered[source.key] = segment.stop
             entries.append((index, Entry(part, segment, present, differing(segment.settings))))
     return [entry for _, entry in sorted(entries, key=lambda pair: pair[0])]
 
@@ -57,15 +64,3 @@ def gaps(covered: Iterable[tuple[int, int]], rows: int) -> Iterator[tuple[int, i
         if position < min(start, rows):
             yield position, min(start, rows)
         position = max(position, stop)
-
-
-def _last_record_went_on(segment: Segment, present: Input) -> bool:
-    """Whether the segment ends in a line that was still being written."""
-    source = segment.source
-    return (
-        present.has_grown
-        and present.earlier is not None
-        and source.digest == present.earlier.digest
-        and segment.stop == source.rows
-        and ends_within_a_record(present.file, source.size)
-    )

@@ -66,7 +66,8 @@ class Matcher:
                 source
                 for key in keys_of(file)
                 for source in unclaimed.get(key, ())
-                if source.id not in self._claimed and source.partition == partition_of(file)
+                if source.id not in self._claimed
+                and (not continues or source.partition == partition_of(file))
             ]
             if continues:
                 sizes = {s.size for s in candidates if s.size == file.size or _may_extend(file, s)}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from batchner.columns import WORDS_COLUMN
 from batchner.corpus.columns import fold
+from batchner.corpus.records import ReadOptions
 from batchner.errors import UsageError
 from batchner.options import DEFAULT_PART_ROWS, Options
 
@@ -29,6 +30,7 @@ class Job:
             raise UsageError(
                 f"--max-rejects is {self.max_rejects!r}. Give a count or a percentage: 10, 0.5%."
             )
+        ReadOptions(encoding=self.encoding)  # refuses an unknown one
         name = fold(self.output_column)
         if not name or (self.options.words and name == WORDS_COLUMN):
             raise UsageError(f"--output-column cannot be {self.output_column!r}. Choose another.")

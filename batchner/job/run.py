@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from batchner.corpus.output.footer import Settings
 from batchner.corpus.output.location import Output
 from batchner.errors import UsageError
-from batchner.job.closing import accepted_ranges, close_job, restore_rejects
+from batchner.job.closing import accepted_rows, close_job, restore_rejects
 from batchner.job.fingerprints import Fingerprints
 from batchner.job.plan import Plan, make_plan
 from batchner.job.progress import Progress
@@ -35,7 +35,7 @@ def run_job(job: Job, started: float | None = None) -> Summary:
         plan = make_plan(job, output, prints)
         prints.save()
         summary = _opening_summary(plan)
-        accepted = accepted_ranges(output, plan.parts)
+        accepted = accepted_rows(output, plan.parts)
         repairs, parts = repairs_needed(plan), plan.parts
         note_inputs(plan, output)
         if plan.tasks or repairs or plan.failures or plan.is_cut_short:
@@ -52,6 +52,8 @@ def run_job(job: Job, started: float | None = None) -> Summary:
             parts = output.store.parts()
         restore_rejects(plan, parts, output, prints)
         problem = close_job(job, plan, parts, output, accepted, summary)
+        if summary.failed:
+            note_inputs(plan, output)
     summary.seconds = time.monotonic() - started
     if problem is not None:
         raise UnfinishedError(problem, summary)

@@ -27,12 +27,14 @@ def wanted_settings(job: Job, recorded: Sequence[Settings], files: Fingerprints)
     asked = {name: None if value == "auto" else value for name, value in asked.items()}
     if Path(options.model).expanduser().is_dir():
         asked["revision"] = files.model_revision(locate(options.model, options.revision))
-    elif options.revision and not any(each.revision == options.revision for each in recorded):
-        asked["revision"] = locate(options.model, options.revision).name
+    elif options.revision:
+        asked["revision"] = _commit(job, recorded)
     request = Settings(
         **asked,
+        asked_revision=options.revision,
+        asked_precision=asked["precision"],
         text_column=job.text_column
-        or (recorded[-1].text_column if recorded else None)
+        or (recorded[0].text_column if recorded else None)
         or DEFAULT_TEXT_COLUMN,
         output_column=job.output_column,
         keep_columns=job.keep_columns and tuple(sorted(job.keep_columns)),
@@ -42,6 +44,16 @@ def wanted_settings(job: Job, recorded: Sequence[Settings], files: Fingerprints)
     candidates = [(_completed(request, each, job), each) for each in same_model]
     # After an interrupted --overwrite there are several; go on with the one that was asked for.
     return min(candidates, key=lambda pair: len(differences(*pair)), default=[request])[0]
+
+
+def _commit(job: Job, recorded: Sequence[Settings]) -> str | None:
+    """A branch stays at the commit that the output was begun with, until an --overwrite."""
+    model, revision = job.options.model, job.options.revision
+    for each in recorded:
+        is_pinned = (each.model, each.asked_revision) == (model, revision) and not job.overwrite
+        if is_pinned or each.revision == revision:
+            return each.revision
+    return locate(model, revision).name
 
 
 def _is_same_model(wanted: Settings, recorded: Settings) -> bool:
@@ -77,7 +89,8 @@ def differences(wanted: Settings, recorded: Settings) -> list[str]:
     if not _is_same_model(wanted, recorded):
         return [f"--model is {_model_name(wanted)}, was {_model_name(recorded)}"]
     skipped = {"model", "revision"}
-    if wanted.precision is None:
+    # A job that was moved between GPU and CPU holds parts in the precision of each.
+    if wanted.precision is None or (not wanted.asked_precision and _is_elsewhere(wanted, recorded)):
         skipped.add("precision")
     if fold(wanted.text_column) == fold(recorded.text_column):
         skipped.add("text_column")
@@ -87,6 +100,10 @@ def differences(wanted: Settings, recorded: Settings) -> list[str]:
         if name not in skipped
         and (now := getattr(wanted, name)) != (before := getattr(recorded, name))
     ]
+
+
+def _is_elsewhere(wanted: Settings, recorded: Settings) -> bool:
+    return (wanted.device or "cpu").partition(":")[0] != recorded.device
 
 
 def annotator_options(settings: Settings) -> dict[str, Any]:

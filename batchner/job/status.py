@@ -41,7 +41,7 @@ def note_inputs(plan: Plan, output: Output) -> None:
     present = {each.source.id for each in plan.inputs}
     if (moved := {id: path for id, path in known.items() if id not in present} | moved) != known:
         output.state.save("moved", moved)
-    rows = {f"{each.source.id}-{each.source.lineage}": each.source.rows for each in plan.inputs}
+    rows = {each.source.key: each.source.rows for each in plan.inputs}
     note = {"rows": rows, "failed": {path: str(error) for path, error in plan.failures.items()}}
     if note != output.state.load("inputs"):
         output.state.save("inputs", note)
@@ -57,7 +57,7 @@ def read_status(path: str, state_dir: str | None = None) -> Status:
     totals: dict[str, int] = defaultdict(int)
     covered: Counter[str] = Counter()
     for segment in segments:
-        key = f"{segment.source.id}-{segment.source.lineage}"
+        key = segment.source.key
         totals[key] = max(totals[key], segment.source.rows)
         covered[key] += segment.stop - segment.start
     expected = note.get("rows", totals)

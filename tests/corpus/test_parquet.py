@@ -56,6 +56,13 @@ def test_binary_text_that_is_not_utf8_is_rejected_or_decoded(tmp_path):
     assert read(tmp_path, encoding="cp1252").texts == ["Lyon", "Malmö", "Nice"]
 
 
+def test_a_text_past_the_limit_is_a_reject(tmp_path, small_limit):
+    pq.write_table(pa.table({"text": ["Lyon", "b" * 1001, None]}), tmp_path / "a.parquet")
+    result = read(tmp_path)
+    assert result.texts == ["Lyon", None]
+    assert [(r.line, "limit of 64 MiB" in r.reason) for r in result.rejects] == [(2, True)]
+
+
 @pytest.mark.parametrize(("year", "unit"), [(2030, "ns"), (9999, "us")])
 def test_spark_timestamps_do_not_wrap_around(tmp_path, year, unit):
     table = pa.table({"text": ["a"], "until": [datetime(year, 12, 31)]})

@@ -116,7 +116,7 @@ def test_bytes_that_are_not_utf8_fail_a_file_without_separate_records(tmp_path, 
         reader_for(save(tmp_path / name, ["Lyon", "Malmö"], "cp1252"))
 
 
-@pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a.csv", "a.txt", "a.parquet"])
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a.csv", "a.txt"])
 def test_a_document_past_the_limit_is_refused(tmp_path, small_limit, name):
     assert "b" * 900 in read(save(tmp_path / name, ["b" * 900])).texts
     with pytest.raises(UsageError, match="limit of 64 MiB"):

@@ -25,6 +25,7 @@ from batchner.corpus.records import (
     is_utf8,
 )
 from batchner.corpus.widening import is_binary, plain
+from batchner.errors import UsageError
 
 _FIRST_BATCH_ROWS = 16
 _MAX_BATCH_ROWS = 8192
@@ -72,11 +73,12 @@ class ParquetSource(Source):
 
     def _chunk(self, table: pa.Table, first_row: int) -> Chunk:
         texts = text_values(table, self.found.text_path)
-        lengths = byte_lengths(texts)
-        if lengths.max() > MAX_DOCUMENT_BYTES:
-            raise too_long(f"The text of row {first_row + lengths.argmax() + 1}")
         encoding = self.options.encoding if self._text_is_binary(table.schema) else "utf-8"
-        if is_utf8(encoding) and _is_valid(texts):
+        if (
+            is_utf8(encoding)
+            and byte_lengths(texts).max() <= MAX_DOCUMENT_BYTES
+            and _is_valid(texts)
+        ):
             return Chunk(table, texts)
         return _decode_each(table, texts, first_row, encoding)
 
@@ -115,16 +117,23 @@ def _is_valid(texts: pa.Array) -> bool:
     return True
 
 
+def _decode(raw: bytes | None, encoding: str) -> str | None:
+    if raw is not None and len(raw) > MAX_DOCUMENT_BYTES:
+        raise too_long("The text")
+    try:
+        return None if raw is None else raw.decode(encoding)
+    except UnicodeDecodeError:
+        raise UsageError(f"The text is not {encoding}. {ENCODING_REMEDY}") from None
+
+
 def _decode_each(table: pa.Table, texts: pa.Array, first_row: int, encoding: str) -> Chunk:
     decoded, rejects, runs, start = [], [], [], 0
     for index, raw in enumerate(texts.view(pa.large_binary()).to_pylist()):
         try:
-            decoded.append(None if raw is None else raw.decode(encoding))
-        except UnicodeDecodeError:
+            decoded.append(_decode(raw, encoding))
+        except UsageError as problem:
             row = first_row + index
-            rejects.append(
-                Reject(row, row + 1, f"The text is not {encoding}. {ENCODING_REMEDY}", raw)
-            )
+            rejects.append(Reject(row, row + 1, str(problem), raw))
             runs.append(table.slice(start, index - start))  # view types cannot be filtered
             start = index + 1
     good = pa.concat_tables([*runs, table.slice(start)])

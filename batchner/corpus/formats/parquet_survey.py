@@ -10,6 +10,7 @@ from batchner.corpus.columns import find_text_path, text_values
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.records import BLOCK_BYTES, MAX_NESTING, Block, ReadOptions, Survey
 from batchner.corpus.schema import map_fields
+from batchner.corpus.widening import FAR_TIMES
 from batchner.errors import UsageError
 
 _SAMPLE_ROWS = 16
@@ -19,10 +20,12 @@ def survey_parquet(file: InputFile, options: ReadOptions) -> Survey:
     with file.open_raw() as raw:
         if not raw.size() or not (parquet := open_parquet(raw)).metadata.num_rows:
             return Survey(0, pa.schema([]), ())
-        unit = _int96_unit(raw, parquet)
+        far = _far_columns(raw, parquet)
+        unit = "us" if any(far.values()) else "ns"
         if unit != "ns":
             parquet = open_parquet(raw, unit)
         fields = [map_fields(field, pa.Field.remove_metadata) for field in parquet.schema_arrow]
+        fields = [map_fields(f, _marked_far) if f.name in far else f for f in fields]
         schema = pa.schema([field.with_nullable(True) for field in fields])
         _check_columns(schema)
         path = find_text_path(schema, options.text_column)
@@ -63,19 +66,28 @@ def open_parquet(raw: pa.NativeFile, int96_unit: str = "ns") -> pq.ParquetFile:
     )
 
 
-def _int96_unit(raw: pa.NativeFile, parquet: pq.ParquetFile) -> str:
-    """Spark's timestamps wrap around unnoticed if read as nanoseconds outside 1677 to 2262."""
-    columns = map(parquet.schema.column, range(parquet.metadata.num_columns))
-    leaves = [index for index, column in enumerate(columns) if column.physical_type == "INT96"]
-    if not leaves:
-        return "ns"
-    groups = range(parquet.num_row_groups)
-    try:
-        for batch in open_parquet(raw, "us").reader.iter_batches(1 << 16, groups, leaves, False):
-            batch.cast(pa.schema([map_fields(field, _in_nanoseconds) for field in batch.schema]))
-    except pa.ArrowInvalid:
-        return "us"
-    return "ns"
+def _far_columns(raw: pa.NativeFile, parquet: pq.ParquetFile) -> dict[str, bool]:
+    """The columns with times that nanoseconds cannot hold, and whether they are Spark's INT96.
+
+    Those wrap around unnoticed if read as nanoseconds outside 1677 to 2262.
+    """
+    far, groups = {}, range(parquet.num_row_groups)
+    for leaf, path in enumerate(parquet.reader.column_paths):
+        column = parquet.schema.column(leaf)
+        is_int96 = column.physical_type == "INT96"
+        if not is_int96 and column.logical_type.type != "TIMESTAMP":
+            continue
+        reader = (open_parquet(raw, "us") if is_int96 else parquet).reader
+        try:
+            for batch in reader.iter_batches(1 << 16, groups, [leaf], False):
+                batch.cast(pa.schema([map_fields(batch.field(0), _in_nanoseconds)]))
+        except pa.ArrowInvalid:
+            far[path[0]] = is_int96 or far.get(path[0], False)
+    return far
+
+
+def _marked_far(field: pa.Field) -> pa.Field:
+    return field.with_metadata(FAR_TIMES) if pa.types.is_timestamp(field.type) else field
 
 
 def _in_nanoseconds(field: pa.Field) -> pa.Field:

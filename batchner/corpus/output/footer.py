@@ -38,6 +38,11 @@ class Source:
     #: How many files with this same content arrived together.
     twins: int = 1
 
+    @property
+    def key(self) -> str:
+        """Under one key, a row number always means the same record."""
+        return f"{self.id}-{self.lineage}"
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -62,6 +67,8 @@ class Settings:
     encoding: str
     # Recorded so that a rerun can plan without the model, and never compared.
     device: str | None = field(default=None, compare=False)
+    asked_revision: str | None = field(default=None, compare=False)
+    asked_precision: str | None = field(default=None, compare=False)
     default_scheme: str | None = field(default=None, compare=False)
     default_window: int | None = field(default=None, compare=False)
 

@@ -1,8 +1,10 @@
 """From the paths that the user gave to an output and its state."""
 
 import errno
+import fcntl
+import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from batchner.corpus.output.folder import Folder
@@ -11,6 +13,8 @@ from batchner.corpus.output.rejects import RejectFolder
 from batchner.corpus.output.single_file import SingleFile
 from batchner.corpus.output.state import State
 from batchner.errors import BatchnerError, UsageError
+
+_EXCLUSIVE = fcntl.LOCK_EX | fcntl.LOCK_NB
 
 
 class Output:
@@ -49,7 +53,7 @@ class Output:
         is_new = not self.path.exists()
         try:
             self._create()
-            with self.state.locked():
+            with self._locked():
                 try:
                     self._folder.delete_leftovers()
                     yield
@@ -62,6 +66,23 @@ class Output:
                 f"{'free some space' if is_full else 'remove the cause'} and run again."
             ) from error
 
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """The system releases the locks however the process ends."""
+        with ExitStack() as held:
+            try:
+                fcntl.flock(held.enter_context(self.state.lock.open("a")), _EXCLUSIVE)
+                if not self._is_file:
+                    # This one stops a run with another --state-dir too.
+                    folder = os.open(self.path, os.O_RDONLY)
+                    held.callback(os.close, folder)
+                    _lock_folder(folder)
+            except BlockingIOError:
+                raise BatchnerError(
+                    f"Another run is writing {self.path}. Run again when it has finished."
+                ) from None
+            yield
+
     def _create(self) -> None:
         try:
             self._folder.path.mkdir(parents=True, exist_ok=True)
@@ -73,13 +94,23 @@ class Output:
 
     def _remove_if_unused(self, is_new: bool) -> None:
         if self._is_file:
-            if not self.path.exists() and not self.state.folder.subfolder("parts").names():
+            is_ours = self.path.exists() and self.state.folder.exists("inputs.json")
+            if not is_ours and not self.state.folder.subfolder("parts").names():
                 self.state.remove()
         elif not any(name.startswith(("part-", "_SUCCESS")) for name in self._folder.names()):
             self.state.remove()
             if is_new:
                 with suppress(OSError):
                     self.path.rmdir()
+
+
+def _lock_folder(descriptor: int) -> None:
+    try:
+        fcntl.flock(descriptor, _EXCLUSIVE)
+    except OSError as error:
+        # NFS locks only what is open for writing.
+        if error.errno not in (errno.EBADF, errno.EISDIR, errno.ENOLCK, errno.ENOTSUP):
+            raise
 
 
 def _absolute(path: str) -> Path:

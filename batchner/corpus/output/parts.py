@@ -13,6 +13,7 @@ from batchner.corpus.output.footer import FOOTER_KEY, Footer, Source
 from batchner.errors import BatchnerError, UsageError
 
 SUCCESS = "_SUCCESS"
+EMPTY_PART = "part-00000000-000000000000-0.parquet"
 COMPRESSION = "zstd"
 _PART_NAME = re.compile(r"part-\d{8,}-\d{12,}-[0-9a-f]+(_\d+)?\.parquet")
 

@@ -1,19 +1,17 @@
 """The folder beside the output: scratch space, locks, rejects and notes that only save time."""
 
 import errno
-import fcntl
 import hashlib
 import json
 import shutil
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from batchner.corpus.output.folder import Folder
 from batchner.corpus.output.footer import FORMAT_VERSION
-from batchner.errors import BatchnerError, UsageError
+from batchner.errors import UsageError
 
 
 class State:
@@ -23,6 +21,7 @@ class State:
             # Several outputs may share one --state-dir.
             tag = hashlib.sha256(bytes(output)).hexdigest()[:8]
             self.path = parent / f"{output.name}-{tag}.batchner"
+        self.lock = self.path / "lock"
         self.scratch = self.path / "scratch"
         self.folder = Folder(self.path, self.scratch)
 
@@ -34,6 +33,7 @@ class State:
             if (current := stat.S_IMODE(self.path.stat().st_mode)) & ~mode & 0o077:
                 self.path.chmod(current & (mode | 0o700))
             self.scratch.mkdir(exist_ok=True)
+            self.lock.touch()
         except OSError as error:
             if error.errno == errno.ENOSPC:
                 raise
@@ -44,19 +44,6 @@ class State:
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The system releases the lock however the process ends."""
-        with (self.path / "lock").open("a") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise BatchnerError(
-                    f"Another run is writing this output (it holds {file.name}). "
-                    "Run again when it has finished."
-                ) from None
-            yield
 
     def load(self, name: str) -> dict[str, Any]:
         """A note, or nothing if it is missing, damaged or from another version."""
