@@ -4,7 +4,7 @@ import glob
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
@@ -22,7 +22,6 @@ _NEVER_DATA = re.compile(
     re.IGNORECASE,
 )
 _PARTITION = re.compile(r"([^=]+)=(.*)")
-_SUFFIXES = ", ".join(f".{suffix}" for suffix in FORMATS)
 
 
 @dataclass(frozen=True)
@@ -34,10 +33,13 @@ class Listing:
 
 
 def find_inputs(
-    patterns: Sequence[str], exclude: Sequence[str] = (), may_be_empty: bool = False
+    patterns: Sequence[str],
+    exclude: Sequence[str] = (),
+    may_be_empty: bool = False,
+    formats: Mapping[str, str] = FORMATS,
 ) -> Listing:
     """List the data files in argument order, leaving out everything under `exclude`."""
-    search = _Search(exclude)
+    search = _Search(exclude, formats)
     try:
         for pattern in patterns:
             for path, name, named in _expand(pattern):
@@ -48,7 +50,7 @@ def find_inputs(
         skipped = "".join(f" Passed over {name}: {why}." for name, why in search.passed_over[:3])
         raise UsageError(
             f"No data file in {', '.join(patterns)}.{skipped} "
-            f"Give files that end in {_SUFFIXES} and lie outside the output."
+            f"Give files that end in .{', .'.join(formats)} and lie outside the output."
         )
     return Listing(_with_unique_names(search.files), search.passed_over, search.failures)
 
@@ -75,7 +77,8 @@ def _expand(pattern: str) -> Iterator[tuple[Path, str, bool]]:
 
 
 class _Search:
-    def __init__(self, exclude: Sequence[str]) -> None:
+    def __init__(self, exclude: Sequence[str], formats: Mapping[str, str]) -> None:
+        self._formats = formats
         self.files: list[InputFile] = []
         self.passed_over: list[tuple[str, str]] = []
         self.failures: dict[str, BatchnerError] = {}
@@ -86,7 +89,7 @@ class _Search:
         if real_path in self._seen or f"{real_path}/".startswith(self._excluded):
             return
         base, location = path.rpartition("/")[2], Path(path)
-        is_folder, announced = location.is_dir(), format_of(base)
+        is_folder, announced = location.is_dir(), format_of(base, self._formats)
         insisted = named and (is_folder or announced) and not base.endswith(".batchner")
         if _NEVER_DATA.fullmatch(base) and not insisted:
             return
