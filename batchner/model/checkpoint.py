@@ -75,14 +75,25 @@ def longest_window(config: Any) -> int | None:
 
 
 @contextmanager
-def loading(model: str) -> Iterator[None]:
-    """Keep transformers' own reports off the terminal, and name the model in what it raises."""
+def quiet_transformers() -> Iterator[None]:
     logging = transformers.utils.logging
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
         yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
+
+
+@contextmanager
+def loading(model: str) -> Iterator[None]:
+    """Keep transformers' own reports off the terminal, and name the model in what it raises."""
+    try:
+        with quiet_transformers():
+            yield
     except Exception as error:  # each file format and architecture has errors of its own
         if "trust_remote_code" in str(error):
             raise UsageError(
@@ -94,10 +105,6 @@ def loading(model: str) -> Iterator[None]:
             f"The model {model} cannot be loaded for token classification: {cause} "
             "Check that its files are whole and that transformers knows its architecture."
         ) from error
-    finally:
-        logging.set_verbosity(verbosity)
-        if had_bars:
-            logging.enable_progress_bar()
 
 
 def _name_labels(
