@@ -10,8 +10,10 @@ from types import FrameType
 import click
 
 from batchner.cli.annotate import annotate
+from batchner.cli.evaluate import evaluate
 from batchner.cli.status import status
 from batchner.cli.terminal import StderrHandler
+from batchner.cli.train import train
 from batchner.errors import BatchnerError
 
 log = logging.getLogger("batchner")
@@ -29,7 +31,7 @@ def commands() -> None:
     """
 
 
-for command in (annotate, status):
+for command in (annotate, status, evaluate, train):
     commands.add_command(command)
 
 

@@ -1,0 +1,50 @@
+"""`batchner evaluate`."""
+
+import logging
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from batchner.cli.gold_options import gold_options, read_and_report, take_gold_options
+from batchner.cli.shared_options import annotator_options, json_option, take_options
+from batchner.cli.terminal import say_json
+
+log = logging.getLogger(__name__)
+
+
+@click.command()
+@click.argument("gold", nargs=-1, required=True, metavar="GOLD...")
+@annotator_options
+@click.option("--documents", is_flag=True, help="Score whole documents as raw text.")
+@click.option("--compare", is_flag=True, help="Also score every aggregation and decoder.")
+@gold_options
+@json_option
+def evaluate(
+    gold: tuple[str, ...], documents: bool, compare: bool, as_json: bool, **arguments: Any
+) -> None:
+    """Score a model on labelled examples: exact spans, as seqeval does by default.
+
+    Reads CoNLL columns; brackets such as [city : Oslo]; tokens with ner_tags; and character spans
+    from doccano, Prodigy or batchner. Gold that is split into words is scored on those words,
+    sentence by sentence.
+    """
+    options = take_options(arguments)
+    labelled = read_and_report(gold, take_gold_options(arguments))
+
+    from batchner.annotator import Annotator
+    from batchner.cli.score_tables import print_evaluation
+    from batchner.learn.evaluate import evaluate
+    from batchner.learn.gold.examples import as_documents
+
+    examples = as_documents(labelled.examples) if documents else labelled.examples
+    result = evaluate(Annotator(**vars(options)), examples, compare)
+    for note in result.notes:
+        log.warning("%s", note)
+    if as_json:
+        content: dict[str, Any] = asdict(result) | {
+            "notes": [*labelled.notes.lines(), *result.notes]
+        }
+        say_json(content.pop("overall") | content)
+    else:
+        print_evaluation(result)

@@ -1,0 +1,116 @@
+"""`batchner train`."""
+
+import logging
+import time
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from batchner.cli.gold_options import gold_options, read_and_report, take_gold_options
+from batchner.cli.shared_options import json_option
+from batchner.cli.terminal import say_json
+
+log = logging.getLogger(__name__)
+
+_POSITIVE = click.IntRange(min=1)
+
+
+@click.command()
+@click.argument("gold", nargs=-1, required=True, metavar="GOLD...")
+@click.option(
+    "--base",
+    metavar="NAME_OR_DIR",
+    default="google-bert/bert-base-cased",
+    show_default=True,
+    help="The model to start from: a plain encoder, or a tagger with any labels.",
+)
+@click.option("--revision", metavar="REV", help="A branch, tag or commit of a hub base.")
+@click.option("-o", "--output", required=True, metavar="DIR", help="A new folder for the model.")
+@click.option(
+    "--dev",
+    multiple=True,
+    metavar="GOLD",
+    help="Examples to score on; may be repeated.  [default: a tenth of GOLD]",
+)
+@click.option(
+    "--epochs",
+    type=_POSITIVE,
+    metavar="N",
+    help="Passes over the examples.  [default: 3 to 30, by their number]",
+)
+@click.option(
+    "--patience",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Stop after N checks without a better F1; 0 for never.  [default: 3, or 0 with --epochs]",
+)
+@click.option(
+    "--learning-rate",
+    type=click.FloatRange(0, 1, min_open=True),
+    metavar="X",
+    help="The encoder's peak rate.  [default: 7e-5 at base size, more for a narrower one]",
+)
+@click.option(
+    "--batch-tokens",
+    type=_POSITIVE,
+    metavar="N",
+    help="Tokens in a step.  [default: up to 2048, by the amount of data]",
+)
+@click.option(
+    "--window",
+    type=click.IntRange(min=8),
+    metavar="N",
+    help="Tokens that the model reads at once.  [default: 64 to 128, by the longest example]",
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 2**32 - 1),
+    metavar="N",
+    default=0,
+    help="Decides the split, the new weights and the order.  [default: 0]",
+)
+@click.option(
+    "--device",
+    type=click.Choice(["auto", "cpu", "cuda"]),
+    default="auto",
+    show_default=True,
+    help="Where to train.",
+)
+@click.option(
+    "--precision",
+    type=click.Choice(["auto", "fp32", "bf16", "fp16"]),
+    default="auto",
+    show_default=True,
+    help="auto is mixed precision where the hardware has it.",
+)
+@click.option("--overwrite", is_flag=True, help="Replace a model that batchner trained into DIR.")
+@gold_options
+@json_option
+def train(gold: tuple[str, ...], dev: tuple[str, ...], as_json: bool, **arguments: Any) -> None:
+    """Fine-tune a model on labelled examples, and score it on some that it has not seen.
+
+    Reads the same formats as evaluate. After an interruption, the same command goes on from the
+    last checkpoint.
+    """
+    started = time.monotonic()
+    reading = take_gold_options(arguments)
+    examples = read_and_report(gold, reading).examples
+    held_out = read_and_report(dev, reading).examples if dev else None
+
+    from batchner.cli.score_tables import print_scores
+    from batchner.learn.train import train
+
+    trained = train(examples, held_out, **arguments)
+    seconds, result = time.monotonic() - started, trained.evaluation
+    log.info(
+        "Saved the model of epoch %d to %s after %.0f s. It was scored on the held-out examples.",
+        *(trained.fitted.best_epoch, arguments["output"], seconds),
+    )
+    if as_json:
+        content = asdict(trained)
+        types = content.pop("evaluation")["types"]
+        extras = {"types": types, "held_out_examples": result.examples, "seconds": seconds}
+        say_json(asdict(result.overall) | extras | content)
+    else:
+        print_scores(result)

@@ -1,0 +1,46 @@
+"""The model card: a checkpoint's README."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from batchner.learn.scores import SCORE_HEADINGS, Score, score_cells
+
+
+def model_card(
+    base: str, summary: str, scores: Mapping[str, Score], facts: Mapping[str, Any]
+) -> str:
+    """`summary` says how the model was made and what the `scores`, by row name, were taken on."""
+    is_local = Path(base).expanduser().is_dir()
+    lines = [
+        "---",
+        "library_name: transformers",
+        "pipeline_tag: token-classification",
+        # A local path means nothing to others, and may give away a user's name.
+        *([] if is_local else [f"base_model: {json.dumps(base)}"]),
+        "tags: [named-entity-recognition, batchner]",
+        "---",
+        "",
+        f"# Named-entity tagger from {_escaped(Path(base).resolve().name if is_local else base)}",
+        "",
+        summary,
+        "",
+        *_table(["", *SCORE_HEADINGS], [[name, *score_cells(s)] for name, s in scores.items()]),
+        "",
+        *_table(["setting", "value"], [[name, str(value)] for name, value in facts.items()]),
+        "",
+        "Run it with `batchner annotate INPUT -o OUT --model THIS_FOLDER`, or with",
+        '`pipeline("token-classification", THIS_FOLDER, aggregation_strategy="first")`.',
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _table(headings: list[str], rows: list[list[str]]) -> list[str]:
+    rule = ["---"] * len(headings)
+    return [f"| {' | '.join(map(_escaped, row))} |" for row in [headings, rule, *rows]]
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\|<>\[\]*`]", r"\\\g<0>", " ".join(text.split()))

@@ -1,0 +1,112 @@
+"""The folder that a new model goes to. It appears whole, and replaces nothing of the user's."""
+
+import fcntl
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+
+from batchner.errors import BatchnerError, UsageError
+from batchner.learn.record import Record
+from batchner.model.checkpoint import RECORD_KEY, quiet_transformers
+
+#: Says how the model was made, and lists its files, which are all that --overwrite may remove.
+MANIFEST = "training.json"
+
+
+class Destination:
+    """Get one from `open_destination`. Call `stage`, look at the result, then `publish`."""
+
+    def __init__(self, path: Path, scratch: Path, overwrite: bool) -> None:
+        self.path, self.scratch, self._overwrite = path, scratch, overwrite
+        self._staged = scratch / "model"
+
+    def stage(self, model: Any, stock_tokenizer: Any, record: Record) -> Path:
+        """Save a loadable checkpoint out of sight, and say where."""
+        shutil.rmtree(self._staged, ignore_errors=True)
+        setattr(model.config, RECORD_KEY, asdict(record))
+        with quiet_transformers():
+            model.save_pretrained(self._staged)
+            stock_tokenizer.save_pretrained(self._staged)
+        return self._staged
+
+    def publish(self, card: str, facts: Mapping[str, Any]) -> None:
+        (readme := self._staged / "README.md").write_text(card, "utf-8")
+        files = sorted(self._staged.iterdir())
+        for file in files:
+            # safetensors makes its file private, whatever the umask.
+            if file.is_file():
+                shutil.copymode(readme, file)
+        manifest = {**facts, "files": [file.name for file in files]}
+        (self._staged / MANIFEST).write_text(json.dumps(manifest, indent=2), "utf-8")
+
+        _check_free(self.path, self._overwrite)
+        if self.path.exists():
+            shutil.copymode(self.path, self._staged)
+            shutil.rmtree(replaced := self.scratch / "replaced", ignore_errors=True)
+            self.path.rename(replaced)
+        self._staged.rename(self.path)
+
+
+@contextmanager
+def open_destination(output: str, overwrite: bool) -> Iterator[Destination]:
+    """Work in progress lies in `OUTPUT.batchner`, which is kept only if a run can go on from it."""
+    path = Path(output).expanduser().resolve()
+    _check_free(path, overwrite)
+    scratch = path.with_name(f"{path.name}.batchner") / "training"
+    with _locked(scratch):
+        is_done = False
+        try:
+            yield Destination(path, scratch, overwrite)
+            is_done = True
+        except (OSError, SafetensorError) as error:
+            raise BatchnerError(
+                f"Cannot write the model for {path}: {error}. Check the space and permissions "
+                "there, and run again to go on."
+            ) from error
+        finally:
+            if is_done or not any(scratch.glob("*/*")):
+                shutil.rmtree(scratch, ignore_errors=True)
+                with suppress(OSError):
+                    scratch.parent.rmdir()
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot make {folder}: {error.strerror}. Change -o.") from None
+    with (folder / "lock").open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BatchnerError(f"Another run is using {folder}. Wait, or change -o.") from None
+        yield
+
+
+def _check_free(path: Path, overwrite: bool) -> None:
+    if not path.exists():
+        return
+    if not path.is_dir():
+        raise UsageError(f"{path} is a file. Give -o a new or empty folder.")
+    if path.is_mount() or path == Path.cwd():
+        raise UsageError(
+            f"{path} is a mount point or the working folder, and cannot be replaced in one step. "
+            "Give -o a new folder inside it."
+        )
+    names, ours = {entry.name for entry in path.iterdir()}, set()
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        ours = {MANIFEST, *json.loads((path / MANIFEST).read_bytes())["files"]}
+    if foreign := sorted(names - ours):
+        raise UsageError(
+            f"{path} holds files that batchner's training did not write, such as {foreign[0]}. "
+            "Give -o a new or empty folder."
+        )
+    if names and not overwrite:
+        raise UsageError(f"{path} holds a trained model already. Add --overwrite, or change -o.")

@@ -1,0 +1,72 @@
+"""The lines or records of a gold file, each with its place."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import pyarrow.parquet as pq
+
+from batchner.corpus.columns import fold
+from batchner.corpus.formats.csv_records import read_csv_records
+from batchner.corpus.formats.json_records import read_json_records
+from batchner.corpus.formats.source import undecodable
+from batchner.corpus.formats.stream import Utf8Stream, line_stretches
+from batchner.corpus.input_file import InputFile
+from batchner.corpus.read import errors_naming
+from batchner.errors import UsageError
+
+
+class Row(NamedTuple):
+    place: str
+    #: By folded column name.
+    values: dict[str, Any]
+
+
+def read_lines(file: InputFile, encoding: str) -> list[str]:
+    with errors_naming(file), closing(Utf8Stream(file, encoding)) as stream:
+        raw = [line for stretch in line_stretches(stream) for line in stretch.items]
+        if raw and b"\x00" in raw[0][:4]:
+            raise undecodable(1)
+        return [line.decode().removeprefix("\ufeff") for line in raw]
+
+
+def read_rows(file: InputFile, encoding: str) -> list[Row]:
+    """A broken record is an error: scores and models from part of the gold would mislead."""
+    with errors_naming(file):
+        records = list(_records(file, encoding))
+    rows = []
+    for place, values, problem in records:
+        if problem:
+            raise UsageError(f"{place}: {problem} Mend or remove the row.")
+        rows.append(Row(place, {fold(name): value for name, value in values.items()}))
+    return rows
+
+
+def column_names(rows: Sequence[Row]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row.values))
+
+
+def find_column(rows: Sequence[Row], chosen: str | None, usual: Sequence[str]) -> str | None:
+    """The column that the user chose, or else the first of the usual names that is there."""
+    names = column_names(rows)
+    if chosen is None:
+        return next((name for name in usual if name in names), None)
+    if fold(chosen) not in names:
+        raise UsageError(
+            f"{rows[0].place}: there is no column {chosen!r}. Choose one of {', '.join(names)}."
+        )
+    return fold(chosen)
+
+
+def _records(file: InputFile, encoding: str) -> Iterator[tuple[str, dict[str, Any], str | None]]:
+    if file.format == "parquet":
+        with file.open_raw() as stream:
+            for number, values in enumerate(pq.read_table(stream).to_pylist(), 1):
+                yield f"{file.path}, row {number}", values, None
+    elif file.format in ("csv", "tsv"):
+        for header, row in read_csv_records(file, encoding):
+            cells = dict(zip(header.names, row.cells, strict=False))
+            yield f"{file.path}:{row.line}", cells, row.problem
+    else:
+        for record in read_json_records(file, encoding):
+            yield f"{file.path}:{record.line}", record.value, record.problem

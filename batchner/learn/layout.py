@@ -1,0 +1,71 @@
+"""Examples as the flat arrays that the annotator works on, and its spans back by example."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress, pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from batchner.decode.spans import Spans
+from batchner.learn.gold.examples import Example, Span
+from batchner.text.characters import Characters
+from batchner.text.words import JOINT, WORD, Words, find_words
+
+
+@dataclass(frozen=True)
+class Layout:
+    examples: Sequence[Example]
+    characters: Characters
+
+    @classmethod
+    def of(cls, examples: Sequence[Example]) -> "Layout":
+        return cls(examples, Characters.of(texts_of(examples)))
+
+    def words(self, rule: str) -> Words:
+        """The gold's own words if all examples have them, or else those of the rule."""
+        given = [example.words for example in self.examples if example.words is not None]
+        if len(given) < len(self.examples):
+            return find_words(self.characters, rule)
+        return Words.given(self.characters, *self._flat(given))
+
+    def span_edges(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._flat([[span[:2] for span in example.spans] for example in self.examples])
+
+    def cuts_a_word(self, words: Words) -> np.ndarray:
+        """For each gold span, whether whole words cannot give it. "anti-|Trump" they can."""
+        starts, ends = self.span_edges()
+        ends_word = np.isin(ends, words.ends) | (words.boundaries[ends] == WORD)
+        return (words.boundaries[starts] < JOINT) | ~ends_word
+
+    def cut_words(self, words: Words) -> list[str]:
+        """The place and text of each gold span that cuts a word."""
+        owned = ((example, span) for example in self.examples for span in example.spans)
+        return [
+            f"{example.place} {example.text[span.start : span.end]!r}"
+            for example, span in compress(owned, self.cuts_a_word(words))
+        ]
+
+    def spans_by_example(self, spans: Spans) -> list[list[Span]]:
+        bounds, origins = self._owners(spans.starts)
+        labels = (spans.label_names[label] for label in spans.labels.tolist())
+        edges = (spans.starts - origins).tolist(), (spans.ends - origins).tolist()
+        flat = list(map(Span, *edges, labels))
+        return [flat[first:end] for first, end in pairwise(bounds.tolist())]
+
+    def ends_by_example(self, words: Spans) -> list[np.ndarray]:
+        bounds, origins = self._owners(words.starts)
+        return np.split(words.ends - origins, bounds[1:-1])
+
+    def _owners(self, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        bounds = np.searchsorted(starts, self.characters.text_offsets)
+        return bounds, np.repeat(self.characters.text_offsets[:-1], np.diff(bounds))
+
+    def _flat(self, pairs: Sequence[Sequence[tuple[int, int]]]) -> tuple[np.ndarray, np.ndarray]:
+        edges = np.array([pair for each in pairs for pair in each], np.int64).reshape(-1, 2)
+        origins = np.repeat(self.characters.text_offsets[:-1], [len(each) for each in pairs])
+        return edges[:, 0] + origins, edges[:, 1] + origins
+
+
+def texts_of(examples: Sequence[Example]) -> pa.Array:
+    return pa.array([example.text for example in examples], pa.large_string())

@@ -1,0 +1,77 @@
+"""From gold spans to a label for every token, in the windows that the annotator would cut."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from batchner.learn.batching import TrainingWindows
+from batchner.learn.layout import Layout
+from batchner.ragged import offsets_of, ranges
+from batchner.text.tokens import Tokenizer, Tokens
+from batchner.text.windows import Windows
+from batchner.text.words import JOINT, WORD_RULES, find_words
+
+SCHEME = "iob2"
+# The default aggregation never reads later subwords. The others and transformers' pipeline do.
+_LATER_SUBWORD_WEIGHT = 0.25
+# Longer words tag better, which is worth this share of spans that they cannot match.
+_TOLERATED_CUTS = 0.005
+
+
+def labels_for(types: Sequence[str]) -> list[str]:
+    return ["O", *(f"{prefix}-{name}" for name in sorted(types) for prefix in "BI")]
+
+
+def choose_word_rule(layout: Layout) -> str:
+    """The rule with the longest words whose edges the gold's spans keep to."""
+    cuts = {
+        rule: layout.cuts_a_word(find_words(layout.characters, rule)).mean() for rule in WORD_RULES
+    }
+    return next(rule for rule in cuts if cuts[rule] <= min(cuts.values()) + _TOLERATED_CUTS)
+
+
+def token_labels(layout: Layout, tokens: Tokens, labels: Sequence[str]) -> np.ndarray:
+    """B- on a span's first token and I- on all its others, so no part of a name is taught as O.
+
+    A span that starts inside a word takes in that word's first subword, which speaks for it.
+    """
+    id_of = {label: index for index, label in enumerate(labels)}
+    names = [span.label for example in layout.examples for span in example.spans]
+    starts, ends = layout.span_edges()
+    firsts = np.searchsorted(tokens.ends, starts, "right")
+    stops = np.searchsorted(tokens.starts, ends)
+    has_tokens = firsts < stops
+    part_firsts = np.flatnonzero(tokens.boundaries >= JOINT)
+    firsts = part_firsts[np.searchsorted(part_firsts, firsts, "right") - 1]
+    # Two spans may share a word, which the earlier keeps.
+    firsts[1:] = np.maximum(firsts[1:], stops[:-1])
+    lengths = np.where(has_tokens, np.maximum(stops - firsts, 0), 0)
+
+    begin, inside = (np.array([id_of[f"{p}-{name}"] for name in names], np.int64) for p in "BI")
+    targets = np.full(len(tokens), id_of["O"])
+    targets[ranges(firsts, lengths)] = np.repeat(inside, lengths)
+    targets[firsts[lengths > 0]] = begin[lengths > 0]
+    return targets
+
+
+def training_windows(
+    tokenizer: Tokenizer, tokens: Tokens, windows: Windows, targets: np.ndarray
+) -> TrainingWindows:
+    """`targets` has a label id or a row of probabilities for each token. Each counts once."""
+    prefix, suffix = tokenizer.prefix, tokenizer.suffix
+    lengths = windows.ends - windows.starts
+    offsets = offsets_of(lengths + len(prefix) + len(suffix))
+    shifts = offsets[:-1] + len(prefix) - windows.starts
+    ids = np.empty(offsets[-1], np.int32)
+    ids[offsets[:-1, None] + np.arange(len(prefix))] = prefix
+    ids[offsets[1:, None] - np.arange(len(suffix), 0, -1)] = suffix
+    ids[ranges(windows.starts + shifts, lengths)] = tokens.ids[ranges(windows.starts, lengths)]
+
+    owned_lengths = windows.own_ends - windows.own_starts
+    owned = ranges(windows.own_starts, owned_lengths)
+    rows = ranges(windows.own_starts + shifts, owned_lengths)
+    weights = np.zeros(len(ids), np.float32)
+    weights[rows] = np.where(tokens.boundaries[owned] >= JOINT, 1, _LATER_SUBWORD_WEIGHT)
+    placed = np.zeros((len(ids), *targets.shape[1:]), targets.dtype)
+    placed[rows] = targets[owned]
+    return TrainingWindows(ids, offsets, weights, placed)

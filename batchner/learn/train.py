@@ -1,0 +1,142 @@
+"""From labelled examples to a checkpoint."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from batchner.annotator import Annotator
+from batchner.errors import UsageError
+from batchner.learn.base_model import Base, load_base
+from batchner.learn.card import model_card
+from batchner.learn.destination import open_destination
+from batchner.learn.evaluate import Evaluation, evaluate
+from batchner.learn.fit import Fitted, fit, training_hardware
+from batchner.learn.gold.examples import Example, Notes, types_of
+from batchner.learn.held_out import HeldOutF1
+from batchner.learn.layout import Layout
+from batchner.learn.recipe import Recipe, choose_recipe
+from batchner.learn.record import Record
+from batchner.learn.split import hold_out, without_held_out
+from batchner.learn.targets import (
+    SCHEME,
+    choose_word_rule,
+    labels_for,
+    token_labels,
+    training_windows,
+)
+from batchner.model.checkpoint import longest_window
+from batchner.tagger import DEFAULT_WINDOW
+from batchner.text.tokens import Tokens
+from batchner.text.words import find_words
+
+log = logging.getLogger(__name__)
+
+_SHORTEST_DEFAULT_WINDOW = 64
+
+
+@dataclass(frozen=True)
+class Trained:
+    training_examples: int
+    labels: list[str]
+    record: Record
+    recipe: Recipe
+    fitted: Fitted
+    #: Of the saved checkpoint, on the held-out examples.
+    evaluation: Evaluation
+
+
+def train(
+    examples: Sequence[Example],
+    dev: Sequence[Example] | None,
+    base: str,
+    output: str,
+    *,
+    revision: str | None = None,
+    window: int | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    overwrite: bool = False,
+    seed: int = 0,
+    **choices: Any,
+) -> Trained:
+    """`choices` are those of `choose_recipe`."""
+    hardware, notes = training_hardware(device, precision), Notes()
+    training, held_out = _split(examples, dev, seed, notes)
+    labels = labels_for(types_of(examples))
+    with open_destination(output, overwrite) as destination:
+        start = load_base(base, revision, labels, seed)
+        # Raw text is what `annotate` will meet, so even pre-split gold is split by the word rule.
+        layout = Layout.of(sorted(training, key=lambda example: (example.text, example.spans)))
+        rule = choose_word_rule(layout)
+        words = find_words(layout.characters, rule)
+        for place in layout.cut_words(words):
+            notes.add("Spans that cut a word, learnt as the whole word", place)
+        for line in notes.lines():
+            log.warning("%s", line)
+
+        tokens = start.tokenizer(layout.characters, words)
+        record = Record(SCHEME, _settle_window(window, tokens, start), rule)
+        cuts, targets = (
+            record.windows(tokens, start.tokenizer),
+            token_labels(layout, tokens, labels),
+        )
+        windows = training_windows(start.tokenizer, tokens, cuts, targets)
+        width = start.model.config.hidden_size
+        recipe = choose_recipe(len(windows.ids), len(cuts.starts), width, seed=seed, **choices)
+        log.info(
+            "Training on %s examples with %s held out: %d types, %d epochs, %s on %s.",
+            *(f"{len(training):,}", f"{len(held_out):,}", len(labels) // 2, recipe.epochs),
+            *(hardware.precision, hardware.device),
+        )
+        score = HeldOutF1(held_out, start.tokenizer, labels, record, hardware)
+        fitted = fit(start.model, windows, recipe, score, hardware, destination.scratch)
+
+        staged = destination.stage(start.model, start.stock_tokenizer, record)
+        evaluation = evaluate(Annotator(str(staged), device=device, precision=precision), held_out)
+        evaluation = replace(evaluation, options=replace(evaluation.options, model=output))
+        trained = Trained(len(training), labels, record, recipe, fitted, evaluation)
+        destination.publish(*_describe(base, trained))
+    return trained
+
+
+def _split(
+    examples: Sequence[Example], dev: Sequence[Example] | None, seed: int, notes: Notes
+) -> tuple[Sequence[Example], Sequence[Example]]:
+    if dev is None:
+        return hold_out(examples, seed)
+    if not set(types_of(dev)) & set(types_of(examples)):
+        raise UsageError(
+            f"--dev has the types {', '.join(types_of(dev))}, and the training examples have "
+            f"{', '.join(types_of(examples))}. Label both with the same names."
+        )
+    return without_held_out(examples, dev, notes), dev
+
+
+def _settle_window(window: int | None, tokens: Tokens, base: Base) -> int:
+    """A model tags best in windows no longer than the texts that it learnt from."""
+    longest = longest_window(base.model.config)
+    if window is None:
+        specials = len(base.tokenizer.prefix) + len(base.tokenizer.suffix)
+        needed = int(np.diff(tokens.text_offsets).max()) + specials
+        return min(max(needed, _SHORTEST_DEFAULT_WINDOW), DEFAULT_WINDOW, longest or DEFAULT_WINDOW)
+    if window > (longest or window):
+        raise UsageError(f"--window is {window}, but the base reads at most {longest} tokens.")
+    return window
+
+
+def _describe(base: str, trained: Trained) -> tuple[str, dict[str, Any]]:
+    """The model card and the manifest's facts. Neither quotes the user's text."""
+    evaluation = trained.evaluation
+    summary = (
+        f"Trained by `batchner train` on {trained.training_examples:,} examples. The scores are "
+        f"exact-span percentages on {evaluation.examples:,} held-out examples. These also chose "
+        "the best epoch, so expect a little less on new text."
+    )
+    settings = asdict(trained.record) | asdict(trained.recipe)
+    settings["best_epoch"] = trained.fitted.best_epoch
+    scores = evaluation.types | {"all types": evaluation.overall}
+    facts = settings | {"scores": {name: asdict(score) for name, score in scores.items()}}
+    return model_card(base, summary, scores, settings), facts
