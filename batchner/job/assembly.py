@@ -1,6 +1,6 @@
 """Putting a task's annotated buffers together, and publishing them as one part."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -16,12 +16,14 @@ from batchner.errors import BatchnerError
 from batchner.job.buffers import Buffer
 from batchner.job.fingerprints import changed_during_run, prefix_digests
 from batchner.job.repair import kept_rows
-from batchner.job.tasks import Piece
+from batchner.job.tasks import Piece, Task
 
 if TYPE_CHECKING:
     from batchner.annotator import Annotations
 
 Annotated = tuple[Buffer, "Annotations"]
+#: Chunks as they were read, each with its rows as they are written.
+Chunks = list[tuple[Chunk, pa.Table]]
 
 
 @dataclass(frozen=True)
@@ -33,33 +35,14 @@ class PartWriter:
 
     def write(self, annotated: Sequence[Annotated]) -> Counter[str]:
         task = annotated[0][0].task
-        counts: Counter[str] = Counter()
-        chunks_of: dict[int, list[tuple[Chunk, pa.Table]]] = defaultdict(list)
-        for buffer, annotations in annotated:
-            counts.update(annotations.counts)
-            row = 0
-            for index, chunk in buffer.chunks:
-                cut = slice(row, row := row + len(chunk.texts))
-                words = None if annotations.words is None else annotations.words[cut]
-                table = with_annotations(chunk.table, annotations.entities[cut], words, self.layout)
-                chunks_of[index].append((chunk, table))
-
         stored = self.output.store.find(task.name)
-        kept = tuple(each for each in task.content if isinstance(each, Segment))
-        old_rows = {}
-        if kept:
-            if stored is None:
-                raise BatchnerError(f"Another run removed the part {task.name}. Run again.")
-            old_rows = kept_rows(
-                self.output.store.read(stored), stored.footer, replace(self.layout, segments=kept)
-            )
-
+        old_rows, new_rows = self._old_rows(task, stored), iter(self._new_rows(annotated))
+        counts = sum((annotations.counts for _, annotations in annotated), Counter[str]())
         rows: dict[Segment, list[pa.Table]] = {}
-        chunks_of_pieces = (chunks_of[index] for index in range(len(task.content)))
         for each in task.content:
             if isinstance(each, Segment):
                 rows[each] = [old_rows[each]]
-            elif self._is_sound(each, chunks := next(chunks_of_pieces)):
+            elif self._is_sound(each, chunks := next(new_rows)):
                 rows[self._record(each, chunks, counts)] = [table for _, table in chunks]
             elif stored is not None:
                 # Old annotations go only when new ones take their place.
@@ -70,7 +53,28 @@ class PartWriter:
             self.output.store.publish([(part, table)])
         return counts
 
-    def _is_sound(self, piece: Piece, chunks: Sequence[tuple[Chunk, pa.Table]]) -> bool:
+    def _old_rows(self, task: Task, stored: Part | None) -> dict[Segment, pa.Table]:
+        kept = tuple(each for each in task.content if isinstance(each, Segment))
+        if not kept:
+            return {}
+        if stored is None:
+            raise BatchnerError(f"Another run removed the part {task.name}. Run again.")
+        rows = self.output.store.read(stored)
+        return kept_rows(rows, stored.footer, replace(self.layout, segments=kept))
+
+    def _new_rows(self, annotated: Sequence[Annotated]) -> list[Chunks]:
+        """The chunks of each of the task's pieces."""
+        pieces: list[Chunks] = [[] for _ in annotated[0][0].task.pieces]
+        for buffer, annotations in annotated:
+            row = 0
+            for index, chunk in buffer.chunks:
+                cut = slice(row, row := row + len(chunk.texts))
+                words = None if annotations.words is None else annotations.words[cut]
+                table = with_annotations(chunk.table, annotations.entities[cut], words, self.layout)
+                pieces[index].append((chunk, table))
+        return pieces
+
+    def _is_sound(self, piece: Piece, chunks: Chunks) -> bool:
         """Whether the piece was read whole, and from the content that its source describes."""
         file = piece.file
         try:
@@ -84,9 +88,7 @@ class PartWriter:
             return False
         return sum(chunk.rows for chunk, _ in chunks) == piece.stop - piece.start
 
-    def _record(
-        self, piece: Piece, chunks: Sequence[tuple[Chunk, pa.Table]], counts: Counter[str]
-    ) -> Segment:
+    def _record(self, piece: Piece, chunks: Chunks, counts: Counter[str]) -> Segment:
         rejects = [reject for chunk, _ in chunks for reject in chunk.rejects]
         rejected = tuple(reject.row for reject in rejects)
         segment = Segment(piece.source, piece.start, piece.stop, rejected, self.settings)

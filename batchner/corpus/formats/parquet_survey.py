@@ -71,7 +71,8 @@ def _far_columns(raw: pa.NativeFile, parquet: pq.ParquetFile) -> dict[str, bool]
 
     Those wrap around unnoticed if read as nanoseconds outside 1677 to 2262.
     """
-    far, groups = {}, range(parquet.num_row_groups)
+    far: dict[str, bool] = {}
+    groups = range(parquet.num_row_groups)
     for leaf, path in enumerate(parquet.reader.column_paths):
         column = parquet.schema.column(leaf)
         is_int96 = column.physical_type == "INT96"

@@ -52,7 +52,7 @@ class Output:
         """Hold the output for one run. A run that fails before its first part leaves nothing."""
         is_new = not self.path.exists()
         try:
-            self._create()
+            self._create(is_new)
             with self._locked():
                 try:
                     self._folder.delete_leftovers()
@@ -83,14 +83,18 @@ class Output:
                 ) from None
             yield
 
-    def _create(self) -> None:
+    def _create(self, is_new: bool) -> None:
         try:
             self._folder.path.mkdir(parents=True, exist_ok=True)
         except (PermissionError, NotADirectoryError, FileExistsError) as error:
             raise UsageError(
                 f"Cannot make the output {self.path}: {error.strerror}. Choose another -o."
             ) from None
-        self.state.create(like=self.path)
+        try:
+            self.state.create(like=self.path)
+        except UsageError:
+            self._remove_if_unused(is_new)
+            raise
 
     def _remove_if_unused(self, is_new: bool) -> None:
         if self._is_file:

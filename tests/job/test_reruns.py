@@ -1,0 +1,143 @@
+import gzip
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.job.files import append, column, ids, is_complete, lines, shapes, snapshot
+
+
+def test_a_rerun_changes_nothing_even_without_the_state_folder(annotate):
+    append("in/a.jsonl", lines(0, 10))
+    assert annotate().json["documents"] == 10
+    before = snapshot()
+    shutil.rmtree("out.batchner")
+    summary = annotate().json
+    assert (summary["documents"], summary["skipped"]) == (0, 10)
+    assert snapshot() == before
+    assert before["_SUCCESS"] == b""
+
+
+@pytest.mark.parametrize("name", ["in/b.jsonl", "in/b.jsonl.gz"])
+def test_only_new_rows_and_files_are_annotated(annotate_to, out, name):
+    append(name, lines(0, 5))
+    annotate_to()
+    append(name, lines(5, 7))
+    append("in/a.jsonl", lines(7, 10))
+    assert annotate_to().json["documents"] == 5
+    assert ids(out) == list(range(10))
+
+
+@pytest.mark.parametrize("name", ["in/a.jsonl", "in/a.jsonl.gz"])
+def test_a_half_written_line_is_read_again_and_older_rejects_stay_accepted(annotate, name):
+    append(name, b"bad\n" + lines(0, 2)[:-9])
+    assert annotate("--max-rejects", 2).json["rejected"] == 2
+    append(name, lines(0, 2)[-9:] + lines(2, 3))
+    summary = annotate().json
+    assert (summary["documents"], summary["rejected"], summary["rejected_total"]) == (2, 0, 1)
+    assert ids() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("cut", range(16, 46, 3))
+def test_a_csv_file_may_be_cut_anywhere(annotate, cut):
+    data = b'id,text\n1,Anna\n2,"Bo\nin, Lyon\nat, noon\nnow"\n3,Cy\n4,Di\n'
+    append("in/a.csv", data[:cut])
+    annotate("--max-rejects", 9, "--part-rows", 2)
+    append("in/a.csv", data[cut:])
+    assert annotate().json["rejected_total"] == 0
+    assert column("text") == ["Anna", "Bo\nin, Lyon\nat, noon\nnow", "Cy", "Di"]
+
+
+def test_a_half_appended_gzip_member_fails_only_its_file(annotate):
+    append("in/a.jsonl.gz", lines(0, 2))
+    annotate()
+    with Path("in/a.jsonl.gz").open("ab") as file:
+        file.write(gzip.compress(lines(2, 4))[:12])
+    append("in/b.jsonl", lines(4, 5))
+    assert "a.jsonl.gz" in annotate(code=1).stderr
+    assert ids() == [0, 1, 4]
+
+
+def test_touching_renaming_copying_and_moving_repeat_nothing(annotate):
+    append("in/a.jsonl", lines(0, 5))
+    append("in/b.jsonl", lines(5, 9))
+    annotate()
+    before = snapshot()
+    os.utime("in/a.jsonl", (1, 1))
+    Path("in/b.jsonl").rename("in/c.jsonl")
+    shutil.copy("in/a.jsonl", "in/d.jsonl")
+    Path("in").rename("moved")
+    Path("out").rename("results")
+    summary = annotate("-o", "results", source="moved").json
+    assert (summary["documents"], summary["removed"]) == (0, [])
+    assert summary["copies"] == {"d.jsonl": "a.jsonl"}
+    assert snapshot("results") == before
+
+
+def test_twins_that_arrive_together_are_all_annotated(annotate):
+    append("in/a.jsonl", lines(0, 2))
+    append("in/b.jsonl", lines(0, 2))
+    annotate()
+    assert ids() == [0, 1, 0, 1]
+
+
+def test_a_text_file_under_a_name_that_was_given_up_is_a_new_row(annotate):
+    append("in/a.txt", b"Anna")
+    annotate()
+    Path("in/a.txt").rename("in/b.txt")
+    assert annotate().json["documents"] == 0
+    append("in/a.txt", b"Anna")
+    assert annotate().json["documents"] == 1
+    assert annotate().json["skipped"] == 2
+
+
+def test_log_rotation(annotate):
+    append("in/app.jsonl", lines(0, 3))
+    annotate()
+    append("in/app.jsonl", lines(3, 5))
+    Path("in/app.jsonl").rename("in/app.1.jsonl")
+    append("in/app.jsonl", lines(5, 6))
+    assert annotate().json["documents"] == 3
+    assert ids() == list(range(6))
+
+
+def test_removed_inputs_keep_their_rows_even_if_none_is_left(annotate):
+    append("in/a.jsonl", lines(0, 3))
+    annotate()
+    Path("in/a.jsonl").unlink()
+    result = annotate()
+    assert result.json["removed"] == ["a.jsonl"]
+    assert "a.jsonl" in result.stderr
+    assert ids() == [0, 1, 2]
+    assert is_complete()
+
+
+def test_a_trial_is_not_the_finished_job(annotate_to, cli, out):
+    append("in/a.jsonl", lines(0, 5))
+    append("in/b.jsonl", lines(5, 9))
+    assert not annotate_to("--limit", 3).json["complete"]
+    status = cli("status", out, "--json").json
+    assert (status["complete"], status["done"], status["remaining"]) == (False, 3, 2)
+    assert not is_complete(out)
+    assert annotate_to().json["documents"] == 6
+    assert ids(out) == list(range(9))
+
+
+def test_an_input_without_rows_gives_an_empty_table(annotate_to, out):
+    append("in/a.jsonl", b"")
+    annotate_to()
+    assert shapes(out) == {(0, "entities")}
+    append("in/a.jsonl", lines(0, 2))
+    annotate_to()
+    assert shapes(out) == {(2, "id", "text", "entities")}
+
+
+def test_small_files_share_parts(annotate):
+    for index in range(120):
+        append(f"in/{index:03}.jsonl", lines(index, index + 1))
+    annotate("--part-rows", 50)
+    assert len(snapshot()) == 4
+    Path("in/007.jsonl").write_bytes(lines(500, 501))
+    assert annotate("--overwrite").json["documents"] == 1
+    assert ids() == [500 if index == 7 else index for index in range(120)]

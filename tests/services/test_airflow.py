@@ -1,0 +1,67 @@
+"""The example DAG in real Airflow, which gets an environment of its own on first use."""
+
+import gzip
+import json
+import os
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.job.files import append, ids, lines
+
+ROOT = Path(__file__).parents[2]
+ENVIRONMENT = ROOT / ".venv-airflow"
+AIRFLOW = ENVIRONMENT / "bin/airflow"
+
+
+@pytest.fixture(scope="module")
+def airflow(tmp_path_factory):
+    if not AIRFLOW.exists():
+        subprocess.run([sys.executable, "-m", "venv", ENVIRONMENT], check=True)
+        subprocess.run([ENVIRONMENT / "bin/pip", "install", "apache-airflow>=3.2,<4"], check=True)
+    home = tmp_path_factory.mktemp("airflow")
+    settings = {
+        "AIRFLOW_HOME": str(home),
+        "AIRFLOW__CORE__DAGS_FOLDER": str(ROOT / "jobs"),
+        "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
+        "AIRFLOW__USAGE_DATA_COLLECTION__ENABLED": "False",
+        "SCARF_ANALYTICS": "false",
+        "DO_NOT_TRACK": "1",
+        "BATCHNER_COMMAND": str(Path(sys.executable).with_name("batchner")),
+        "BATCHNER_RETRY_SECONDS": "0",
+    }
+    subprocess.run([AIRFLOW, "db", "migrate"], env=os.environ | settings, check=True)
+
+    def run(config):
+        """The state of the task, and how often it was tried."""
+        variables = os.environ | settings | {"BATCHNER_CONFIG": str(config)}
+        subprocess.run([AIRFLOW, "dags", "test", "batchner_nightly"], env=variables, check=False)
+        with closing(sqlite3.connect(home / "airflow.db")) as database:
+            query = "select state, try_number from task_instance order by start_date desc"
+            return database.execute(query).fetchone()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("content", "ending"),
+    [
+        (gzip.compress(lines(0, 3)), ("success", 1)),
+        (gzip.compress(lines(0, 3))[:-12], ("failed", 4)),
+        (gzip.compress(b'{"body": "Anna"}\n'), ("failed", 1)),
+        (gzip.compress(lines(0, 3) + b"bad\n"), ("failed", 1)),
+    ],
+    ids=["exit 0", "exit 1", "exit 2", "exit 3"],
+)
+def test_only_exit_1_is_retried(airflow, tiny_model, tmp_path, content, ending):
+    folder = tmp_path / "a job; with $(odd) 'signs'"
+    job = f'inputs = ["a.jsonl.gz"]\noutput = "out"\nmodel = {json.dumps(tiny_model())}'
+    append(folder / "job.toml", job.encode())
+    (folder / "a.jsonl.gz").write_bytes(content)
+    assert airflow(folder / "job.toml") == ending
+    if ending[0] == "success":
+        assert ids(folder / "out") == [0, 1, 2]
