@@ -3,10 +3,16 @@ import json
 import logging
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# Spinning threads make tiny models very slow on a machine that is busy with something else.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# Triton reads this once, at import.
+if not Path("/dev/nvidiactl").exists():
+    os.environ["TRITON_INTERPRET"] = "1"
 
 REAL_MODEL = "dslim/distilbert-NER"
 

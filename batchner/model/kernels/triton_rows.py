@@ -1,7 +1,5 @@
 """Triton kernels that make one pass over each row."""
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -36,13 +34,13 @@ def to_fp8(x: Tensor) -> tuple[Tensor, Tensor]:
 
 @triton.jit
 def _add_norm(
-    x: Any,
-    stream: Any,
-    weight: Any,
-    bias: Any,
-    new_stream: Any,
-    normed: Any,
-    eps: Any,
+    x: tl.tensor,
+    stream: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    new_stream: tl.tensor,
+    normed: tl.tensor,
+    eps: tl.tensor,
     width: tl.constexpr,
     pre_norm: tl.constexpr,
     is_separate: tl.constexpr,
@@ -63,7 +61,12 @@ def _add_norm(
 
 @triton.jit
 def _to_fp8(
-    x: Any, narrow: Any, scales: Any, limit: tl.constexpr, width: tl.constexpr, block: tl.constexpr
+    x: tl.tensor,
+    narrow: tl.tensor,
+    scales: tl.tensor,
+    limit: tl.constexpr,
+    width: tl.constexpr,
+    block: tl.constexpr,
 ) -> None:
     row = tl.program_id(0).to(tl.int64)
     columns = tl.arange(0, block)

@@ -1,0 +1,73 @@
+"""Properties that hold for any weights, under WordPiece, byte BPE and Unigram."""
+
+import unicodedata
+
+import pyarrow as pa
+import pytest
+
+from batchner import Annotator
+from batchner.model.checkpoint import load_checkpoint, load_stock_tokenizer
+from batchner.text.characters import Characters
+from batchner.text.words import find_words
+from tests.random_text import random_texts
+
+TOKENIZER_FAMILIES = ["bert", "roberta", "xlm-roberta"]
+
+
+@pytest.mark.parametrize("family", TOKENIZER_FAMILIES)
+@pytest.mark.parametrize("aggregation", ["first", "average", "max", "token"])
+def test_spans_are_clean_slices_of_the_text(tiny_model, family, aggregation):
+    annotator = Annotator(tiny_model(family), aggregation=aggregation, window=24)
+    texts = random_texts(len(aggregation))
+    for column in (annotator.annotate(texts), annotator.words(texts)):
+        assert len(column.flatten()) > 100
+        for text, spans in zip(texts, column.to_pylist(), strict=True):
+            position = 0
+            for span in spans:
+                assert position <= span["start"] < span["end"]
+                position = span["end"]
+                assert text[span["start"] : position] == span["text"] == span["text"].strip()
+                assert not unicodedata.combining(span["text"][0])
+                assert not unicodedata.combining(text[position : position + 1] or " ")
+                assert 0 < span["score"] <= 1
+
+
+@pytest.mark.parametrize("family", [*TOKENIZER_FAMILIES, "deberta-v2"])
+def test_a_text_gets_the_same_spans_alone_and_among_others(tiny_model, family):
+    annotator = Annotator(tiny_model(family), precision="fp32", window=32)
+    texts = random_texts(1, count=25)
+
+    def places(texts):
+        rows = annotator.annotate(texts).to_pylist()
+        return [[(span["start"], span["end"], span["label"]) for span in row] for row in rows]
+
+    assert places(texts) == [places([text])[0] for text in texts]
+
+
+def token_ids(folder, text):
+    characters = Characters.of(pa.array([text]))
+    return load_checkpoint(folder).tokenizer(characters, find_words(characters)).ids.tolist()
+
+
+@pytest.mark.parametrize("family", TOKENIZER_FAMILIES)
+def test_plain_words_get_the_tokenizers_own_ids_whatever_the_white_space(tiny_model, family):
+    stock = load_stock_tokenizer(tiny_model(family))
+    expected = stock("Scott met Scott in Tasmania", add_special_tokens=False).input_ids
+    assert token_ids(tiny_model(family), " Scott\nmet  Scott\u00a0in\tTasmania ") == expected
+
+
+@pytest.mark.parametrize("family", TOKENIZER_FAMILIES)
+def test_special_tokens_in_a_text_are_text(tiny_model, family):
+    stock = load_stock_tokenizer(tiny_model(family))
+    special = set(stock.all_special_ids) - {stock.unk_token_id}
+    assert not special & set(token_ids(tiny_model(family), " ".join(stock.all_special_tokens)))
+
+
+@pytest.mark.parametrize("family", TOKENIZER_FAMILIES)
+def test_a_word_longer_than_many_windows_stays_one_word(tiny_model, family):
+    (words,) = Annotator(tiny_model(family)).words(["in " + "ab" * 20_000 + " now"]).to_pylist()
+    assert [(word["start"], word["end"]) for word in words] == [
+        (0, 2),
+        (3, 40_003),
+        (40_004, 40_007),
+    ]
