@@ -1,5 +1,6 @@
-"""Exact-span precision, recall and F1, with bootstrap intervals."""
+"""Exact-span precision, recall and F1, with confidence intervals."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ Predictions = Sequence[Sequence[Span]]
 SCORE_HEADINGS = ("precision", "recall", "F1", "95% interval", "support")
 
 _RESAMPLES = 1000
+_Z = 1.96
 # More units than this are resampled in groups, which bounds the work and keeps the variance.
 _MOST_UNITS = 2000
 _FEWEST_DOCUMENTS = 20
@@ -27,8 +29,8 @@ class Score:
     support: int
     predicted: int
     correct: int
-    #: Holds the true F1 with 95% confidence. None where a single text gives nothing to resample.
-    f1_interval: tuple[float, float] | None
+    #: Holds the true F1 with 95% confidence.
+    f1_interval: tuple[float, float]
 
 
 def score(examples: Sequence[Example], found: Predictions) -> tuple[Score, dict[str, Score]]:
@@ -48,15 +50,14 @@ def score(examples: Sequence[Example], found: Predictions) -> tuple[Score, dict[
     draws = np.random.default_rng(0).multinomial(size, np.full(size, 1 / size), _RESAMPLES)
     resampled = np.tensordot(draws.astype(float), counts, 1)
     overall, *each = (
-        _score(total, resampled[:, column] if size > 1 else None)
-        for column, total in enumerate(counts.sum(axis=0))
+        _score(total, resampled[:, column]) for column, total in enumerate(counts.sum(axis=0))
     )
     return overall, dict(zip(types, each, strict=True))
 
 
 def score_cells(score: Score) -> list[str]:
     """A table row under `SCORE_HEADINGS`, in percent."""
-    interval = "-".join(f"{100 * edge:.1f}" for edge in score.f1_interval or ())
+    interval = "-".join(f"{100 * edge:.1f}" for edge in score.f1_interval)
     shares = (f"{100 * share:.1f}" for share in (score.precision, score.recall, score.f1))
     return [*shares, interval, f"{score.support:,}"]
 
@@ -93,13 +94,13 @@ def _word_tags(spans: Sequence[Span], ends: np.ndarray) -> dict[int, tuple[bool,
     return tags
 
 
-def _score(total: np.ndarray, resampled: np.ndarray | None) -> Score:
+def _score(total: np.ndarray, resampled: np.ndarray) -> Score:
     support, predicted, correct = map(int, total)
-    interval = None
-    if resampled is not None and (spans := resampled[:, 0] + resampled[:, 1]).any():
+    low, high = _wilson_interval(correct, support + predicted - correct)
+    if (spans := resampled[:, 0] + resampled[:, 1]).any():
         f1s = 2 * resampled[spans > 0, 2] / spans[spans > 0]
-        low, high = np.quantile(f1s, (0.025, 0.975)).tolist()
-        interval = low, high
+        lower, higher = np.quantile(f1s, (0.025, 0.975)).tolist()
+        low, high = min(low, lower), max(high, higher)
     return Score(
         precision=correct / max(predicted, 1),
         recall=correct / max(support, 1),
@@ -107,5 +108,16 @@ def _score(total: np.ndarray, resampled: np.ndarray | None) -> Score:
         support=support,
         predicted=predicted,
         correct=correct,
-        f1_interval=interval,
+        f1_interval=(low, high),
     )
+
+
+def _wilson_interval(correct: int, distinct_spans: int) -> tuple[float, float]:
+    """Resampling alone would call ten right out of ten a certain 100%."""
+    centre = correct + _Z**2 / 2
+    spread = _Z * math.sqrt(correct * (1 - correct / max(distinct_spans, 1)) + _Z**2 / 4)
+    low, high = np.clip(
+        np.array([centre - spread, centre + spread]) / (distinct_spans + _Z**2), 0, 1
+    )
+    # That bounds the Jaccard index, of which F1 is a rising function.
+    return float(2 * low / (1 + low)), float(2 * high / (1 + high))

@@ -70,11 +70,12 @@ def _find_layout(rows: list[list[str]], path: str, label_column: str | None) -> 
     return _Layout(word, tag, width, frozenset(columns[tag]))
 
 
-def _likeness_to_tags(column: Counter[str]) -> tuple[bool, bool, bool, int]:
+def _likeness_to_tags(column: Counter[str]) -> tuple[int, ...]:
     """Syntactic chunks look like entities, and a column of nested entities is the emptier one."""
     tags = sum(count for cell, count in column.items() if is_tag(cell) and cell != "0")
     is_chunks = "B-NP" in column or "I-NP" in column
-    return tags > 0 and not is_chunks, 2 * tags > column.total(), "O" in column, tags - column["O"]
+    is_possible, is_mostly_tags = tags > 0 and not is_chunks, 2 * tags > column.total()
+    return is_possible, len(column) > 1, is_mostly_tags, "O" in column, tags - column["O"]
 
 
 def _sentences(lines: Sequence[str], path: str, layout: _Layout) -> Iterator[Sentence]:

@@ -1,0 +1,127 @@
+import json
+import random
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from seqeval.metrics import accuracy_score, classification_report
+
+from batchner import Annotator
+from batchner.learn.evaluate import evaluate
+from batchner.learn.gold.examples import Example, Span
+from batchner.learn.gold.tagged_words import Sentence, examples_of
+from batchner.learn.mistakes import find_mistakes
+from batchner.learn.scores import score, word_accuracy
+from tests.tiny_models import SAMPLE_DATA, SAMPLE_TEXTS
+
+GOLD = "Anna B-PER\nlives O\nin O\nOslo B-LOC\n. O\n\nAsk O\nSiemens B-ORG\n. O\n"
+
+
+def examples(tags):
+    return list(examples_of([Sentence(["w"] * len(row), row, "here") for row in tags]))
+
+
+@pytest.mark.parametrize("prefixes", ["BI", "I", "BIES"])
+@pytest.mark.parametrize("seed", range(25))
+def test_scores_equal_seqeval_on_any_tags(prefixes, seed):
+    rng = random.Random(seed)
+    names = ["O", "O", *(f"{p}-{name}" for p in prefixes for name in ("PER", "creative-work"))]
+    gold = [rng.choices(names, k=rng.randint(1, 9)) for _ in range(12)]
+    found = [[t if rng.random() < 0.7 else rng.choice(names) for t in row] for row in gold]
+    overall, types = score(examples(gold), [each.spans for each in examples(found)])
+    report = classification_report(gold, found, output_dict=True, zero_division=0)
+    assert set(types) == {name for name in report if not name.endswith(" avg")}
+    for name, ours in (types | {"micro avg": overall}).items():
+        figures = [ours.precision, ours.recall, ours.f1, ours.support]
+        assert figures == pytest.approx(list(report[name].values()))
+        assert ours.f1_interval[0] - 1e-9 <= ours.f1 <= ours.f1_interval[1] + 1e-9
+
+
+def test_token_accuracy_equals_seqeval():
+    gold, found = [["B-A", "I-A", "O", "B-B", "O"]], [["B-A", "B-A", "B-B", "I-B", "O"]]
+    [wanted], [got] = examples(gold), examples(found)
+    ends = [np.array(wanted.words)[:, 1]]
+    assert word_accuracy([wanted], [got.spans], ends) == pytest.approx(accuracy_score(gold, found))
+
+
+def test_a_few_right_answers_are_no_certainty():
+    few, many = (examples([["B-A"]] * count) for count in (10, 3000))
+    assert score(few, [each.spans for each in few])[0].f1_interval[0] < 0.9
+    assert score(many, [each.spans for each in many])[0].f1_interval[0] > 0.99
+
+
+def test_mistakes_are_classed_and_counted():
+    gold = examples([["B-A", "B-A", "B-A", "I-A", "B-A", "O"]] * 2)
+    found = examples([["B-A", "B-B", "B-A", "O", "O", "B-B"]] * 2)
+    confusion, mistakes = find_mistakes(gold, [each.spans for each in found])
+    assert confusion == {"(none)": {"B": 2}, "A": {"A": 2, "B": 2, "(edges)": 2, "(none)": 2}}
+    kinds = ["wrong type", "wrong edges", "missed", "spurious"]
+    assert [(each.kind, each.count) for each in mistakes] == [(kind, 2) for kind in kinds]
+
+
+def test_a_model_scores_full_marks_on_its_own_output(cli, tiny_model, tmp_path):
+    options = ["--model", tiny_model(), "--window", 24, "--precision", "fp32", "--decode", "argmax"]
+    assert not cli("annotate", SAMPLE_DATA / "documents.jsonl", "-o", tmp_path / "o", *options).code
+    assert cli("evaluate", tmp_path / "o", *options, "--json").json["f1"] == 1
+
+
+def test_compare_equals_separate_runs_for_one_pass(tiny_model):
+    def annotator(**options):
+        return Annotator(tiny_model("roberta"), precision="fp32", **options)
+
+    gold = [
+        Example(text, tuple(Span(e["start"], e["end"], e["label"]) for e in entities), "here")
+        for text, entities in zip(
+            SAMPLE_TEXTS, annotator().annotate(SAMPLE_TEXTS).to_pylist(), strict=True
+        )
+    ]
+    together = evaluate(annotator(), gold, compare=True)
+    assert len(together.comparison) == 8
+    for variant in together.comparison:
+        alone = evaluate(annotator(aggregation=variant.aggregation, decode=variant.decode), gold)
+        assert (variant.overall, together.tokens) == (alone.overall, alone.tokens)
+
+
+@pytest.mark.parametrize("aggregation", ["first", "max", "token"])
+def test_presplit_words_are_never_cut(tiny_model, aggregation):
+    words = ["anti-Trump", "北京市", "U.S.", "@name", "x_y"]
+    gold = list(examples_of([Sentence([word], ["B-PER"], "here") for word in words]))
+    model = tiny_model(labels=("B-PER", "I-PER"))
+    assert evaluate(Annotator(model, aggregation=aggregation), gold).overall.f1 == 1
+
+
+def test_differing_types_are_named_and_can_be_left_out(cli, tiny_model, tmp_path):
+    (path := tmp_path / "a.conll").write_text(GOLD)
+    result = cli("evaluate", path, "--model", tiny_model(), "--json")
+    assert "Only the gold has ORG" in result.stderr
+    assert "--types LOC,PER" in result.stderr
+    assert result.json["support"] == 3
+    narrowed = cli("evaluate", path, "--model", tiny_model(), "--json", "--types", "LOC,PER")
+    assert (set(narrowed.json["types"]), narrowed.json["support"]) == ({"LOC", "PER"}, 2)
+
+    path.write_text("Anna B-person\n")
+    refused = cli("evaluate", path, "--model", tiny_model())
+    assert refused.code == 2
+    assert "--labels" in refused.stderr
+
+
+def test_a_real_model_on_sentences_and_documents(real_model, cli, tmp_path):
+    (path := tmp_path / "a.conll").write_text(f"-DOCSTART- O\n\n{GOLD}")
+    result = cli("evaluate", path, "--model", real_model, "--documents", "--json").json
+    assert (result["examples"], result["presplit_examples"]) == (1, 0)
+    assert result["types"]["LOC"]["f1"] == 1
+
+
+def test_the_report_keeps_control_characters_off_the_terminal(cli, tiny_model, tmp_path):
+    row = {"text": "Annabel \x1b[2J went", "label": [[0, 4, "PER"]]}
+    (path := tmp_path / "a.jsonl").write_text(json.dumps(row))
+    result = cli("evaluate", path, "--model", tiny_model(), "--compare")
+    assert "\\x1b[2J" in result.stdout
+    assert "\x1b" not in result.stdout
+    assert "cut a word" in result.stderr
+
+
+def test_help_imports_no_torch():
+    code = "import sys, batchner.cli.main; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
