@@ -14,7 +14,7 @@ from batchner.corpus.output.parts import Part
 from batchner.corpus.records import Chunk
 from batchner.errors import BatchnerError
 from batchner.job.buffers import Buffer
-from batchner.job.fingerprints import changed_during_run, prefix_digests
+from batchner.job.fingerprints import check_content
 from batchner.job.repair import kept_rows
 from batchner.job.tasks import Piece, Task
 
@@ -76,15 +76,10 @@ class PartWriter:
 
     def _is_sound(self, piece: Piece, chunks: Chunks) -> bool:
         """Whether the piece was read whole, and from the content that its source describes."""
-        file = piece.file
         try:
-            if (
-                not file.is_unchanged()
-                and prefix_digests(file, [file.size])[file.size] != piece.source.digest
-            ):
-                raise changed_during_run(file)
+            check_content(piece.file, piece.source.digest)
         except BatchnerError as error:
-            self.failures[file.path] = error
+            self.failures[piece.file.path] = error
             return False
         return sum(chunk.rows for chunk, _ in chunks) == piece.stop - piece.start
 

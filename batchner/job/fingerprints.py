@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -91,6 +92,21 @@ def prefix_digests(file: InputFile, sizes: Iterable[int]) -> dict[int, str]:
                 position += len(data)
             digests[size] = running.hexdigest()[:32]
     return digests
+
+
+def check_content(file: InputFile, digest: str) -> None:
+    """Fail unless the file still begins with the bytes that it had when it was listed."""
+    if not file.is_unchanged():
+        with errors_naming(file):
+            now = InputFile.at(file.path)
+        if _digest_of_start(now, file.size) != digest:
+            raise changed_during_run(file)
+
+
+# Each part of a growing file asks, and the answer holds until the file changes again.
+@lru_cache(maxsize=16)
+def _digest_of_start(file: InputFile, size: int) -> str:
+    return prefix_digests(file, [size])[size]
 
 
 def changed_during_run(file: InputFile) -> BatchnerError:

@@ -8,6 +8,7 @@ from typing import Any
 from batchner.corpus.output.location import Output
 from batchner.errors import UsageError
 from batchner.job.plan import Plan
+from batchner.job.settings import differences
 
 _EXAMPLES = 10
 
@@ -42,7 +43,12 @@ def note_inputs(plan: Plan, output: Output) -> None:
     if (moved := {id: path for id, path in known.items() if id not in present} | moved) != known:
         output.state.save("moved", moved)
     rows = {each.source.key: each.source.rows for each in plan.inputs}
-    note = {"rows": rows, "failed": {path: str(error) for path, error in plan.failures.items()}}
+    settings = dict.fromkeys(s.settings for part in plan.parts for s in part.footer.segments)
+    note = {
+        "rows": rows,
+        "stale": [repr(each) for each in settings if differences(plan.settings, each)],
+        "failed": {path: str(error) for path, error in plan.failures.items()},
+    }
     if note != output.state.load("inputs"):
         output.state.save("inputs", note)
 
@@ -59,7 +65,8 @@ def read_status(path: str, state_dir: str | None = None) -> Status:
     for segment in segments:
         key = segment.source.key
         totals[key] = max(totals[key], segment.source.rows)
-        covered[key] += segment.stop - segment.start
+        if not note.get("stale") or repr(segment.settings) not in note["stale"]:
+            covered[key] += segment.stop - segment.start
     expected = note.get("rows", totals)
     complete = output.store.is_complete()
 

@@ -6,6 +6,7 @@ import stat
 from pathlib import Path
 
 import pytest
+import transformers
 
 from batchner.job import progress
 from tests.job.files import append, ids, is_complete, lines
@@ -83,7 +84,6 @@ def test_a_folder_that_cannot_be_listed_fails_alone(annotate, monkeypatch):
 def test_a_file_that_changes_during_the_run_is_noticed(annotate, monkeypatch, later):
     append("in/a.jsonl", lines(0, 6))
     with monkeypatch.context() as patch:
-        patch.setattr(progress.Progress, "advance", lambda *_: None)
         patch.setattr(progress, "tqdm", changing_first(progress.tqdm, later))
         assert "changed while" in annotate(code=1).stderr
     assert not is_complete()
@@ -129,8 +129,6 @@ def test_a_wrong_call_is_explained_and_leaves_nothing(annotate, options, message
 
 @pytest.mark.parametrize("flaw", ["labels", "head"])
 def test_a_checkpoint_that_cannot_tag_is_refused(annotate, tiny_model, flaw):
-    import transformers
-
     append("in/a.jsonl", lines(0, 2))
     shutil.copytree(tiny_model(labels=("LABEL_0", "LABEL_1")), "labels")
     shutil.copytree(tiny_model(), "head")

@@ -1,7 +1,9 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from batchner.job import run
 from tests.job.files import append, column, ids, is_complete, lines, shapes, snapshot
 
 
@@ -66,18 +68,15 @@ def test_a_trial_never_drops_finished_work(annotate):
     assert snapshot() == before
 
 
-def test_a_model_that_does_not_load_costs_no_rows(annotate):
+def test_a_model_that_does_not_load_costs_no_rows(annotate, cli):
     annotate()
     annotate("--overwrite", "--words", "--window", 99999, code=2)
+    assert cli("status", "out", "--json").json["remaining"] == 9
     assert annotate().json["skipped"] == 9
     assert is_complete()
 
 
 def test_a_job_begun_on_a_gpu_moves_only_when_told(annotate, monkeypatch):
-    from dataclasses import replace
-
-    from batchner.job import run
-
     settled_by = run.settled_by
     with monkeypatch.context() as patch:
         on_gpu = {"device": "cuda", "precision": "fp16"}
