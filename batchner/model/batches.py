@@ -43,6 +43,18 @@ class Batch:
             first = last
 
 
+def frame(
+    ids: np.ndarray, starts: np.ndarray, lengths: np.ndarray, prefix: list[int], suffix: list[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Stretches of `ids` end to end, each between its special tokens, and their offsets."""
+    offsets = offsets_of(lengths + len(prefix) + len(suffix))
+    framed = np.empty(offsets[-1], np.int32)
+    framed[offsets[:-1, None] + np.arange(len(prefix))] = prefix
+    framed[offsets[1:, None] - np.arange(len(suffix), 0, -1)] = suffix
+    framed[ranges(offsets[:-1] + len(prefix), lengths)] = ids[ranges(starts, lengths)]
+    return framed, offsets
+
+
 def pack(
     ids: np.ndarray, windows: Windows, wanted: np.ndarray, prefix: list[int], suffix: list[int]
 ) -> tuple[Batch, np.ndarray]:
@@ -56,14 +68,8 @@ def pack(
     order = np.argsort(-lengths[examples], kind="stable")
     examples = examples[order]
 
-    offsets = offsets_of(lengths[examples] + len(prefix) + len(suffix))
+    framed, offsets = frame(ids, windows.starts[examples], lengths[examples], prefix, suffix)
     content_starts = offsets[:-1] + len(prefix)
-    framed = np.empty(offsets[-1], np.int32)
-    framed[offsets[:-1, None] + np.arange(len(prefix))] = prefix
-    framed[offsets[1:, None] - np.arange(len(suffix), 0, -1)] = suffix
-    sources = ranges(windows.starts[examples], lengths[examples])
-    framed[ranges(content_starts, lengths[examples])] = ids[sources]
-
     shift = content_starts[np.argsort(order)][distinct_of] - windows.starts
     owned = windows.own_ends - windows.own_starts
     shift_of_token = np.zeros(len(ids), np.int64)
