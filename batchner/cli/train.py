@@ -104,8 +104,8 @@ def train(gold: tuple[str, ...], dev: tuple[str, ...], as_json: bool, **argument
     trained = train(examples, held_out, **arguments)
     seconds, result = time.monotonic() - started, trained.evaluation
     log.info(
-        "Saved the model of epoch %d to %s after %.0f s. It was scored on the held-out examples.",
-        *(trained.fitted.best_epoch, arguments["output"], seconds),
+        f"Saved the model of epoch {trained.fitted.best_epoch} to {arguments['output']} "
+        f"after {seconds:.0f} s. Its scores are those on the held-out examples."
     )
     if as_json:
         content = asdict(trained)

@@ -86,7 +86,7 @@ def _compare_types(gold: Sequence[str], model: Sequence[str]) -> list[str]:
         )
     remedy = f"--types {','.join(shared)}" if len(shared) <= 8 else "--types"
     return [
-        f"Only the {side} has {', '.join(only)}, which lowers {figure}. "
+        f"Only the {side} has {', '.join(only)}, which can only lower {figure}. "
         f"To score just the types in both, add {remedy}."
         for side, names, figure in [("model", model, "precision"), ("gold", gold, "recall")]
         if (only := [name for name in names if name not in shared])

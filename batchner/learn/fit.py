@@ -54,13 +54,14 @@ def fit(
     score: Callable[[Any], float],
     hardware: Hardware,
     scratch: Path,
+    held_out_identity: str = "",
 ) -> Fitted:
     """Train `model` in place, and leave it on the CPU with the weights that scored best.
 
     `score` gets the model in eval mode, and higher is better. Progress is kept in `scratch`, where
-    a later call with the same weights, windows and recipe goes on.
+    a later call with the same weights, windows, recipe and `held_out_identity` goes on.
     """
-    folder = scratch / f"fit-{_identity(model, windows, recipe)}"
+    folder = scratch / f"fit-{_identity(model, windows, repr((recipe, held_out_identity)))}"
     for stale in set(scratch.glob("fit-*")) - {folder}:
         shutil.rmtree(stale)
     padding_id = model.config.pad_token_id or 0
@@ -154,8 +155,8 @@ def _arguments(recipe: Recipe, hardware: Hardware, folder: Path) -> Any:
     return arguments
 
 
-def _identity(model: Any, windows: TrainingWindows, recipe: Recipe) -> str:
-    digest = hashlib.sha256(windows.digest() + repr(recipe).encode())
+def _identity(model: Any, windows: TrainingWindows, settings: str) -> str:
+    digest = hashlib.sha256(windows.digest() + settings.encode())
     for weight in model.parameters():
         digest.update(weight.detach().flatten()[:256].cpu().numpy().tobytes())
     return digest.hexdigest()[:16]

@@ -6,7 +6,8 @@ import numpy as np
 
 from batchner.learn.batching import TrainingWindows
 from batchner.learn.layout import Layout
-from batchner.ragged import offsets_of, ranges
+from batchner.model.batches import frame
+from batchner.ragged import ranges
 from batchner.text.tokens import Tokenizer, Tokens
 from batchner.text.windows import Windows
 from batchner.text.words import JOINT, WORD_RULES, find_words
@@ -58,15 +59,9 @@ def training_windows(
     tokenizer: Tokenizer, tokens: Tokens, windows: Windows, targets: np.ndarray
 ) -> TrainingWindows:
     """`targets` has a label id or a row of probabilities for each token. Each counts once."""
-    prefix, suffix = tokenizer.prefix, tokenizer.suffix
     lengths = windows.ends - windows.starts
-    offsets = offsets_of(lengths + len(prefix) + len(suffix))
-    shifts = offsets[:-1] + len(prefix) - windows.starts
-    ids = np.empty(offsets[-1], np.int32)
-    ids[offsets[:-1, None] + np.arange(len(prefix))] = prefix
-    ids[offsets[1:, None] - np.arange(len(suffix), 0, -1)] = suffix
-    ids[ranges(windows.starts + shifts, lengths)] = tokens.ids[ranges(windows.starts, lengths)]
-
+    ids, offsets = frame(tokens.ids, windows.starts, lengths, tokenizer.prefix, tokenizer.suffix)
+    shifts = offsets[:-1] + len(tokenizer.prefix) - windows.starts
     owned_lengths = windows.own_ends - windows.own_starts
     owned = ranges(windows.own_starts, owned_lengths)
     rows = ranges(windows.own_starts + shifts, owned_lengths)

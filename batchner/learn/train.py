@@ -79,20 +79,19 @@ def train(
 
         tokens = start.tokenizer(layout.characters, words)
         record = Record(SCHEME, _settle_window(window, tokens, start), rule)
-        cuts, targets = (
-            record.windows(tokens, start.tokenizer),
-            token_labels(layout, tokens, labels),
-        )
+        cuts = record.windows(tokens, start.tokenizer)
+        targets = token_labels(layout, tokens, labels)
         windows = training_windows(start.tokenizer, tokens, cuts, targets)
         width = start.model.config.hidden_size
         recipe = choose_recipe(len(windows.ids), len(cuts.starts), width, seed=seed, **choices)
         log.info(
-            "Training on %s examples with %s held out: %d types, %d epochs, %s on %s.",
-            *(f"{len(training):,}", f"{len(held_out):,}", len(labels) // 2, recipe.epochs),
-            *(hardware.precision, hardware.device),
+            f"Training on {len(training):,} examples with {len(held_out):,} held out: "
+            f"{len(labels) // 2} types, {recipe.epochs} epochs, "
+            f"{hardware.precision} on {hardware.device}."
         )
         score = HeldOutF1(held_out, start.tokenizer, labels, record, hardware)
-        fitted = fit(start.model, windows, recipe, score, hardware, destination.scratch)
+        identity = repr(sorted((example.text, example.spans) for example in held_out))
+        fitted = fit(start.model, windows, recipe, score, hardware, destination.scratch, identity)
 
         staged = destination.stage(start.model, start.stock_tokenizer, record)
         evaluation = evaluate(Annotator(str(staged), device=device, precision=precision), held_out)
@@ -112,6 +111,8 @@ def _split(
             f"--dev has the types {', '.join(types_of(dev))}, and the training examples have "
             f"{', '.join(types_of(examples))}. Label both with the same names."
         )
+    for name in sorted(set(types_of(dev)) - set(types_of(examples))):
+        notes.add("Types that only --dev has, which the model cannot learn", name)
     return without_held_out(examples, dev, notes), dev
 
 

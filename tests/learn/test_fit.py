@@ -16,9 +16,10 @@ RECIPE = Recipe(epochs=6, learning_rate=3e-3, batch_tokens=12)
 
 @pytest.fixture
 def run(tiny_model, tmp_path):
-    def train(score, windows=WINDOWS, recipe=RECIPE):
+    def train(score, windows=WINDOWS, recipe=RECIPE, held_out=""):
         model = load_base(tiny_model(), None, ["O", "B-X", "I-X"], 0).model
-        return model, fit(model, windows, recipe, score, training_hardware("cpu", "fp32"), tmp_path)
+        hardware = training_hardware("cpu", "fp32")
+        return model, fit(model, windows, recipe, score, hardware, tmp_path, held_out)
 
     return train
 
@@ -62,9 +63,8 @@ def test_a_resumed_run_equals_an_unbroken_one(run, scores):
     with pytest.raises(KeyboardInterrupt):
         run(interrupted)
     resumed, fitted = run(lambda model: next(after))
-    # A recipe that differs, though to no effect, starts afresh.
     whole = iter(scores)
-    unbroken, expected = run(lambda model: next(whole), recipe=replace(RECIPE, patience=99))
+    unbroken, expected = run(lambda model: next(whole), held_out="other, so it starts afresh")
     assert fitted == expected
     assert (probabilities(resumed) == probabilities(unbroken)).all()
 

@@ -84,6 +84,7 @@ def test_documents_join_their_sentences(tmp_path, mark):
         ("x [param : x] x", "x x x", [(2, 3, "param")]),
         ("at [time : 6 : 30, or 7]!", "at 6 : 30, or 7!", [(3, 15, "time")]),
         ("[a : b] a[i:j] [1] [a:c ]", "b a[i:j] [1] c", [(0, 1, "a"), (13, 14, "a")]),
+        ("[12:30] [2nd price$ : 3]", "[12:30] 3", [(8, 9, "2nd price$")]),
         ("[code : v[0]] ok", "v[0] ok", [(0, 4, "code")]),
     ],
 )
@@ -98,6 +99,11 @@ def test_an_annotation_that_disagrees_is_reported_with_its_line(read):
     gold = read("a.csv", content, encoding="cp1252")
     assert [phrases(example) for example in gold.examples] == [[("Zoë", "who")]]
     assert noted(gold, "disagrees") == ["a.csv:4"]
+
+
+def test_types_spelt_alike_are_pointed_out(read):
+    gold = read("a.txt", "to [city : Oslo]\nto [City : Bern]\n")
+    assert "'City' at" in gold.notes.lines()[0]
 
 
 def test_a_file_without_entities_is_read_like_its_fellows(tmp_path):

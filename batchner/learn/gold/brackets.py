@@ -9,7 +9,9 @@ from batchner.errors import UsageError
 from batchner.learn.gold.examples import Example, GoldOptions, Notes, Span, tidy_spans
 from batchner.learn.gold.rows import Row, find_column
 
-_OPENING = r"\[\s*(?P<label>[^\W\d][\w./&-]*(?: [\w./&-]+){0,3})(?P<colon>\s*:(?!//)\s*)"
+# Any label will do before " : ". Before a tighter colon only a name does, unlike in "[12:30]".
+_LABEL = r"[^\[\]:\s][^\[\]:]{0,60}?(?=\s+:\s)|[^\W\d][\w./&-]*(?: [\w./&-]+){0,3}"
+_OPENING = rf"\[\s*(?P<label>{_LABEL})(?P<colon>\s*[:：](?!//)\s*)"
 _MARK = re.compile(rf"{_OPENING}|\[|\]")
 _TEXT_COLUMNS = ("text", "utt")
 

@@ -1,5 +1,7 @@
 """From files, folders and globs to examples."""
 
+import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -42,6 +44,7 @@ def read_gold(patterns: Sequence[str], options: GoldOptions | None = None) -> Go
             " ".join([f"{', '.join(patterns)}: no usable row has an entity.", *notes.lines()])
             + " Give labelled examples."
         )
+    _note_lookalike_types(examples, notes)
     return Gold(examples, notes)
 
 
@@ -85,6 +88,17 @@ def _content(file: InputFile, options: GoldOptions) -> _Table | list[Example]:
     else:
         rows = read_rows(file, options.encoding)
     return _Table(rows, find_labelling(rows, options.label_column, file.path) if rows else None)
+
+
+def _note_lookalike_types(examples: Sequence[Example], notes: Notes) -> None:
+    places = {span.label: each.place for each in reversed(examples) for span in each.spans}
+    spellings = defaultdict(list)
+    for name, place in sorted(places.items()):
+        letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
+        spellings[letters].append(f"{name!r} at {place}")
+    for alike in spellings.values():
+        if len(alike) > 1:
+            notes.add("Types that are spelt alike and count as different", " and ".join(alike))
 
 
 def _borrow_labelling(file: InputFile, rows: list[Row], known: list[Labelling]) -> Labelling:

@@ -66,7 +66,8 @@ def _records(file: InputFile, encoding: str) -> Iterator[tuple[str, dict[str, An
     elif file.format in ("csv", "tsv"):
         for header, row in read_csv_records(file, encoding):
             cells = dict(zip(header.names, row.cells, strict=False))
-            yield f"{file.path}:{row.line}", cells, row.problem
+            hint = f" The first line is taken for the header: {', '.join(header.names)[:80]}."
+            yield f"{file.path}:{row.line}", cells, row.problem and row.problem + hint
     else:
         for record in read_json_records(file, encoding):
             yield f"{file.path}:{record.line}", record.value, record.problem
