@@ -11,11 +11,14 @@ DEFAULT_PART_ROWS = 100_000
 #: The text annotated at once: enough to fill a large GPU's batches several times over.
 BUFFER_BYTES = 1 << 20
 
+#: Precisions that change some results, and so report how many.
+LOSSY_PRECISIONS = ("int8", "fp8")
+
 CHOICES = {
     "aggregation": ("first", "simple", "average", "max", "token"),
     "decode": ("viterbi", "argmax"),
     "scheme": ("auto", "iob1", "iob2", "io", "bioes", "bilou"),
-    "precision": ("auto", "fp32", "bf16", "fp16", "fp8"),
+    "precision": ("auto", "fp32", "bf16", "fp16", "int8", "fp8"),
 }
 
 

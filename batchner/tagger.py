@@ -9,6 +9,7 @@ from batchner.decode.pooling import tokens_needed
 from batchner.decode.scheme import PROBE_TEXTS, detect_scheme
 from batchner.errors import UsageError
 from batchner.model.batches import Batch, pack
+from batchner.model.calibration import calibration_texts
 from batchner.model.checkpoint import load_checkpoint, longest_window
 from batchner.model.engine import build_forward
 from batchner.model.hardware import choose_hardware
@@ -45,7 +46,8 @@ class Tagger:
 
         # The vocabulary gives a model of any language or field something that it knows.
         known_words = " ".join(self.tokenizer.spread_of_vocabulary(_PROBE_VOCABULARY))
-        characters = Characters.of(pa.array([*PROBE_TEXTS, known_words]))
+        extra_texts = calibration_texts() if self.hardware.precision == "int8" else []
+        characters = Characters.of(pa.array([*PROBE_TEXTS, known_words, *extra_texts]))
         tokens = self.tokenizer(characters, find_words(characters, self.word_rule))
         firsts = tokens_needed(tokens, "first")
         probe_windows = cut_windows(tokens, self.default_window - self._specials, 0)

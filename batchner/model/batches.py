@@ -19,7 +19,7 @@ class Batch:
     wanted: np.ndarray
 
     @classmethod
-    def of(cls, sequences: Sequence[Sequence[int]]) -> "Batch":
+    def of(cls, sequences: Sequence[np.ndarray]) -> "Batch":
         ids = np.concatenate(sequences).astype(np.int32)
         return cls(ids, offsets_of(np.array([len(s) for s in sequences])), np.arange(len(ids)))
 

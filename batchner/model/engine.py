@@ -11,13 +11,16 @@ import torch
 
 from batchner.errors import UsageError
 from batchner.model.batches import Batch
+from batchner.model.calibration import activation_ranges
 from batchner.model.checkpoint import Checkpoint, load_stock_model, loading
 from batchner.model.encoder import Encoder
 from batchner.model.forward import Forward, packed_forward, stock_forward
-from batchner.model.hardware import DTYPES, Hardware, has_onednn
+from batchner.model.hardware import Hardware, has_onednn
 from batchner.model.kernels import Kernels
+from batchner.model.kernels.int8 import Int8Kernels
 from batchner.model.kernels.onednn import OneDnnKernels
 from batchner.model.weights import UnsupportedModelError, weights_of
+from batchner.options import LOSSY_PRECISIONS
 
 log = logging.getLogger(__name__)
 
@@ -25,18 +28,21 @@ STOCK = "stock model"
 # Beyond the reach of ModernBERT's local attention.
 _PROBE_TOKENS = 72
 # The relative error that rounding alone stays well below.
-_TOLERANCES = {"fp32": 1e-3, "fp16": 0.02, "bf16": 0.05, "fp8": 0.25}
+_TOLERANCES = {"fp32": 1e-3, "fp16": 0.02, "bf16": 0.05, "int8": 0.25, "fp8": 0.25}
 
 
 def build_forward(checkpoint: Checkpoint, hardware: Hardware, sample: Batch) -> tuple[Forward, str]:
-    """A forward pass that never gives non-finite logits, and its name."""
+    """A forward pass that never gives non-finite logits, and its name.
+
+    `sample` gives the probe and, for int8, the calibration.
+    """
     stock = checkpoint.stock
     # Two sequences show that they are kept apart, and the stock model is slow.
-    longest, *_, shortest = np.split(sample.ids, sample.offsets[1:-1])
-    probe = Batch.of([longest[:_PROBE_TOKENS], shortest[:_PROBE_TOKENS]])
+    ends = sample.ids[: sample.offsets[1]], sample.ids[sample.offsets[-2] :]
+    probe = Batch.of([ids[:_PROBE_TOKENS] for ids in ends])
     expected = _checked(stock_forward(stock, torch.device("cpu"), torch.float32)(probe))
     finite = _overflow_guard(checkpoint.folder, hardware)
-    for name, build in _candidates(stock, hardware):
+    for name, build in _candidates(stock, hardware, sample):
         try:
             forward = finite(build())
             error = np.linalg.norm(forward(probe) - expected) / (np.linalg.norm(expected) + 1e-9)
@@ -48,22 +54,28 @@ def build_forward(checkpoint: Checkpoint, hardware: Hardware, sample: Batch) -> 
             problem = f"its logits differ from the stock model's by {error:.1%}"
         log.warning("Not using the %s: %s.", name, problem)
 
-    if hardware.precision == "fp8":
+    if hardware.precision in LOSSY_PRECISIONS:
         raise UsageError(
-            "--precision fp8 needs the packed encoder, which cannot run this model here. "
-            "Use --precision auto."
+            f"--precision {hardware.precision} needs the packed encoder, which cannot run "
+            "this model here. Use --precision auto."
         )
-    return finite(stock_forward(stock, hardware.device, DTYPES[hardware.precision])), STOCK
+    return finite(stock_forward(stock, hardware.device, hardware.dtype)), STOCK
 
 
-def _candidates(stock: Any, hardware: Hardware) -> Iterator[tuple[str, Callable[[], Forward]]]:
+def _candidates(
+    stock: Any, hardware: Hardware, sample: Batch
+) -> Iterator[tuple[str, Callable[[], Forward]]]:
     """Fastest first."""
     try:
         weights = weights_of(stock)
     except UnsupportedModelError as reason:
         log.info("Running the stock model in padded batches: %s.", reason)
         return
-    device, dtype = hardware.device, DTYPES[hardware.precision]
+    device, dtype = hardware.device, hardware.dtype
+    if hardware.precision == "int8":
+        kernels = Int8Kernels(dtype, activation_ranges(weights, sample))
+        yield "packed encoder", lambda: packed_forward(Encoder(weights, kernels))
+        return
     if hardware.has_flash_attention and dtype != torch.float32:
         from batchner.model.graphs import GraphForward
         from batchner.model.kernels.cuda import FlashKernels, Fp8Kernels, FusedKernels

@@ -6,13 +6,6 @@ import torch
 
 from batchner.errors import UsageError
 
-DTYPES = {
-    "fp32": torch.float32,
-    "bf16": torch.bfloat16,
-    "fp16": torch.float16,
-    # The type of everything between the fp8 products.
-    "fp8": torch.bfloat16,
-}
 _AMPERE, _ADA = (8, 0), (8, 9)
 # Small enough that a core's activations stay in its cache; the products are at full rate already.
 _CPU_BUDGET = 512
@@ -33,6 +26,12 @@ class Hardware:
     threads: int
 
     @property
+    def dtype(self) -> torch.dtype:
+        """With 8-bit products, the type of everything between them."""
+        precision = _cpu_default() if self.precision == "int8" else self.precision
+        return {"fp32": torch.float32, "fp16": torch.float16}.get(precision, torch.bfloat16)
+
+    @property
     def has_flash_attention(self) -> bool:
         return self.device.type == "cuda" and _capability(self.device) >= _AMPERE
 
@@ -50,16 +49,21 @@ def gpu_count() -> int:
 def _cpu(precision: str) -> Hardware:
     if precision == "fp8":
         raise UsageError("--precision fp8 needs an Ada or Hopper GPU. On a CPU use auto.")
-    if precision == "auto":
-        # Without instructions for it, bf16 is slower than fp32.
-        is_native = torch.cpu._is_avx512_bf16_supported() and has_onednn(torch.bfloat16)
-        precision = "bf16" if is_native else "fp32"
+    if precision == "int8" and not has_onednn(torch.float32):
+        raise UsageError("--precision int8 needs an x86 processor. Use --precision auto.")
+    precision = _cpu_default() if precision == "auto" else precision
     # A batch for each core beats all cores on one batch, which meet after every small operation.
     cores = torch.get_num_threads()
     threads = -(-cores // _MOST_CPU_STREAMS) if torch.backends.openmp.is_available() else cores
     return Hardware(
         torch.device("cpu"), precision, _CPU_BUDGET * threads, cores // threads, threads
     )
+
+
+def _cpu_default() -> str:
+    # Without instructions for it, bf16 is slower than fp32.
+    is_native = torch.cpu._is_avx512_bf16_supported() and has_onednn(torch.bfloat16)
+    return "bf16" if is_native else "fp32"
 
 
 def has_onednn(dtype: torch.dtype) -> bool:
@@ -79,6 +83,8 @@ def _gpu(name: str, precision: str) -> Hardware:
             f"--device {name} needs a GPU, and torch finds {count or 'none'}{build}. "
             "Check the driver and CUDA_VISIBLE_DEVICES, or use --device cpu."
         )
+    if precision == "int8":
+        raise UsageError("--precision int8 is for CPUs. Add --device cpu, or use fp8 on a GPU.")
     card = torch.cuda.get_device_properties(device)
     if _capability(device) < {"bf16": _AMPERE, "fp8": _ADA}.get(precision, (0, 0)):
         raise UsageError(f"The {card.name} cannot compute in {precision}. Use --precision auto.")

@@ -24,14 +24,14 @@ class Runner:
 
     def __init__(self, forward: Forward, hardware: Hardware) -> None:
         self.forward = forward
-        self._budget = hardware.budget
+        self.budget = hardware.budget
         self._shares = hardware.streams if hardware.device.type == "cpu" else 1
         self._pool = _start_streams(hardware.streams, hardware.threads)
 
     def run(self, work: Batch, on_batch: Callable[[int], None] = lambda tokens: None) -> np.ndarray:
         """Logits for the wanted rows. `on_batch` hears of each batch, and may raise to stop."""
         share = len(work.ids) // self._shares + int(work.lengths[0])
-        batches = list(work.split(min(self._budget, max(share, _SMALLEST_SHARE))))
+        batches = list(work.split(min(self.budget, max(share, _SMALLEST_SHARE))))
         futures = [self._pool.submit(self._compute, batch) for batch in batches]
         try:
             for batch, future in zip(batches, futures, strict=True):
@@ -44,7 +44,7 @@ class Runner:
 
     def _compute(self, batch: Batch) -> np.ndarray:
         is_divisible = len(batch.lengths) > 1
-        if len(batch.ids) <= self._budget or not is_divisible:
+        if len(batch.ids) <= self.budget or not is_divisible:
             try:
                 return self.forward(batch)
             except torch.OutOfMemoryError:
@@ -55,9 +55,9 @@ class Runner:
                     ) from None
             # Outside the handler, whose traceback keeps the failed batch's tensors alive.
             torch.cuda.empty_cache()
-            self._budget = min(self._budget, len(batch.ids) // 2)
-            log.warning("Out of memory; going on with batches of %d tokens.", self._budget)
-        return np.concatenate([self._compute(half) for half in batch.split(self._budget)])
+            self.budget = min(self.budget, len(batch.ids) // 2)
+            log.warning("Out of memory; going on with batches of %d tokens.", self.budget)
+        return np.concatenate([self._compute(half) for half in batch.split(self.budget)])
 
 
 def _start_streams(streams: int, threads: int) -> ThreadPoolExecutor:

@@ -30,6 +30,12 @@ class Tokens:
     def __len__(self) -> int:
         return len(self.ids)
 
+    def picked(self, rows: np.ndarray, text_offsets: np.ndarray) -> "Tokens":
+        """Some stretches of these tokens, each as a text of its own."""
+        boundaries = self.boundaries[rows]
+        boundaries[mask_of(text_offsets, len(rows))] = WORD
+        return Tokens(self.ids[rows], self.starts[rows], self.ends[rows], boundaries, text_offsets)
+
     def merged(self, firsts: np.ndarray) -> "Tokens":
         """The tokens at `firsts`, each stretched over those up to the next."""
         return Tokens(

@@ -20,6 +20,9 @@ class Windows:
     own_starts: np.ndarray
     own_ends: np.ndarray
 
+    def picked(self, rows: np.ndarray) -> "Windows":
+        return Windows(*(edges[rows] for edges in vars(self).values()))
+
 
 def cut_windows(tokens: Tokens, size: int, overlap: int) -> Windows:
     """Windows of at most `size` tokens. Each token is owned by the one where it is most central."""

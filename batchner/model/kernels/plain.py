@@ -42,11 +42,7 @@ class Kernels:
 
     def linear(self, parts: list[nn.Linear], gelu: bool = False) -> Linear:
         """One product for all `parts`, their outputs side by side."""
-        weights = [part.weight.detach().to(self.device, self.dtype) for part in parts]
-        weight = torch.cat(weights) if len(parts) > 1 else weights[0]
-        biases = [part.bias.detach() for part in parts if part.bias is not None]
-        bias = torch.cat(biases).to(self.device, self.dtype) if biases else None
-        return self.product(weight, bias, gelu)
+        return self.product(*joined(parts, self.device, self.dtype), gelu)
 
     def product(self, weight: Tensor, bias: Tensor | None, gelu: bool) -> Linear:
         if gelu:
@@ -102,3 +98,13 @@ class Kernels:
     def attend_run(self, q: Tensor, k: Tensor, v: Tensor, *, mask: Tensor | None) -> Tensor:
         """All tensors are (sequences, heads, length, head size)."""
         return functional.scaled_dot_product_attention(q, k, v, attn_mask=mask)
+
+
+def joined(
+    parts: list[nn.Linear], device: torch.device, dtype: torch.dtype
+) -> tuple[Tensor, Tensor | None]:
+    weights = [part.weight.detach().to(device, dtype) for part in parts]
+    biases = [part.bias.detach().to(device, dtype) for part in parts if part.bias is not None]
+    return torch.cat(weights) if len(parts) > 1 else weights[0], torch.cat(
+        biases
+    ) if biases else None
