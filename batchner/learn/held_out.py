@@ -14,7 +14,7 @@ from batchner.learn.record import Record
 from batchner.learn.scores import score
 from batchner.model.batches import pack
 from batchner.model.forward import stock_forward
-from batchner.model.hardware import DTYPES, Hardware
+from batchner.model.hardware import Hardware
 from batchner.options import Options
 from batchner.tags import TagSet
 from batchner.text.tokens import Tokenizer
@@ -44,7 +44,7 @@ class HeldOutF1:
     def __call__(self, model: Any) -> float:
         hardware = self._hardware
         # On a copy, because `stock_forward` narrows the weights in place.
-        forward = stock_forward(deepcopy(model), hardware.device, DTYPES[hardware.precision])
+        forward = stock_forward(deepcopy(model), hardware.device, hardware.dtype)
         logits = np.concatenate([forward(batch) for batch in self._work.split(hardware.budget)])
         _, spans = decode(self._tokens, logits[self._rows], self._tags, Options())
         return score(self._layout.examples, self._layout.spans_by_example(spans))[0].f1
