@@ -1,4 +1,4 @@
-"""Turn files, folders and globs into an ordered list of input files."""
+"""Turn files, folders, globs and S3 URLs into an ordered list of input files."""
 
 import glob
 import os
@@ -10,7 +10,9 @@ from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote
 
+from batchner.corpus import s3
 from batchner.corpus.input_file import FORMATS, InputFile, format_of
+from batchner.corpus.s3_search import find_objects
 from batchner.errors import BatchnerError, UsageError
 
 __all__ = ["InputFile", "Listing", "find_inputs"]
@@ -42,6 +44,10 @@ def find_inputs(
     search = _Search(exclude, formats)
     try:
         for pattern in patterns:
+            s3.check_address(pattern)
+            if s3.is_url(pattern):
+                search.visit_url(pattern)
+                continue
             for path, name, named in _expand(pattern):
                 search.visit(str(path), name, str(path.resolve()), named)
     except OSError as error:
@@ -56,7 +62,9 @@ def find_inputs(
 
 
 def _unlistable(path: str, error: OSError) -> BatchnerError:
-    return BatchnerError(f"Cannot list {path}: {error.strerror}. Make it readable or move it away.")
+    return BatchnerError(
+        f"Cannot list {path}: {error.strerror or error}. Make it readable or move it away."
+    )
 
 
 def _expand(pattern: str) -> Iterator[tuple[Path, str, bool]]:
@@ -71,9 +79,15 @@ def _expand(pattern: str) -> Iterator[tuple[Path, str, bool]]:
     if not pattern or not matches:
         raise UsageError(f"No file or folder matches {pattern!r}. Check the path.")
     for match in sorted(map(Path, matches)):
-        # A wildcard gets no further into a folder than a walk would.
-        match = next((up for up in reversed(match.parents) if _is_closed(up.name)), match)
-        yield root / match, match.as_posix(), False
+        name = _up_to_closed_folder(match.as_posix())
+        yield root / name, name, False
+
+
+def _up_to_closed_folder(name: str) -> str:
+    """A wildcard or a flat listing gets no further into a folder than a walk would."""
+    steps = name.split("/")
+    depth = next((at + 1 for at, step in enumerate(steps) if _is_closed(step)), None)
+    return "/".join(steps[:depth])
 
 
 class _Search:
@@ -82,26 +96,41 @@ class _Search:
         self.files: list[InputFile] = []
         self.passed_over: list[tuple[str, str]] = []
         self.failures: dict[str, BatchnerError] = {}
-        self._excluded = tuple(f"{Path(path).resolve()}/" for path in exclude)
+        self._excluded = tuple(f"{p if s3.is_url(p) else Path(p).resolve()}/" for p in exclude)
         self._seen: set[str] = set()
 
     def visit(self, path: str, name: str, real_path: str, named: bool = False) -> None:
+        location = Path(path)
+        is_folder = location.is_dir()
+        if not self._admits(location.name, name, real_path, named, is_folder):
+            return
+        if is_folder:
+            self._visit_folder(path, name, real_path)
+        elif location.is_file():
+            stat = location.stat()
+            self._add_file(path, name, stat.st_size, stat.st_mtime_ns)
+        else:
+            self.passed_over.append((name, "a broken link, or not a regular file"))
+
+    def visit_url(self, url: str) -> None:
+        for found, name, named in find_objects(url):
+            path = s3.SCHEME + found.path
+            root, name = path.removesuffix(name), _up_to_closed_folder(name)
+            if self._admits(name.rpartition("/")[2], name, root + name, named, is_folder=False):
+                self._add_file(path, name, *s3.stamp(found))
+
+    def _admits(self, base: str, name: str, real_path: str, named: bool, is_folder: bool) -> bool:
         if real_path in self._seen or f"{real_path}/".startswith(self._excluded):
-            return
-        base, location = path.rpartition("/")[2], Path(path)
-        is_folder, announced = location.is_dir(), format_of(base, self._formats)
-        insisted = named and (is_folder or announced) and not base.endswith(".batchner")
+            return False
+        may_be_data = is_folder or format_of(base, self._formats)
+        insisted = named and may_be_data and not base.endswith(".batchner")
         if _NEVER_DATA.fullmatch(base) and not insisted:
-            return
+            return False
         self._seen.add(real_path)
         if not insisted and _is_bookkeeping(base):
             self.passed_over.append((name, "a name that starts with _ marks a writer's own files"))
-        elif is_folder:
-            self._visit_folder(path, name, real_path)
-        elif location.is_file():
-            self._add_file(location, name, announced)
-        else:
-            self.passed_over.append((name, "a broken link, or not a regular file"))
+            return False
+        return True
 
     def _visit_folder(self, path: str, name: str, real_path: str) -> None:
         for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
@@ -111,15 +140,12 @@ class _Search:
             except OSError as error:
                 self.failures[entry.path] = _unlistable(entry.path, error)
 
-    def _add_file(self, path: Path, name: str, announced: str | None) -> None:
-        if re.search("[\ud800-\udfff]", str(path)):
-            raise UsageError(f"The path {str(path)!r} is not UTF-8. Rename the file.")
-        stat = path.stat()
-        partition = _partition(str(path), name)
-        file = InputFile(
-            str(path), name, stat.st_size, stat.st_mtime_ns, announced or "parquet", partition
-        )
-        if announced or (not path.suffix and _starts_as_parquet(file)):
+    def _add_file(self, path: str, name: str, size: int, mtime_ns: int) -> None:
+        if re.search("[\ud800-\udfff]", path):
+            raise UsageError(f"The path {path!r} is not UTF-8. Rename the file.")
+        announced = format_of(path.rpartition("/")[2], self._formats)
+        file = InputFile(path, name, size, mtime_ns, announced or "parquet", _partition(path, name))
+        if announced or (not Path(path).suffix and _starts_as_parquet(file)):
             self.files.append(file)
         else:
             self.passed_over.append((name, "its name does not end in a known format"))

@@ -7,6 +7,8 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow.fs import LocalFileSystem
 
+from batchner.corpus import s3
+
 FORMATS = {
     "jsonl": "jsonl",
     "ndjson": "jsonl",
@@ -21,6 +23,7 @@ FORMATS = {
 CODECS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2"}
 
 _FILESYSTEM = LocalFileSystem()
+_REQUEST_BYTES = 4 << 20
 
 
 def format_of(name: str, formats: Mapping[str, str] = FORMATS) -> str | None:
@@ -43,8 +46,14 @@ class InputFile:
     @classmethod
     def at(cls, path: str) -> "InputFile":
         """A file of any kind, to be read as bytes."""
+        if s3.is_url(path):
+            return cls(path, path, *s3.stamp(s3.info(path)), "")
         stat = Path(path).stat()
         return cls(path, path, stat.st_size, stat.st_mtime_ns, "")
+
+    @property
+    def is_remote(self) -> bool:
+        return s3.is_url(self.path)
 
     @property
     def is_appendable(self) -> bool:
@@ -68,7 +77,7 @@ class InputFile:
 
     def open_raw(self) -> pa.NativeFile:
         """The stored bytes, seekable."""
-        return _FILESYSTEM.open_input_file(self.path)
+        return (s3.open_object if self.is_remote else _FILESYSTEM.open_input_file)(self.path)
 
     def open(self, stored_bytes: int | None = None) -> pa.NativeFile:
         """The decompressed bytes, or those that the first `stored_bytes` of the file hold.
@@ -78,4 +87,7 @@ class InputFile:
         raw = self.open_raw()
         if stored_bytes is not None:
             raw = raw.get_stream(0, stored_bytes)
+        if self.compression and self.is_remote:
+            # The codec asks for 64 KiB at a time, and each ask would be a request.
+            raw = pa.BufferedInputStream(raw, min(self.size + 1, _REQUEST_BYTES))
         return pa.CompressedInputStream(raw, self.compression) if self.compression else raw

@@ -79,6 +79,10 @@ class RowReader:
     def __exit__(self, *exception: object) -> None:
         self._source.close()
 
+    def follow(self, survey: Survey) -> None:
+        """Go on with another excerpt of the same file's survey."""
+        self._survey = self._source.found = survey
+
     def read(self, start: int, stop: int) -> Iterator[Chunk]:
         """Records [start, stop), in chunks of about 1 MiB."""
         stop = min(stop, self._survey.rows)

@@ -3,7 +3,8 @@
 import base64
 import codecs
 import zlib
-from dataclasses import dataclass
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -55,6 +56,12 @@ class Survey:
     text_path: tuple[str, ...] = ()  # as this file spells it; empty if it has no good row
     layout: tuple[str, ...] = ()  # the format's notes to its own reader
     partition_columns: tuple[str, ...] = ()
+
+    def excerpt(self, start: int, stop: int) -> "Survey":
+        """Enough to read records [start, stop): their blocks, and the next to mark the end."""
+        first = bisect_right(self.blocks, start, key=lambda block: block.first_row) - 1
+        end = bisect_left(self.blocks, stop, key=lambda block: block.first_row)
+        return replace(self, blocks=self.blocks[max(first, 0) : end + 1])
 
     def to_json(self) -> dict[str, Any]:
         notes = {

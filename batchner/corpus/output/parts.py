@@ -1,7 +1,7 @@
 """The usual output: a folder of Parquet parts, each its own proof of work done."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,6 +10,8 @@ import pyarrow.parquet as pq
 
 from batchner.corpus.output.folder import Folder
 from batchner.corpus.output.footer import FOOTER_KEY, Footer, Source
+from batchner.corpus.output.prefix import Prefix
+from batchner.corpus.s3 import map_requests
 from batchner.errors import BatchnerError, UsageError
 
 SUCCESS = "_SUCCESS"
@@ -35,17 +37,24 @@ def part_name(source: Source, start: int, taken: set[str]) -> str:
 
 
 class PartFolder:
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder | Prefix) -> None:
         self.folder = folder
 
     def parts(self) -> list[Part]:
+        return self.load(self.names())
+
+    def load(self, names: Sequence[str]) -> list[Part]:
+        footers = map_requests(self._footer, names, isinstance(self.folder, Prefix))
+        return list(map(Part, names, footers))
+
+    def names(self) -> list[str]:
         names = [name for name in self.folder.names() if name != SUCCESS and name[0] != "."]
         if foreign := [name for name in names if not _PART_NAME.fullmatch(name)]:
             raise UsageError(
                 f"The output {self.folder} holds files that batchner did not write "
                 f"({', '.join(foreign[:3])}). Move them away, or choose a new or empty folder."
             )
-        return [Part(name, self._footer(name)) for name in names]
+        return names
 
     def find(self, name: str) -> Part | None:
         return Part(name, self._footer(name)) if self.folder.exists(name) else None

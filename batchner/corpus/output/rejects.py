@@ -6,11 +6,12 @@ from typing import Any
 
 from batchner.corpus.output.folder import Folder
 from batchner.corpus.output.footer import Segment
+from batchner.corpus.output.prefix import Prefix
 from batchner.corpus.records import Reject
 
 
 class RejectFolder:
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder | Prefix) -> None:
         self.folder = folder
 
     def write(self, segment: Segment, rejects: Sequence[Reject]) -> None:

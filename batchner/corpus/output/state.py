@@ -3,37 +3,53 @@
 import errno
 import hashlib
 import json
+import os
 import shutil
 import stat
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from batchner.corpus import s3
 from batchner.corpus.output.folder import Folder
 from batchner.corpus.output.footer import FORMAT_VERSION
+from batchner.corpus.output.prefix import Prefix
 from batchner.errors import UsageError
 
 
 class State:
-    def __init__(self, output: Path, parent: Path | None) -> None:
-        self.path = output.with_name(f"{output.name}.batchner")
+    def __init__(self, output: Path | str, parent: Path | str | None) -> None:
+        """Strings are S3 URLs."""
+        beside, _, name = str(output).rpartition("/")
+        if not name or (parent is None and f"{beside}/" == s3.SCHEME):
+            raise UsageError(
+                f"The output {output} has no place beside it for rejects and notes. "
+                "Choose a new or empty folder within it."
+            )
         if parent is not None:
+            if type(parent) is not type(output):
+                raise UsageError(
+                    "Only one of the output and --state-dir is on S3. Put both there, or neither."
+                )
             # Several outputs may share one --state-dir.
-            tag = hashlib.sha256(bytes(output)).hexdigest()[:8]
-            self.path = parent / f"{output.name}-{tag}.batchner"
-        self.lock = self.path / "lock"
-        self.scratch = self.path / "scratch"
-        self.folder = Folder(self.path, self.scratch)
+            tag = hashlib.sha256(os.fsencode(output)).hexdigest()[:8]
+            beside, name = str(parent), f"{name}-{tag}"
+        place = f"{beside}/{name}.batchner"
+        self.folder = (
+            Prefix(place) if s3.is_url(place) else Folder(Path(place), Path(place, "scratch"))
+        )
+        self.path = self.folder.path
 
     def create(self, like: Path) -> None:
         """Make the folder, no more readable than `like`: rejects hold the user's text."""
         mode = stat.S_IMODE(like.stat().st_mode) if like.is_dir() else 0o700
+        path = Path(self.path)
         try:
-            self.path.mkdir(mode, parents=True, exist_ok=True)
-            if (current := stat.S_IMODE(self.path.stat().st_mode)) & ~mode & 0o077:
-                self.path.chmod(current & (mode | 0o700))
-            self.scratch.mkdir(exist_ok=True)
-            self.lock.touch()
+            path.mkdir(mode, parents=True, exist_ok=True)
+            if (current := stat.S_IMODE(path.stat().st_mode)) & ~mode & 0o077:
+                path.chmod(current & (mode | 0o700))
+            (path / "scratch").mkdir(exist_ok=True)
+            (path / "lock").touch()
         except OSError as error:
             if error.errno == errno.ENOSPC:
                 raise

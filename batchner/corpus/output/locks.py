@@ -1,0 +1,63 @@
+"""Locks on a file system, which releases them however the process ends."""
+
+import errno
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from batchner.corpus.output.folder import Folder
+
+
+class FileLocks:
+    def __init__(self, state: Path, output: Folder, is_own_folder: bool) -> None:
+        self._state, self._output, self._is_own_folder = state, output, is_own_folder
+
+    @contextmanager
+    def run(self, shared: bool) -> Iterator[None]:
+        """Shards share the output, and any other run has it alone. Raises BlockingIOError."""
+        if not shared:
+            with self._locked(fcntl.LOCK_EX):
+                self._output.delete_leftovers()
+                yield
+            return
+        with ExitStack() as held:
+            with self.turn():
+                self._sweep_if_alone()
+                held.enter_context(self._locked(fcntl.LOCK_SH))
+            yield
+        with self.turn():
+            self._sweep_if_alone()
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Wait until no other shard is planning, repairing or closing."""
+        with (self._state / "turn").open("a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+    def _sweep_if_alone(self) -> None:
+        with suppress(BlockingIOError), self._locked(fcntl.LOCK_EX):
+            self._output.delete_leftovers()
+
+    @contextmanager
+    def _locked(self, mode: int) -> Iterator[None]:
+        with ExitStack() as held:
+            # NFS wants a file open for reading to share it, and for writing to have it alone.
+            fcntl.flock(held.enter_context((self._state / "lock").open("a+")), mode | fcntl.LOCK_NB)
+            if self._is_own_folder:
+                # This one stops a run with another --state-dir too.
+                folder = os.open(self._output.path, os.O_RDONLY)
+                held.callback(os.close, folder)
+                _lock_folder(folder, mode)
+            yield
+
+
+def _lock_folder(descriptor: int, mode: int) -> None:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except OSError as error:
+        # NFS locks only what is open for writing.
+        if error.errno not in (errno.EBADF, errno.EISDIR, errno.ENOLCK, errno.ENOTSUP):
+            raise
