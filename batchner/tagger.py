@@ -15,6 +15,7 @@ from batchner.model.engine import build_forward
 from batchner.model.hardware import choose_hardware
 from batchner.model.runner import Runner
 from batchner.options import Options, default_overlap
+from batchner.startup import tune_memory
 from batchner.tags import TagSet
 from batchner.text.characters import Characters
 from batchner.text.tokens import Tokens
@@ -34,6 +35,7 @@ class Tagger:
 
     def __init__(self, options: Options) -> None:
         self.hardware = choose_hardware(options.device, options.precision)
+        tune_memory(self.hardware.streams)
         checkpoint = load_checkpoint(options.model, options.revision, options.labels)
         self.folder = checkpoint.folder
         self.tokenizer = checkpoint.tokenizer

@@ -9,6 +9,8 @@ import pyarrow as pa
 from batchner.ragged import mask_of, offsets_of, ranges
 from batchner.text.windows import Windows
 
+_LEAST_FILL = 0.75
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -30,6 +32,13 @@ class Batch:
     @property
     def positions(self) -> np.ndarray:
         return ranges(0, self.lengths)
+
+    def groups(self, alike_up_to: int = 0) -> Iterator[slice]:
+        """Runs of sequences that can be padded to one length with little waste."""
+        lengths, first = np.maximum(self.lengths, alike_up_to), 0
+        while first < len(lengths):
+            count = int((lengths[first:] >= _LEAST_FILL * lengths[first]).sum())
+            yield slice(first, first := first + count)
 
     def split(self, budget: int) -> Iterator["Batch"]:
         """Batches of at most `budget` tokens; a longer sequence goes alone."""

@@ -13,7 +13,8 @@ from batchner.model.kernels import Layout
 #: Gives float32 logits for the batch's wanted rows. May be called from several threads at once.
 Forward = Callable[[Batch], np.ndarray]
 
-_LEAST_FILL = 0.75
+# A product's kernel is generated anew for each number of rows; a few spare rows cost less.
+_ROW_MULTIPLE = 8
 
 
 def packed_forward(encoder: Encoder) -> Forward:
@@ -22,9 +23,11 @@ def packed_forward(encoder: Encoder) -> Forward:
     @torch.inference_mode()
     def forward(batch: Batch) -> np.ndarray:
         ids, positions, wanted = (
-            torch.from_numpy(each).to(device) for each in (batch.ids, batch.positions, batch.wanted)
+            torch.from_numpy(np.pad(each, (0, -len(each) % _ROW_MULTIPLE))).to(device)
+            for each in (batch.ids, batch.positions, batch.wanted)
         )
-        return encoder(ids, positions, Layout.of(batch.offsets, device), wanted).cpu().numpy()
+        logits = encoder(ids, positions, Layout.grouped(batch, len(ids), device), wanted)
+        return logits[: len(batch.wanted)].cpu().numpy()
 
     return forward
 
@@ -52,13 +55,12 @@ def stock_forward(stock: Any, device: torch.device, dtype: torch.dtype) -> Forwa
 
     @torch.inference_mode()
     def forward(batch: Batch) -> np.ndarray:
-        lengths, groups, first = batch.lengths, [], 0
-        while first < len(lengths):
-            # A group ends before the sequence that would be mostly padding.
-            last = first + int((lengths[first:] >= _LEAST_FILL * lengths[first]).sum())
-            ids = batch.ids[batch.offsets[first] : batch.offsets[last]]
-            groups.append(padded_logits(ids, lengths[first:last]))
-            first = last
+        groups = [
+            padded_logits(
+                batch.ids[batch.offsets[g.start] : batch.offsets[g.stop]], batch.lengths[g]
+            )
+            for g in batch.groups()
+        ]
         return torch.cat(groups)[torch.from_numpy(batch.wanted).to(device)].float().cpu().numpy()
 
     return forward

@@ -4,11 +4,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention.varlen import varlen_attn
 
-from batchner.model.kernels.plain import AddNorm, Kernels, Layout, Linear
+from batchner.model.kernels.layout import Layout
+from batchner.model.kernels.plain import AddNorm, Kernels, Linear
 
 
 class FlashKernels(Kernels):
-    """Needs 16 bits and an Ampere card or later. Nothing here reads `Layout.runs`."""
+    """Needs 16 bits and an Ampere card or later. Nothing here reads `Layout.groups`."""
 
     def product(self, weight: Tensor, bias: Tensor | None, gelu: bool) -> Linear:
         if gelu and bias is not None:

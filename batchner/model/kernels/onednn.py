@@ -7,7 +7,6 @@ from batchner.model.kernels.plain import Kernels, Linear
 
 TYPICAL_ROWS = 512
 _LONGEST_CACHED = 192
-_VECTOR_WIDTH = 16
 
 
 class OneDnnKernels(Kernels):
@@ -17,16 +16,10 @@ class OneDnnKernels(Kernels):
         multiply = torch.ops.mkldnn._linear_pointwise.default
         return lambda x: multiply(x, packed, bias, activation, [], variant)
 
-    def attend_run(self, q: Tensor, k: Tensor, v: Tensor, *, mask: Tensor | None) -> Tensor:
+    def attend_padded(self, q: Tensor, k: Tensor, v: Tensor, *, sees: Tensor) -> Tensor:
         # While the scores fit the cache, two products are up to three times faster than SDPA.
-        shape, length = q.shape, q.shape[2]
-        if length > _LONGEST_CACHED or self.dtype == torch.float32:
-            return super().attend_run(q, k, v, mask=mask)
-        q, k, v = q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1)
-        # Softmax over less than one vector of keys is only fast down the columns.
-        by_column = length < _VECTOR_WIDTH
-        scores = (k @ q.mT if by_column else q @ k.mT).float().mul_(shape[3] ** -0.5)
-        if mask is not None:
-            scores.masked_fill_(~mask, -torch.inf)
-        weights = scores.softmax(1 if by_column else 2).to(self.dtype)
-        return torch.bmm(weights.mT if by_column else weights, v).view(shape)
+        if q.shape[2] > _LONGEST_CACHED or self.dtype == torch.float32:
+            return super().attend_padded(q, k, v, sees=sees)
+        scores = (q @ k.mT).float()
+        torch.add(torch.where(sees, 0, -torch.inf), scores, alpha=q.shape[3] ** -0.5, out=scores)
+        return scores.softmax(-1).to(self.dtype) @ v

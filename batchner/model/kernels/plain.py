@@ -1,33 +1,16 @@
 """The encoder's operations in plain torch, which runs on any device."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import groupby
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from batchner.model.kernels.layout import Layout
+
 Linear = Callable[[Tensor], Tensor]
 #: Takes a block's output and the residual stream; gives the new stream and the next block's input.
 AddNorm = Callable[[Tensor, Tensor | None], tuple[Tensor, Tensor]]
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Where the packed sequences lie."""
-
-    offsets: Tensor
-    longest: int
-    #: (how many, how long) for each run of sequences of one length.
-    runs: tuple[tuple[int, int], ...] = ()
-
-    @classmethod
-    def of(cls, offsets: np.ndarray, device: torch.device) -> "Layout":
-        lengths = np.diff(offsets).tolist()
-        runs = tuple((len(list(run)), length) for length, run in groupby(lengths))
-        return cls(torch.from_numpy(offsets).to(device, torch.int32), max(lengths), runs)
 
 
 class Kernels:
@@ -81,23 +64,26 @@ class Kernels:
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, layout: Layout, reach: int | None) -> Tensor:
         """Attention within each sequence. All tensors are (tokens, heads, head size)."""
-        output = q.new_empty(q.shape)
-        start = 0
-        for count, length in layout.runs:
-            end = start + count * length
-            mask = None
-            if reach is not None and length > reach + 1:
-                places = torch.arange(length, device=self.device)
-                mask = (places[:, None] - places).abs() <= reach
-            heads = (t[start:end].unflatten(0, (count, length)).transpose(1, 2) for t in (q, k, v))
-            run = self.attend_run(*heads, mask=mask).transpose(1, 2)
-            output[start:end].view(run.shape).copy_(run)
-            start = end
-        return output
+        assert layout.places is not None
+        outputs = []
+        for group in layout.groups:
+            shape = (q.shape[1], *group.rows.shape, q.shape[2])
+            padded = (
+                each.transpose(0, 1).index_select(1, group.rows.view(-1)).view(shape)
+                for each in (q, k, v)
+            )
+            sees = group.is_token[:, None]
+            if reach is not None:
+                places = torch.arange(shape[2], device=self.device)
+                # Padding may look anywhere: a row that sees nothing would be NaN.
+                sees = sees & (((places[:, None] - places).abs() <= reach) | ~sees.mT)
+            outputs.append(self.attend_padded(*padded, sees=sees).flatten(1, 2))
+        output = torch.cat(outputs, 1) if len(outputs) > 1 else outputs[0]
+        return output.transpose(0, 1).index_select(0, layout.places)
 
-    def attend_run(self, q: Tensor, k: Tensor, v: Tensor, *, mask: Tensor | None) -> Tensor:
-        """All tensors are (sequences, heads, length, head size)."""
-        return functional.scaled_dot_product_attention(q, k, v, attn_mask=mask)
+    def attend_padded(self, q: Tensor, k: Tensor, v: Tensor, *, sees: Tensor) -> Tensor:
+        """Tensors are (heads, sequences, length, head size); `sees` is the same for all heads."""
+        return functional.scaled_dot_product_attention(q, k, v, attn_mask=sees[None])
 
 
 def joined(
