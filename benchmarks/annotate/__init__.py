@@ -1,0 +1,1 @@
+"""`batchner annotate` beside its peers: `python -m benchmarks.annotate --help`."""

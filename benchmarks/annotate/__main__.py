@@ -1,0 +1,59 @@
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+import torch
+import transformers
+
+from batchner.options import DEFAULT_MODEL
+from benchmarks.annotate.accuracy import accuracy
+from benchmarks.annotate.corpora import read_sentences
+from benchmarks.annotate.overheads import host, memory, startup
+from benchmarks.annotate.setup import Setup, with_random_weights
+from benchmarks.annotate.speed import speed
+
+SECTIONS = {section.__name__: section for section in (speed, accuracy, startup, memory, host)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Measure batchner annotate beside its peers.")
+    add = parser.add_argument
+    add("corpus", help="a file or folder that batchner can read")
+    add("--gold", help="a labelled file, for F1")
+    add("--model", default=DEFAULT_MODEL)
+    add("--random-weights", action="store_true", help="use only the model's config and tokenizer")
+    add("--draft", help="a draft made by batchner distill, from other text than the corpus")
+    add("--device", default="auto")
+    add("--seconds", type=float, help="work in each turn (default: 10, or 30 on a GPU)")
+    add("--rounds", type=int, default=3, help="turns for each contender; the median is shown")
+    add("--sections", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    add("--only", default="", metavar="REGEX", help="run only the contenders that match")
+    add("--work", type=Path, help="keep the test corpora and converted models in this folder")
+    arguments = parser.parse_args()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+
+    with tempfile.TemporaryDirectory() as temporary:
+        work = arguments.work or Path(temporary)
+        work.mkdir(parents=True, exist_ok=True)
+        model, sentences = arguments.model, read_sentences(arguments.corpus)
+        if arguments.random_weights:
+            model = with_random_weights(model, sentences, work / "random-model")
+        shared = ("device", "gold", "draft", "seconds", "rounds", "only")
+        setup = Setup(
+            model=model, sentences=sentences, work=work, **{n: vars(arguments)[n] for n in shared}
+        )
+        setup.seconds = setup.seconds or (30 if setup.on_gpu else 10)
+        card = f", {torch.cuda.get_device_name()}" if setup.on_gpu else ""
+        print(
+            f"{arguments.model}; {torch.get_num_threads()} cores{card}; "
+            f"torch {torch.__version__}, transformers {transformers.__version__}"
+        )
+        for name in arguments.sections:
+            SECTIONS[name](setup)
+
+
+main()

@@ -1,0 +1,90 @@
+"""Timing batchner itself, and the rate that the machine allows."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from batchner.model.hardware import Hardware, has_onednn
+from batchner.model.kernels.onednn import OneDnnKernels
+
+
+@dataclass(frozen=True)
+class Rate:
+    """Each a second. `tokens` are those that the model computed, without padding."""
+
+    tokens: float
+    source_tokens: float
+    documents: float
+
+
+def run_batchner(corpus: Path, *options: str, before: str = "") -> dict[str, Any]:
+    """The command's summary, plus `peak_bytes`. `before` is Python to run first in its process."""
+    program = f"{before}\nfrom batchner.cli.main import main; main()"
+    with tempfile.TemporaryDirectory(dir=corpus.parent) as folder:
+        command = [sys.executable, "-c", program, "annotate", str(corpus), "-o", f"{folder}/out"]
+        with Path(folder, "log").open("w+") as log:
+            process = subprocess.Popen(
+                [*command, "--json", *options], stdout=subprocess.PIPE, stderr=log
+            )
+            printed = process.stdout.read() if process.stdout else b""
+            _, status, usage = os.wait4(process.pid, 0)
+            log.seek(0)
+            logged = log.read()
+    # A fallback to a slower path would otherwise pass for the speed of the fast one.
+    if status or "Warning: " in logged:
+        print(logged, file=sys.stderr)
+    if status:
+        sys.exit(1)
+    return json.loads(printed) | {"peak_bytes": usage.ru_maxrss * 1024}
+
+
+def rate_of(summary: dict[str, Any]) -> Rate:
+    seconds = summary["seconds"] - summary["startup_seconds"]
+    return Rate(*(summary[name] / seconds for name in ("tokens", "source_tokens", "documents")))
+
+
+def seconds_to_run(program: str) -> float:
+    """From the start of a new interpreter until `program` has run."""
+    started = time.time()
+    command = [sys.executable, "-c", f"{program}\nimport time; print(time.time())"]
+    return float(subprocess.run(command, capture_output=True, check=True).stdout) - started
+
+
+def token_limit(config: Any, hardware: Hardware) -> float:
+    """Tokens a second if the machine did nothing but matrix products, at its best rate."""
+    width, inner = config.hidden_size, getattr(config, "intermediate_size", 4 * config.hidden_size)
+    per_token = 2 * config.num_hidden_layers * (4 * width**2 + 2 * width * inner + 2 * 128 * width)
+    on_gpu = hardware.device.type == "cuda"
+    size = 8192 if on_gpu else 2048
+    a, b = torch.randn(2, size, size, device=hardware.device).to(hardware.dtype)
+    products: list[Callable[[], object]] = [lambda: a @ b]
+    if hardware.precision == "int8":
+        small = (a * 20).to(torch.int8)
+        products = [lambda: torch._int_mm(small, small)]
+    elif hardware.precision == "fp8":
+        narrow, one = a.to(torch.float8_e4m3fn), torch.ones((), device=a.device)
+        products = [lambda: torch._scaled_mm(narrow, narrow.t(), one, one, out_dtype=a.dtype)]
+    elif not on_gpu and has_onednn(hardware.dtype):
+        packed = OneDnnKernels(hardware.device, hardware.dtype).product(b, None, gelu=False)
+        products.append(lambda: packed(a))
+
+    def rate(product: Callable[[], object]) -> float:
+        started, count = time.perf_counter(), 0
+        while time.perf_counter() - started < 0.5:
+            for _ in range(10):
+                product()
+            if on_gpu:
+                torch.cuda.synchronize()
+            count += 10
+        return 2 * size**3 * count / (time.perf_counter() - started)
+
+    return max(rate(product) for product in products * 2) / per_token

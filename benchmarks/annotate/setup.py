@@ -1,0 +1,82 @@
+"""What all sections of the benchmark share."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+import transformers
+
+from batchner.model.hardware import Hardware, choose_hardware
+from benchmarks.annotate.measure import token_limit
+
+# About that of news text.
+_ENTITY_SHARE = 0.12
+
+
+@dataclass
+class Setup:
+    model: str
+    device: str
+    sentences: list[str]
+    gold: str | None
+    draft: str | None
+    work: Path
+    seconds: float
+    rounds: int
+    only: str
+    _limits: dict[str, float] = field(default_factory=dict)
+
+    def hardware(self, precision: str = "auto") -> Hardware:
+        return choose_hardware(self.device, precision)
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.hardware().device.type == "cuda"
+
+    def wants(self, contender: str) -> bool:
+        return contender == "batchner" or bool(re.search(self.only, contender))
+
+    def limit(self, precision: str = "auto") -> float:
+        if precision not in self._limits:
+            config = transformers.AutoConfig.from_pretrained(self.model)
+            self._limits[precision] = token_limit(config, self.hardware(precision))
+            name = self.hardware(precision).precision
+            print(f"Limit in {name}: {self._limits[precision]:,.0f} tokens/s", flush=True)
+        return self._limits[precision]
+
+    def variants(self) -> dict[str, tuple[str, list[str]]]:
+        """Each way to run batchner here, with its precision and its command-line options."""
+        narrow = "fp8" if self.on_gpu else "int8"
+        extras = {"batchner": ("auto", [])}
+        if not self.on_gpu or torch.cuda.get_device_capability() >= (8, 9):
+            extras[f"batchner {narrow}"] = narrow, []
+            if self.draft:
+                extras[f"batchner {narrow} with the draft"] = narrow, ["--draft", self.draft]
+        common = ["--model", self.model, "--device", str(self.hardware().device)]
+        return {
+            name: (precision, [*common, "--precision", precision, *more])
+            for name, (precision, more) in extras.items()
+            if self.wants(name)
+        }
+
+
+@torch.no_grad()
+def with_random_weights(model: str, sentences: list[str], folder: Path) -> str:
+    """For a machine without the real weights: their shape and vocabulary, and as many entities."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    config = transformers.AutoConfig.from_pretrained(model)
+    torch.manual_seed(0)
+    stock = transformers.AutoModelForTokenClassification.from_config(config).eval()
+    # As sure of itself as a trained model, or the decoder would have far more to search.
+    stock.classifier.weight *= 20
+    inputs = tokenizer(sentences[:64], padding=True, truncation=True, return_tensors="pt")
+    logits = stock(**inputs).logits[inputs.attention_mask.bool()]
+    stock.classifier.bias -= logits.mean(0)
+    logits, outside = logits - logits.mean(0), config.label2id["O"]
+    stock.classifier.bias[outside] += (logits.amax(1) - logits[:, outside]).quantile(
+        1 - _ENTITY_SHARE
+    )
+    stock.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
