@@ -11,6 +11,7 @@ import click
 
 from batchner.cli.annotate import annotate
 from batchner.cli.evaluate import evaluate
+from batchner.cli.plan import plan
 from batchner.cli.status import status
 from batchner.cli.terminal import StderrHandler
 from batchner.cli.train import train
@@ -31,7 +32,7 @@ def commands() -> None:
     """
 
 
-for command in (annotate, status, evaluate, train):
+for command in (annotate, plan, status, evaluate, train):
     commands.add_command(command)
 
 

@@ -96,7 +96,7 @@ def annotator_options(command: Command) -> Command:
             default="auto",
             show_default=True,
             metavar="auto|cpu|cuda|cuda:N",
-            help="Where the model runs.",
+            help="Where the model runs. annotate takes a list too: cuda:0,cuda:1.",
         ),
         _choice("precision", "auto is fp16 on a GPU, bf16 on a CPU that has it, else fp32."),
     ]

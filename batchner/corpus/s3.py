@@ -89,9 +89,9 @@ def delete(url: str) -> None:
     filesystem().delete_file(_key(url))
 
 
-def map_requests(function: Callable[[T], R], items: Sequence[T], remote: bool) -> list[R]:
-    """`map`, on threads if each item waits for a server."""
-    if not remote:
+def map_requests(function: Callable[[T], R], items: Sequence[T], on_threads: bool) -> list[R]:
+    """`map`, with threads for items that mostly wait, as for a server."""
+    if not on_threads:
         return list(map(function, items))
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
         return list(pool.map(function, items))

@@ -86,7 +86,8 @@ class PartWriter:
     def _record(self, piece: Piece, chunks: Chunks, counts: Counter[str]) -> Segment:
         rejects = [reject for chunk, _ in chunks for reject in chunk.rejects]
         rejected = tuple(reject.row for reject in rejects)
-        segment = Segment(piece.source, piece.start, piece.stop, rejected, self.settings)
+        size = round(piece.size)
+        segment = Segment(piece.source, piece.start, piece.stop, rejected, self.settings, size)
         if rejects:
             self.output.rejects.write(segment, rejects)
         for chunk, table in chunks:

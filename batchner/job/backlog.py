@@ -37,6 +37,9 @@ class Backlog:
         for entry in self._entries:
             entries_of[entry.segment.source.id].append(entry)
         counted, allowance = [], self._job.limit
+        if allowance is None:
+            unfinished = [e for e in inputs if _done(entries_of[e.source.id]) != e.source.rows]
+            prints.survey_ahead([each.file for each in unfinished], options)
         for each in inputs:
             entries = entries_of[each.source.id]
             if not self._job.overwrite and any(entry.is_rewritten for entry in entries):
@@ -45,7 +48,7 @@ class Backlog:
                     "annotations stay. Add --overwrite to replace them."
                 )
                 continue
-            done = sum(e.segment.stop - e.segment.start for e in entries if not e.is_stale)
+            done = _done(entries)
             if done != each.source.rows and allowance != 0:
                 try:
                     survey = prints.survey(each.file, options)
@@ -76,7 +79,7 @@ class Backlog:
                 contents[entry.part.name].append(segment)
             elif whole := self.pieces.get(segment.source.id):
                 redone = list(gaps([(0, segment.start), *ranges], min(segment.stop, whole.stop)))
-                contents[entry.part.name] += [whole.between(*rows) for rows in redone]
+                contents[entry.part.name] += [whole.between(*rows).trimmed() for rows in redone]
                 ranges += redone
         for name, content in contents.items():
             if (task := Task(name, tuple(content))).pieces:
@@ -96,6 +99,10 @@ class Backlog:
             and entry.input is not None
             and entry.input.file.path not in self._failures
         )
+
+
+def _done(entries: Sequence[Entry]) -> int:
+    return sum(each.segment.stop - each.segment.start for each in entries if not each.is_stale)
 
 
 def _refuse_to_drop(entries: Sequence[Entry], allowance: int) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from batchner.corpus.input_file import InputFile
 from batchner.corpus.read import RowReader
 from batchner.corpus.records import Chunk, ReadOptions
 from batchner.errors import BatchnerError
@@ -29,43 +30,56 @@ class Buffer:
         ).combine_chunks()
 
 
+class PieceReader:
+    """Keeps its last file open, so that pieces in rising order decompress it once."""
+
+    def __init__(self) -> None:
+        self._open_file = ExitStack()
+        self._file: InputFile | None = None
+
+    def read(self, piece: Piece, schema: pa.Schema, options: ReadOptions) -> Iterator[Chunk]:
+        if piece.file != self._file:
+            self.close()
+            self._rows = RowReader(piece.file, piece.survey, schema, options)
+            self._open_file.enter_context(self._rows)
+            self._file = piece.file
+        self._rows.follow(piece.survey)
+        return self._rows.read(piece.start, piece.stop)
+
+    def close(self) -> None:
+        self._file = None
+        self._open_file.close()
+
+
 def read_buffers(
     tasks: Iterable[Task],
+    reader: PieceReader,
     schema: pa.Schema,
     options: ReadOptions,
     failures: dict[str, BatchnerError],
 ) -> Iterator[Buffer]:
     """A file that fails goes into `failures`, and the rest of it is left unread."""
-    with ExitStack() as open_file:
-        reader: RowReader | None = None
-        path = ""
 
-        def read(piece: Piece) -> Iterator[Chunk]:
-            nonlocal reader, path
-            if piece.file.path in failures:
-                return
-            try:
-                # One reader serves all of a file's pieces, so that it is decompressed once.
-                if reader is None or path != piece.file.path:
-                    open_file.close()
-                    path = piece.file.path
-                    reader = RowReader(piece.file, piece.survey, schema, options)
-                    open_file.enter_context(reader)
-                yield from reader.read(piece.start, piece.stop)
-            except BatchnerError as error:
-                failures[piece.file.path] = error
+    def read(piece: Piece) -> Iterator[Chunk]:
+        if piece.file.path in failures:
+            return
+        try:
+            yield from reader.read(piece, schema, options)
+        except BatchnerError as error:
+            failures[piece.file.path] = error
+            reader.close()
 
-        for task in tasks:
-            chunks: list[tuple[int, Chunk]] = []
-            size, text_bytes = 0.0, 0
-            for index, piece in enumerate(task.pieces):
-                row = piece.start
-                for chunk in read(piece):
-                    if chunks and text_bytes + chunk.texts.nbytes > 1.5 * BUFFER_BYTES:
-                        yield Buffer(task, chunks, size, is_last=False)
-                        chunks, size, text_bytes = [], 0.0, 0
-                    chunks.append((index, chunk))
-                    size += piece.between(row, row + chunk.rows).size
-                    text_bytes += chunk.texts.nbytes
-                    row += chunk.rows
-            yield Buffer(task, chunks, size, is_last=True)
+    for task in tasks:
+        chunks: list[tuple[int, Chunk]] = []
+        size, text_bytes = 0.0, 0
+        for index, piece in enumerate(task.pieces):
+            row = piece.start
+            for chunk in read(piece):
+                if chunks and text_bytes + chunk.texts.nbytes > 1.5 * BUFFER_BYTES:
+                    yield Buffer(task, chunks, size, is_last=False)
+                    chunks, size, text_bytes = [], 0.0, 0
+                chunks.append((index, chunk))
+                size += piece.between(row, row + chunk.rows).size
+                text_bytes += chunk.texts.nbytes
+                row += chunk.rows
+        yield Buffer(task, chunks, size, is_last=True)

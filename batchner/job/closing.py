@@ -4,16 +4,19 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
+from batchner.corpus.input_file import InputFile
 from batchner.corpus.output.footer import Segment
 from batchner.corpus.output.layout import output_schema
 from batchner.corpus.output.location import Output
 from batchner.corpus.output.parts import EMPTY_PART, Part
 from batchner.corpus.read import RowReader
+from batchner.corpus.s3 import map_requests
 from batchner.errors import BatchnerError, TooManyRejectsError, UsageError
-from batchner.job.fingerprints import Fingerprints, changed_during_run
+from batchner.job.fingerprints import Fingerprints
 from batchner.job.ledger import gaps
 from batchner.job.plan import Plan
 from batchner.job.request import Job
+from batchner.job.scan import changed_during_run
 from batchner.job.settings import read_options
 from batchner.job.summary import Summary
 
@@ -32,10 +35,12 @@ def close_job(
     plan: Plan,
     parts: Sequence[Part],
     output: Output,
+    prints: Fingerprints,
     accepted: dict[str, int],
     summary: Summary,
 ) -> BatchnerError | None:
     """Mark the output complete if it is. Otherwise return what stands in the way."""
+    _restore_rejects(plan, parts, output, prints)
     segments = [segment for part in parts for segment in part.footer.segments]
     present = {each.source.id for each in plan.inputs}
     # The rejects of a file that is gone can no longer be mended.
@@ -49,10 +54,11 @@ def close_job(
     summary.rejected_total = sum(len(segment.rejected) for segment in segments)
     output.rejects.keep_only(segments)
 
-    failures = plan.failures
-    for each in plan.inputs:
-        if not each.file.is_unchanged():
-            failures.setdefault(each.file.path, changed_during_run(each.file))
+    failures, files = plan.failures, [each.file for each in plan.inputs]
+    checks = map_requests(InputFile.is_unchanged, files, any(file.is_remote for file in files))
+    for file, is_unchanged in zip(files, checks, strict=True):
+        if not is_unchanged:
+            failures.setdefault(file.path, changed_during_run(file))
     summary.failed = {path: str(error) for path, error in failures.items()}
 
     problem = None
@@ -87,7 +93,7 @@ def failure_of(errors: Sequence[BatchnerError]) -> BatchnerError:
     return kind("\n".join(lines))
 
 
-def restore_rejects(
+def _restore_rejects(
     plan: Plan, parts: Sequence[Part], output: Output, prints: Fingerprints
 ) -> None:
     """Read again the rejects whose files were lost with the state folder."""

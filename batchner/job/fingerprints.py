@@ -1,7 +1,8 @@
 """Digests and surveys of files, worked out again only when size or time differ."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,11 @@ from typing import Any
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.output.footer import Source
 from batchner.corpus.output.state import State
-from batchner.corpus.read import errors_naming, survey
+from batchner.corpus.read import errors_naming
 from batchner.corpus.records import BLOCK_BYTES, ReadOptions, Survey
+from batchner.corpus.s3 import map_requests
 from batchner.errors import BatchnerError
+from batchner.job.scan import changed_during_run, survey_files
 from batchner.model.locate import checkpoint_files
 
 HEAD_BYTES = 1024
@@ -19,9 +22,10 @@ LOCAL_REVISION = "sha256:"
 
 
 class Fingerprints:
-    def __init__(self, state: State) -> None:
-        self._state = state
-        self._saved = state.load("files")
+    def __init__(self, state: State, note: str = "files") -> None:
+        self._state, self._note = state, note
+        self._saved = state.load(note)
+        self._unusable: dict[tuple[str, str], BatchnerError] = {}
         self._entries: dict[str, dict[str, Any]] = {}
         self._recorded: dict[tuple[str, int, int], dict[str, str]] = {}
         self._is_changed = False
@@ -36,6 +40,16 @@ class Fingerprints:
     def digest(self, file: InputFile) -> str:
         return self.prefix_digests(file, [file.size])[file.size]
 
+    def digest_ahead(self, files: Sequence[InputFile]) -> None:
+        """Hash the large and the remote files side by side. `digest` reports the faults."""
+
+        def attempt(file: InputFile) -> None:
+            with suppress(BatchnerError):
+                self.digest(file)
+
+        slow = [file for file in files if file.is_remote or file.size > BLOCK_BYTES]
+        map_requests(attempt, slow, on_threads=True)
+
     def head(self, file: InputFile) -> str:
         size = min(file.size, HEAD_BYTES)
         return self.prefix_digests(file, [size])[size]
@@ -48,24 +62,26 @@ class Fingerprints:
             self._is_changed = True
         return {size: known[str(size)] for size in sizes}
 
-    def survey(self, file: InputFile, options: ReadOptions) -> Survey:
-        entry, key = self._entry(file), repr((options, file.partition))
-        if entry.get("options") == key:
-            return Survey.from_json(entry["survey"])
-        found = survey(file, options)
-        if not file.is_unchanged():
-            raise changed_during_run(file)
-        entry.update(options=key, survey=found.to_json())
-        self._is_changed = True
-        return found
+    def survey_ahead(self, files: Sequence[InputFile], options: ReadOptions) -> None:
+        missing = [f for f in files if self._entry(f).get("options") != _survey_key(f, options)]
+        for file, found in zip(missing, survey_files(missing, options), strict=True):
+            if isinstance(found, BatchnerError):
+                self._unusable[file.path, _survey_key(file, options)] = found
+            else:
+                self._entry(file).update(options=_survey_key(file, options), survey=found.to_json())
+                self._is_changed = True
 
-    def model_revision(self, folder: Path) -> str:
-        files = [InputFile.at(str(path.resolve())) for path in checkpoint_files(folder)]
-        return LOCAL_REVISION + digest_of("".join(map(self.digest, files)).encode())
+    def survey(self, file: InputFile, options: ReadOptions) -> Survey:
+        entry, key = self._entry(file), _survey_key(file, options)
+        if entry.get("options") != key and (file.path, key) not in self._unusable:
+            self.survey_ahead([file], options)
+        if error := self._unusable.get((file.path, key)):
+            raise error
+        return Survey.from_json(entry["survey"])
 
     def save(self) -> None:
         if self._is_changed:
-            self._state.save("files", self._entries)
+            self._state.save(self._note, self._entries)
             self._is_changed = False
 
     def _entry(self, file: InputFile) -> dict[str, Any]:
@@ -76,6 +92,19 @@ class Fingerprints:
             entry = {"stamp": stamp, "digests": digests}
         self._entries[file.path] = entry
         return entry
+
+
+def _survey_key(file: InputFile, options: ReadOptions) -> str:
+    return repr((options, file.partition))
+
+
+def model_revision(folder: Path, state: State) -> str:
+    """Noted apart from the inputs, which may be too many for every shard to load."""
+    prints = Fingerprints(state, "models")
+    files = [InputFile.at(str(path.resolve())) for path in checkpoint_files(folder)]
+    revision = LOCAL_REVISION + digest_of("".join(map(prints.digest, files)).encode())
+    prints.save()
+    return revision
 
 
 def digest_of(data: bytes) -> str:
@@ -107,7 +136,3 @@ def check_content(file: InputFile, digest: str) -> None:
 @lru_cache(maxsize=16)
 def _digest_of_start(file: InputFile, size: int) -> str:
     return prefix_digests(file, [size])[size]
-
-
-def changed_during_run(file: InputFile) -> BatchnerError:
-    return BatchnerError(f"{file.path}: It changed while it was being read. Run again.")

@@ -45,6 +45,7 @@ def identify(
     """`last_seen` gives, by source id, the path at which an earlier run found a moved file."""
     versions = list(dict.fromkeys(recorded))
     prints.trust(versions)
+    prints.digest_ahead(files)
     found, readable = Identities(), []
     for file in files:
         try:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from batchner.corpus.discover import find_inputs
+from batchner.corpus.discover import Listing, find_inputs
 from batchner.corpus.output.footer import Footer, Settings
 from batchner.corpus.output.location import Output
 from batchner.corpus.output.parts import Part
@@ -34,23 +34,42 @@ class Plan:
     #: By path, the files that cannot be annotated.
     failures: dict[str, BatchnerError]
     copies: dict[str, str]
-    passed_over: list[tuple[str, str]]
+    listing: Listing
     #: Whether `--limit` left rows out.
     is_cut_short: bool
 
+    @property
+    def done_rows(self) -> int:
+        return sum(entry.segment.rows for entry in self.kept if entry.input is not None)
 
-def make_plan(job: Job, output: Output, prints: Fingerprints) -> Plan:
+
+def list_inputs(job: Job, output: Output, may_be_empty: bool) -> Listing:
+    return find_inputs(job.inputs, [str(output.path), str(output.state.path)], may_be_empty)
+
+
+def make_plan(
+    job: Job,
+    output: Output,
+    prints: Fingerprints,
+    listing: Listing | None = None,
+    agreed: Sequence[Settings] = (),
+    as_recorded: bool = False,
+) -> Plan:
+    """`agreed` settings count as recorded. `as_recorded` puts those in place of the job's own."""
     parts = output.store.parts()
     segments = [segment for part in parts for segment in part.footer.segments]
     # An inbox that was emptied is a night without news, not a wrong call.
-    listing = find_inputs(job.inputs, [str(output.path), str(output.state.path)], bool(parts))
+    listing = listing or list_inputs(job, output, may_be_empty=bool(parts))
     found = identify(
         listing.files, (s.source for s in segments), output.state.load("moved"), prints
     )
     # An --overwrite leaves its settings in the rows whose source is present, so those lead.
     present = {each.source.id for each in found.inputs}
     segments.sort(key=lambda segment: segment.source.id not in present)
-    settings = wanted_settings(job, list(dict.fromkeys(s.settings for s in segments)), prints)
+    recorded = [*agreed, *dict.fromkeys(segment.settings for segment in segments)]
+    settings = (
+        recorded[0] if as_recorded and recorded else wanted_settings(job, recorded, output.state)
+    )
     entries = review(parts, found.inputs, settings, prints)
     if not job.overwrite:
         _refuse_other_settings(entries, job)
@@ -58,6 +77,7 @@ def make_plan(job: Job, output: Output, prints: Fingerprints) -> Plan:
     failures = listing.failures | found.failures
     backlog = Backlog(job, entries, failures)
     inputs = backlog.survey(found.inputs, prints, read_options(settings))
+    prints.save()
     layout = settle_layout(backlog, settings)
     tasks = backlog.tasks({part.name for part in parts}, len(listing.files) > _FEW_FILES)
     return Plan(
@@ -69,7 +89,7 @@ def make_plan(job: Job, output: Output, prints: Fingerprints) -> Plan:
         inputs,
         failures,
         found.copies,
-        listing.passed_over,
+        listing,
         backlog.is_cut_short,
     )
 
@@ -78,8 +98,11 @@ def _refuse_other_settings(entries: Sequence[Entry], job: Job) -> None:
     differing = [entry for entry in entries if entry.differences]
     # Rows whose source is gone keep their old settings through an --overwrite.
     if differing and (len(differing) == len(entries) or any(e.input for e in differing)):
-        raise UsageError(
-            f"The output {job.output} was made with other settings: "
-            f"{'; '.join(differing[-1].differences)}. Repeat the earlier settings, add "
-            "--overwrite to annotate again, or choose another output."
-        )
+        raise other_settings(job, differing[-1].differences)
+
+
+def other_settings(job: Job, differences: Sequence[str]) -> UsageError:
+    return UsageError(
+        f"The output {job.output} was made with other settings: {'; '.join(differences)}. Repeat "
+        "the earlier settings, add --overwrite to annotate again, or choose another output."
+    )

@@ -1,13 +1,26 @@
 """Everything that a caller says about one job."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from batchner.columns import WORDS_COLUMN
 from batchner.corpus.columns import fold
 from batchner.corpus.records import ReadOptions
 from batchner.errors import UsageError
 from batchner.options import DEFAULT_PART_ROWS, Options
+
+
+class Shard(NamedTuple):
+    number: int
+    of: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Shard":
+        match = re.fullmatch(r"(\d+)/(\d+)", text)
+        if not match or int(match[1]) >= int(match[2]):
+            raise UsageError(f"--shard is {text!r}. Give I/N with I from 0 to N-1, such as 0/4.")
+        return cls(int(match[1]), int(match[2]))
 
 
 @dataclass(frozen=True)
@@ -24,6 +37,11 @@ class Job:
     overwrite: bool = False
     limit: int | None = None
     state_dir: str | None = None
+    shard: Shard | None = None
+    #: The address of a Ray cluster, or "local".
+    ray: str | None = None
+    #: A worker's device each, where there are several. `options.device` is then their kind.
+    devices: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\d+|\d*\.?\d+%", self.max_rejects):
@@ -34,6 +52,21 @@ class Job:
         name = fold(self.output_column)
         if not name or (self.options.words and name == WORDS_COLUMN):
             raise UsageError(f"--output-column cannot be {self.output_column!r}. Choose another.")
+
+    def on_devices(self, names: str) -> "Job":
+        """`names` is one device, or several with commas between."""
+        if self.ray is not None and names not in ("auto", "cpu", "cuda"):
+            raise UsageError(f"--device is {names!r}, but Ray picks them. Use auto, cpu or cuda.")
+        if "," not in names:
+            return replace(self, options=replace(self.options, device=names))
+        devices = tuple(name.strip() for name in names.split(","))
+        are_gpus = all(re.fullmatch(r"cuda:\d+", name) for name in devices)
+        if not are_gpus and set(devices) != {"cpu"}:
+            raise UsageError(
+                f"--device is {names!r}. List GPUs, as in cuda:0,cuda:1, or CPU workers: cpu,cpu."
+            )
+        options = replace(self.options, device="cuda" if are_gpus else "cpu")
+        return replace(self, options=options, devices=devices)
 
     def allows(self, rejects: int, records: int) -> bool:
         if self.max_rejects.endswith("%"):

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from batchner.corpus.columns import DEFAULT_TEXT_COLUMN, fold
 from batchner.corpus.output.footer import Settings
+from batchner.corpus.output.state import State
 from batchner.corpus.records import ReadOptions
-from batchner.job.fingerprints import LOCAL_REVISION, Fingerprints
+from batchner.job.fingerprints import LOCAL_REVISION, model_revision
 from batchner.job.request import Job
 from batchner.model.locate import locate
 from batchner.options import Options, default_overlap
@@ -20,13 +21,13 @@ if TYPE_CHECKING:
 _SHARED_FIELDS = {field.name for field in fields(Settings)} & {f.name for f in fields(Options)}
 
 
-def wanted_settings(job: Job, recorded: Sequence[Settings], files: Fingerprints) -> Settings:
+def wanted_settings(job: Job, recorded: Sequence[Settings], state: State) -> Settings:
     """Fields that only a model new to this output can settle are None."""
     options = job.options
     asked = {name: getattr(options, name) for name in _SHARED_FIELDS}
     asked = {name: None if value == "auto" else value for name, value in asked.items()}
     if Path(options.model).expanduser().is_dir():
-        asked["revision"] = files.model_revision(locate(options.model, options.revision))
+        asked["revision"] = model_revision(locate(options.model, options.revision), state)
     elif options.revision:
         asked["revision"] = _commit(job, recorded)
     request = Settings(

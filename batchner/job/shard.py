@@ -11,7 +11,7 @@ from batchner.corpus.output.footer import Footer, Settings
 from batchner.corpus.output.location import Output
 from batchner.errors import BatchnerError
 from batchner.job.assembly import Annotated, PartWriter
-from batchner.job.buffers import Buffer, read_buffers
+from batchner.job.buffers import Buffer, PieceReader, read_buffers
 from batchner.job.settings import read_options
 from batchner.job.tasks import Task
 
@@ -38,6 +38,7 @@ def run_shard(
     settings: Settings,
     annotator: "Annotator",
     output: Output,
+    reader: PieceReader,
     on_progress: OnProgress,
 ) -> Outcome:
     outcome = Outcome()
@@ -55,7 +56,8 @@ def run_shard(
         return buffer, annotations
 
     writer = PartWriter(layout, settings, output, outcome.failures)
-    buffers = read_buffers(tasks, layout.input_schema, read_options(settings), outcome.failures)
+    options = read_options(settings)
+    buffers = read_buffers(tasks, reader, layout.input_schema, options, outcome.failures)
     with closing(annotator.map_buffers(annotate, buffers)) as annotated:
         for counts in ordered_map(writer.write, _by_task(annotated), _WRITERS):
             outcome.counts.update(counts)

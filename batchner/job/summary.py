@@ -1,5 +1,6 @@
 """What a run did."""
 
+import time
 from dataclasses import dataclass, field
 
 from batchner.errors import BatchnerError
@@ -27,6 +28,9 @@ class Summary:
     copies: dict[str, str] = field(default_factory=dict)
     passed_over: dict[str, str] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
+
+    def note_startup(self, started: float) -> None:
+        self.startup_seconds = time.monotonic() - started
 
 
 class UnfinishedError(BatchnerError):

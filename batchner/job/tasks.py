@@ -1,10 +1,10 @@
 """Cutting the rows still to do into parts. The cuts depend on the inputs alone."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from batchner.corpus.input_file import InputFile
+from batchner.corpus.input_file import InputFile, format_of
 from batchner.corpus.output.footer import Segment, Source
 from batchner.corpus.records import Survey
 
@@ -29,6 +29,11 @@ class Piece:
 
     def between(self, start: int, stop: int) -> "Piece":
         return Piece(self.file, self.source, self.survey, start, stop)
+
+    def trimmed(self) -> "Piece":
+        """Without the rest of the file's blocks, so that it is small to store and to send."""
+        survey = self.survey.excerpt(self.start, self.stop)
+        return Piece(self.file, self.source, survey, self.start, self.stop)
 
     def stop_at_size(self, size: float) -> int:
         """The end of the block in which the piece reaches `size` bytes."""
@@ -65,6 +70,13 @@ class Task:
         return [each for each in self.content if isinstance(each, Piece)]
 
 
+def compressed_source(content: Sequence[Piece | Segment]) -> str | None:
+    """The id of the file in which a part begins, if that can only be read from its start."""
+    source = content[0].source
+    file = InputFile(source.path, source.name, 0, 0, format_of(source.name) or "parquet")
+    return source.id if file.compression else None
+
+
 def pack_pieces(
     pieces: Iterable[Piece], part_rows: int, share_parts: bool
 ) -> Iterator[list[Piece]]:
@@ -79,7 +91,7 @@ def pack_pieces(
                 yield part
                 part, rows, size = [], 0, 0.0
             stop = min(piece.stop_at_size(PART_BYTES - size), piece.start + part_rows - rows)
-            part.append(piece.between(piece.start, stop))
+            part.append(piece.between(piece.start, stop).trimmed())
             rows, size = rows + stop - piece.start, size + part[-1].size
             piece = piece.between(stop, piece.stop)
     if part:

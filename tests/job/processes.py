@@ -3,6 +3,8 @@
 import multiprocessing
 import os
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 _CONTEXT = multiprocessing.get_context("forkserver")
@@ -21,7 +23,7 @@ _CONTEXT.set_forkserver_preload(
 
 def start(arguments, prepare=None, stderr="stderr.log"):
     """`prepare` runs in the child before the command."""
-    process = _CONTEXT.Process(target=_run, args=(arguments, prepare, stderr), daemon=True)
+    process = _CONTEXT.Process(target=_run, args=(arguments, prepare, stderr))
     process.start()
     return process
 
@@ -59,3 +61,26 @@ def limit_file_size(size):
     import resource
 
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+
+
+def descendants(pid):
+    pids = [int(entry.name) for entry in Path("/proc").glob("[0-9]*")]
+    children = [each for each in pids if _state_and_parent(each)[1] == str(pid)]
+    return [*children, *(below for child in children for below in descendants(child))]
+
+
+def is_running(pid):
+    return _state_and_parent(pid)[0] != "Z"
+
+
+def _state_and_parent(pid):
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[:2]
+    return "Z", None

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from batchner.job import run
+from batchner.job import worker
 from tests.job.files import append, column, ids, is_complete, lines, shapes, snapshot
 
 
@@ -77,10 +77,10 @@ def test_a_model_that_does_not_load_costs_no_rows(annotate, cli):
 
 
 def test_a_job_begun_on_a_gpu_moves_only_when_told(annotate, monkeypatch):
-    settled_by = run.settled_by
+    settled_by = worker.settled_by
     with monkeypatch.context() as patch:
         on_gpu = {"device": "cuda", "precision": "fp16"}
-        patch.setattr(run, "settled_by", lambda *given: replace(settled_by(*given), **on_gpu))
+        patch.setattr(worker, "settled_by", lambda *given: replace(settled_by(*given), **on_gpu))
         annotate()
     monkeypatch.setattr("batchner.model.hardware.gpu_count", lambda: 0)
     append("in/c.jsonl", lines(9, 10))

@@ -72,6 +72,10 @@ class Settings:
     default_scheme: str | None = field(default=None, compare=False)
     default_window: int | None = field(default=None, compare=False)
 
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Settings":
+        return cls(**_with_tuples(data))
+
 
 @dataclass(frozen=True)
 class Segment:
@@ -82,6 +86,8 @@ class Segment:
     stop: int
     rejected: tuple[int, ...]
     settings: Settings
+    #: The decompressed bytes of these records, by which shards are balanced.
+    size: int = field(default=0, compare=False)
 
     @property
     def rows(self) -> int:
@@ -129,7 +135,7 @@ class Footer:
     @classmethod
     def decode(cls, text: bytes, where: str) -> "Footer":
         data = read_versioned(text, where)
-        settings = [Settings(**_with_tuples(each)) for each in data["settings"]]
+        settings = [Settings.from_json(each) for each in data["settings"]]
         segments = tuple(
             Segment(
                 Source(**each["source"]),
@@ -137,6 +143,7 @@ class Footer:
                 each["stop"],
                 tuple(each["rejected"]),
                 settings[each["settings"]],
+                each.get("size", 0),
             )
             for each in data["segments"]
         )

@@ -1,0 +1,48 @@
+"""Planning without annotating: the scan that the shards of an array then share."""
+
+from dataclasses import dataclass
+
+from batchner.corpus.output.location import Output
+from batchner.job.array import part_folder
+from batchner.job.fingerprints import Fingerprints
+from batchner.job.frozen import PlanStore
+from batchner.job.opening import describe_inputs, open_job
+from batchner.job.plan import make_plan
+from batchner.job.request import Job
+from batchner.job.summary import Summary
+from batchner.options import Options
+
+
+@dataclass(frozen=True)
+class Preview:
+    files: int
+    done: int
+    #: What is left to do: records, their decompressed bytes, and parts.
+    rows: int
+    bytes: int
+    parts: int
+    columns: dict[str, str]
+
+
+def freeze_plan(job: Job, summary: Summary) -> Preview:
+    """Files that fail are noted in `summary`; the shards fail for them after their other work."""
+    output = Output(job.output, job.state_dir)
+    output.refuse_to_cover(job.inputs)
+    part_folder(output)
+    with output.writing(shared=True), output.locks.turn():
+        # A call that says nothing of the model leaves judging it to the shards.
+        as_recorded = job.options == Options() and not job.overwrite
+        plan = make_plan(job, output, Fingerprints(output.state), as_recorded=as_recorded)
+        repairs = open_job(plan, output)
+        PlanStore(output.state).freeze(job, plan, is_fixed=True, needs_repairs=bool(repairs))
+    describe_inputs(plan, summary)
+    summary.failed = {path: str(error) for path, error in plan.failures.items()}
+    pieces = [piece for task in plan.tasks for piece in task.pieces]
+    return Preview(
+        files=len(plan.inputs),
+        done=plan.done_rows,
+        rows=sum(piece.stop - piece.start for piece in pieces),
+        bytes=round(sum(piece.size for piece in pieces)),
+        parts=len(plan.tasks),
+        columns={field.name: str(field.type) for field in plan.layout.input_schema},
+    )
