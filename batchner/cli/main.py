@@ -12,6 +12,7 @@ import click
 from batchner.cli.annotate import annotate
 from batchner.cli.evaluate import evaluate
 from batchner.cli.plan import plan
+from batchner.cli.show import show
 from batchner.cli.status import status
 from batchner.cli.terminal import StderrHandler
 from batchner.cli.train import train
@@ -32,7 +33,7 @@ def commands() -> None:
     """
 
 
-for command in (annotate, plan, status, evaluate, train):
+for command in (annotate, plan, status, show, evaluate, train):
     commands.add_command(command)
 
 

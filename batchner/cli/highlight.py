@@ -1,0 +1,83 @@
+"""Annotated documents as text for the terminal. Colour adds nothing that the text lacks."""
+
+import os
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from batchner.cli.terminal import printable
+from batchner.report.documents import Document
+from batchner.report.excerpts import Excerpt, Piece, spans_within
+
+_COLOURS = ("blue", "yellow", "green", "magenta", "cyan", "red")
+_WIDEST_CELL = 24
+
+
+class Printer:
+    def __init__(self, scores: bool, words: bool) -> None:
+        self._scores, self._words = scores, words
+        self._colours: dict[str, str] = {}
+
+    def heading(self, document: Document) -> None:
+        _echo(click.style(_one_line(f"#{document.index} {document.source}"), dim=True))
+
+    def body(self, document: Document, shown: Excerpt, indent: str) -> None:
+        """Indented, a document's lines cannot pass for headings."""
+        nothing = "(null text)" if document.entities is None else "(no entities)"
+        lines = ["".join(map(self._piece, shown.pieces)) or click.style(nothing, dim=True)]
+        if shown.entities_left_out:
+            note = f"({shown.entities_left_out:,} more entities; --max-chars 0 shows all)"
+            lines.append(click.style(note, dim=True))
+        if self._words and document.words is not None:
+            words = spans_within(document.words, shown.start, shown.end).to_pylist()
+            lines += ["", *self._word_table(words)] if words else []
+        for line in "\n".join(lines).split("\n"):
+            _echo(indent + line if line else "")
+
+    def _piece(self, piece: Piece) -> str:
+        if piece.label is None:
+            return printable(piece.text)
+        score = f" {piece.score:.2f}" * self._scores
+        colour = self._colour(piece.label)
+        opening = click.style(f"[{_one_line(piece.label)}{score} : ", colour)
+        return (
+            opening
+            + click.style(printable(piece.text), colour, bold=True)
+            + click.style("]", colour)
+        )
+
+    def _colour(self, label: str) -> str:
+        return self._colours.setdefault(label, _COLOURS[len(self._colours) % len(_COLOURS)])
+
+    def _word_table(self, words: Sequence[dict[str, Any]]) -> list[str]:
+        rows = [["word", "tag", "score", "subwords" * ("subwords" in words[0])]]
+        for word in words:
+            subwords = " | ".join(
+                f"{each['text']} {each['label']} {each['score']:.2f}"
+                for each in word.get("subwords", ())
+            )
+            cells = [word["text"], word["label"], f"{word['score']:.2f}", subwords]
+            rows.append(list(map(_one_line, cells)))
+        widths = [min(max(map(_width, column)), _WIDEST_CELL) for column in zip(*rows, strict=True)]
+        heading, *lines = ("  ".join(map(_padded, row, widths)).rstrip() for row in rows)
+        return [click.style(heading, dim=True), *lines]
+
+
+def _echo(line: str) -> None:
+    click.echo(line, color=False if os.environ.get("NO_COLOR") else None)
+
+
+def _one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def _padded(text: str, width: int) -> str:
+    return text + " " * (width - _width(text))
+
+
+def _width(text: str) -> int:
+    """In the terminal's cells: two for an ideograph, none for an accent."""
+    spacing = (c for c in text if unicodedata.category(c) not in ("Mn", "Me", "Cf"))
+    return sum(1 + (unicodedata.east_asian_width(c) in ("W", "F")) for c in spacing)

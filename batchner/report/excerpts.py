@@ -1,0 +1,74 @@
+"""A stretch of a document of any length, cut into plain and labelled pieces."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from batchner.report.documents import Document
+
+GAP = "…"
+
+
+@dataclass(frozen=True)
+class Piece:
+    text: str
+    #: None for the text between entities.
+    label: str | None = None
+    score: float = 0.0
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    index: int
+    source: str
+    pieces: list[Piece]
+    #: Its place in the text.
+    start: int
+    end: int
+    entities_left_out: int
+
+
+def excerpt(document: Document, length: int, around: int = 0) -> Excerpt:
+    """Up to `length` characters that include the one at `around`. Without text, the entities."""
+    text, entities = document.text, document.entities
+    if entities is None:
+        return Excerpt(document.index, document.source, [], 0, 0, 0)
+    if text is None:
+        start = around
+        end = _end_of_entities(entities, around, length)
+    else:
+        start = max(min(around - length // 3, len(text) - length), 0)
+        end = min(start + length, len(text))
+    spans = spans_within(entities, start, end).to_pylist()
+
+    pieces, position = [], start
+    for span in spans:
+        first, last = max(span["start"], start), min(span["end"], end)
+        between = f" {GAP} " * bool(pieces) if text is None else text[position:first]
+        inside = span["text"][first - span["start"] : last - span["start"]]
+        pieces += [Piece(between), Piece(inside, span["label"], span["score"])]
+        position = last
+    if text is not None:
+        rest = text[position:end] + GAP * (end < len(text))
+        pieces = [Piece(GAP * (start > 0)), *pieces, Piece(rest)]
+    pieces = [Piece(p.text.replace("\r\n", "\n"), p.label, p.score) for p in pieces if p.text]
+    return Excerpt(document.index, document.source, pieces, start, end, len(entities) - len(spans))
+
+
+def spans_within(spans: pa.StructArray, start: int, end: int) -> pa.StructArray:
+    """Those that overlap the stretch."""
+    starts, ends = _edges(spans)
+    return spans.filter((ends > start) & (starts < end))
+
+
+def _end_of_entities(entities: pa.StructArray, start: int, length: int) -> int:
+    """Where the entities from `start` on have had `length` characters between them."""
+    starts, ends = _edges(entities)
+    starts, ends = starts[ends > start].clip(min=start), ends[ends > start]
+    excess = np.cumsum(ends - starts) - length
+    return int((ends - excess)[excess > 0][0] if (excess > 0).any() else ends.max(initial=start))
+
+
+def _edges(spans: pa.StructArray) -> tuple[np.ndarray, np.ndarray]:
+    return spans.field("start").to_numpy(), spans.field("end").to_numpy()

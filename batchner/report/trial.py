@@ -1,0 +1,36 @@
+"""One text through a model, with the subwords that it was read as."""
+
+import numpy as np
+import pyarrow as pa
+
+from batchner.annotator import Annotator
+from batchner.report.documents import Document
+from batchner.text.characters import Characters
+from batchner.text.words import find_words
+
+
+def try_text(annotator: Annotator, text: str, words: bool) -> Document:
+    entities = annotator.annotate([text])[0].values
+    tagged = _with_subwords(annotator, text) if words else None
+    return Document(0, "", text, entities, tagged)
+
+
+def _with_subwords(annotator: Annotator, text: str) -> pa.StructArray:
+    """The tagged words, each with its `subwords` and what the model makes of each one alone."""
+    words = annotator.words([text])[0].values
+    characters = Characters.of(pa.array([text]))
+    found = find_words(characters, annotator.tagger.word_rule)
+    reading = annotator.read(characters, found, "token", lambda *_: None)
+    starts, ends = reading.tokens.starts, reading.tokens.ends
+    odds = np.exp(reading.logits - reading.logits.max(axis=1, keepdims=True, initial=-np.inf))
+    subwords = pa.StructArray.from_arrays(
+        [
+            characters.slices(starts, ends),
+            pa.array(annotator.tagger.tags.labels).take(odds.argmax(axis=1)),
+            1 / odds.sum(axis=1),
+        ],
+        ["text", "label", "score"],
+    )
+    offsets = np.append(np.searchsorted(starts, words.field("start").to_numpy()), len(starts))
+    lists = pa.LargeListArray.from_arrays(offsets, subwords)
+    return pa.StructArray.from_arrays([*words.flatten(), lists], [*words.type.names, "subwords"])
