@@ -96,3 +96,15 @@ def test_a_chunk_holds_only_its_share_of_a_large_dictionary(tmp_path, small_bloc
     column = read(tmp_path).table["text"]
     assert column.to_pylist() == texts
     assert sum(len(chunk.dictionary) for chunk in column.chunks) == 500
+
+
+def test_dictionary_text_is_read_in_bounded_memory(tmp_path):
+    texts = [f"{index:06d}" * 200 for index in range(40_000)]
+    starts = range(0, len(texts), 500)
+    column = pa.chunked_array(pa.array(texts[at : at + 500]).dictionary_encode() for at in starts)
+    pq.write_table(pa.table({"text": column}), tmp_path / "a.parquet")
+    file, options = find_inputs([str(tmp_path)]).files[0], ReadOptions()
+    found, before = survey(file, options), pa.total_allocated_bytes()
+    with RowReader(file, found, found.schema, options) as reader:
+        peak = max(pa.total_allocated_bytes() for _ in reader.read(0, found.rows))
+    assert peak - before < column.nbytes / 3

@@ -116,11 +116,19 @@ def test_bytes_that_are_not_utf8_fail_a_file_without_separate_records(tmp_path, 
         reader_for(save(tmp_path / name, ["Lyon", "Malmö"], "cp1252"))
 
 
-@pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a.csv", "a.txt"])
+@pytest.mark.parametrize("name", ["a.json", "a.csv", "a.txt"])
 def test_a_document_past_the_limit_is_refused(tmp_path, small_limit, name):
     assert "b" * 900 in read(save(tmp_path / name, ["b" * 900])).texts
     with pytest.raises(UsageError, match="limit of 64 MiB"):
         read(save(tmp_path / name, ["a", "b" * 1100]))
+
+
+def test_a_jsonl_record_past_the_limit_is_one_reject(tmp_path):
+    long = jsonl([{"text": "b" * (65 << 20)}])
+    found = read(write(tmp_path / "a.jsonl", jsonl([{"text": "a"}] * 40) + long + '{"text": "c"}'))
+    assert found.texts == ["a"] * 40 + ["c"]
+    assert [(r.line, r.raw == long[:-1].encode()) for r in found.rejects] == [(41, True)]
+    assert "limit of 64 MiB" in found.rejects[0].reason
 
 
 def test_a_text_file_is_one_row_as_stored(tmp_path):

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from batchner.corpus.formats.json_values import value_stretches
-from batchner.corpus.formats.source import ENCODING_REMEDY, undecodable
+from batchner.corpus.formats.source import ENCODING_REMEDY, too_long, undecodable
 from batchner.corpus.formats.stream import Stretch, Utf8Stream, line_stretches
 from batchner.corpus.input_file import InputFile
-from batchner.corpus.records import BLOCK_BYTES, MAX_NESTING
+from batchner.corpus.records import BLOCK_BYTES, MAX_DOCUMENT_BYTES, MAX_NESTING
 
 LINES, ARRAY, INDENTED = "lines", "array", "indented"
 
@@ -24,6 +24,8 @@ _OPENS_INDENTED_OBJECT = re.compile(rb'\s*\{\s*\n\s*"')
 _OPENS_ARRAY = re.compile(rb"\s*\[(?![^\n]*[^\s,:\[][ \t\r]*\n\s*[\[{])")
 _UTF16 = re.compile(rb"\xff\xfe|\xfe\xff|.?\x00[^\x00]\x00", re.DOTALL)
 _TOO_DEEP = f"Nested more than {MAX_NESTING} levels deep."
+# A reject is held in memory on its way to the state folder.
+_LONGEST_REJECT = 1 << 30
 
 
 class JsonRecord(NamedTuple):
@@ -50,11 +52,14 @@ def open_stretches(stream: Utf8Stream) -> tuple[str, Iterator[Stretch]]:
         return ARRAY, value_stretches(stream, in_array=True)
     if _OPENS_INDENTED_OBJECT.match(head):
         return INDENTED, value_stretches(stream, in_array=False)
-    return LINES, line_stretches(stream)
+    return LINES, line_stretches(stream, longest=_LONGEST_REJECT)
 
 
 def parse_records(stretch: Stretch) -> Iterator[JsonRecord]:
     for line, raw in zip(stretch.lines, stretch.items, strict=True):
+        if len(raw) > MAX_DOCUMENT_BYTES:
+            yield JsonRecord(line, raw, {}, str(too_long("The record")))
+            continue
         try:
             value, problem, repaired = _decode(raw), None, False
         except (ValueError, RecursionError):

@@ -11,7 +11,7 @@ from batchner.corpus.formats.json_records import JsonRecord, open_stretches, par
 from batchner.corpus.formats.json_types import find_misfits, infer_fields
 from batchner.corpus.formats.stream import Stretch, Utf8Stream
 from batchner.corpus.input_file import InputFile
-from batchner.corpus.records import Block, ReadOptions, Survey
+from batchner.corpus.records import MAX_DOCUMENT_BYTES, Block, ReadOptions, Survey
 from batchner.corpus.widening import widen_fields
 from batchner.errors import UsageError
 
@@ -54,7 +54,7 @@ class _Scan:
         cut = 0 if self.blocks else _SAMPLE_RECORDS
         for part in (slice(cut), slice(cut, None)):
             items, lines = stretch.items[part], stretch.lines[part]
-            if items and self.has_good_rows:
+            if items and self.has_good_rows and stretch.size <= MAX_DOCUMENT_BYTES:
                 misfits = find_misfits(self.fields, items)
                 rows += len(items) - len(misfits)
                 items, lines = [items[at] for at in misfits], [lines[at] for at in misfits]

@@ -42,7 +42,8 @@ class ParquetSource(Source):
 
     @cached_property
     def _parquet(self) -> pq.ParquetFile:
-        return open_parquet(self.opened.enter_context(self.file.open_raw()), self.found.layout[0])
+        raw = self.opened.enter_context(self.file.open_raw())
+        return open_parquet(raw, self.found.layout[0], self.found.text_path[0])
 
     def chunk_holding(self, row: int) -> tuple[int, Chunk]:
         if not self._next_row <= row < self._group_end:

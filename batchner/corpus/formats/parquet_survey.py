@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from batchner.corpus.columns import find_text_path, text_values
+from batchner.corpus.formats.parquet_dictionary import with_plain_column
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.records import BLOCK_BYTES, MAX_NESTING, Block, ReadOptions, Survey
 from batchner.corpus.schema import map_fields
@@ -29,6 +30,8 @@ def survey_parquet(file: InputFile, options: ReadOptions) -> Survey:
         schema = pa.schema([field.with_nullable(True) for field in fields])
         _check_columns(schema)
         path = find_text_path(schema, options.text_column)
+        if pa.types.is_dictionary(schema.field(path[0]).type):
+            parquet = open_parquet(raw, unit, path[0])
         blocks = tuple(_blocks(parquet.metadata, _typical_text_bytes(parquet, path)))
     return Survey(parquet.metadata.num_rows, schema, blocks, path, (unit,))
 
@@ -60,9 +63,17 @@ def _blocks(metadata: pq.FileMetaData, text_bytes: int) -> Iterator[Block]:
         first_row += group.num_rows
 
 
-def open_parquet(raw: pa.NativeFile, int96_unit: str = "ns") -> pq.ParquetFile:
+def open_parquet(
+    raw: pa.NativeFile, int96_unit: str = "ns", text_column: str | None = None
+) -> pq.ParquetFile:
+    """The `text_column` comes without the dictionary type that it may have."""
+    metadata = text_column and with_plain_column(open_parquet(raw, int96_unit), text_column)
     return pq.ParquetFile(
-        raw, buffer_size=BLOCK_BYTES, pre_buffer=False, coerce_int96_timestamp_unit=int96_unit
+        raw,
+        metadata=metadata or None,
+        buffer_size=BLOCK_BYTES,
+        pre_buffer=False,
+        coerce_int96_timestamp_unit=int96_unit,
     )
 
 

@@ -78,8 +78,10 @@ def split_lines(data: bytes, line: int, offset: int = 0, keep_ends: bool = False
     return Stretch(offset, len(data), line, items, range(line, line + len(items)))
 
 
-def line_stretches(stream: Utf8Stream, keep_ends: bool = False) -> Iterator[Stretch]:
-    """The rest of the stream, in stretches of whole lines."""
+def line_stretches(
+    stream: Utf8Stream, keep_ends: bool = False, longest: int = MAX_DOCUMENT_BYTES
+) -> Iterator[Stretch]:
+    """The rest of the stream, in stretches of whole lines. A line beyond `longest` is an error."""
     line, size = 1, BLOCK_BYTES
     while data := stream.peek(size):
         end = len(data)
@@ -87,9 +89,9 @@ def line_stretches(stream: Utf8Stream, keep_ends: bool = False) -> Iterator[Stre
             # A carriage return in the last byte may be half of a line end.
             end = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
         if not end:
-            if size > MAX_DOCUMENT_BYTES:
+            if size > longest:
                 raise too_long(f"Line {line}")
-            size = min(2 * size, MAX_DOCUMENT_BYTES + 2)
+            size = min(2 * size, longest + 2)
             continue
         stretch = split_lines(stream.read(end), line, stream.position - end, keep_ends)
         yield stretch

@@ -65,8 +65,11 @@ class Settings:
     output_column: str
     keep_columns: tuple[str, ...] | None
     encoding: str
+    #: The digest of the draft's files, if one is used.
+    draft_digest: str | None = None
     # Recorded so that a rerun can plan without the model, and never compared.
     device: str | None = field(default=None, compare=False)
+    draft: str | None = field(default=None, compare=False)
     asked_revision: str | None = field(default=None, compare=False)
     asked_precision: str | None = field(default=None, compare=False)
     default_scheme: str | None = field(default=None, compare=False)
