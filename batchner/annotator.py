@@ -11,19 +11,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from batchner.agreement import agreement_of
 from batchner.columns import SPANS
 from batchner.concurrency import ordered_map
 from batchner.decode.pooling import tokens_needed
 from batchner.decode.spans import decode
 from batchner.errors import UsageError
-from batchner.options import BUFFER_BYTES, DEFAULT_MODEL, Options
+from batchner.options import BUFFER_BYTES, DEFAULT_MODEL, LOSSY_PRECISIONS, Options
 from batchner.startup import collection_paused
 from batchner.text.characters import Characters
 from batchner.text.tokens import Tokens
 from batchner.text.words import Words, find_words
 
 with collection_paused():
-    from batchner.tagger import OnBatch, Tagger
+    from batchner.audit import Audit
+    from batchner.draft import with_draft
+    from batchner.model.runner import OnBatch
+    from batchner.tagger import Tagger
 
 T = TypeVar("T")
 
@@ -68,6 +72,19 @@ class Annotator:
             device=str(tagger.hardware.device),
             precision=tagger.hardware.precision,
         )
+        self._audit: Audit | None = None
+        if self.options.precision in LOSSY_PRECISIONS:
+            exact = Tagger(replace(self.options, precision="auto"))
+            self._audit = Audit(exact, self.options)
+        elif self.options.draft:
+            self._audit = Audit(tagger, self.options)
+        if self.options.draft:
+            self.tagger = with_draft(tagger, self.options.draft)
+
+    @property
+    def agreement(self) -> float | None:
+        """With a draft or 8-bit products: span F1 against the exact way, on a sample so far."""
+        return agreement_of(self._audit.totals) if self._audit else None
 
     def annotate(self, texts: Iterable[str | None]) -> pa.Array:
         """One list of entities for each text, or null for a null text."""
@@ -103,6 +120,8 @@ class Annotator:
             on_batch(batch_tokens, share)
 
         logits = self.tagger.logits(tokens, self.tagger.windows(tokens), wanted, count)
+        if self._audit:
+            counts.update(self._audit.check(tokens, wanted, logits, lambda n, _: count(n, 0)))
         return Reading(tokens.merged(wanted), logits, counts)
 
     def map_buffers(

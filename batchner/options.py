@@ -39,6 +39,7 @@ class Options:
     overlap: int | None = None
     device: str = "auto"
     precision: str = "auto"
+    draft: str | None = None
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -53,6 +54,7 @@ class Options:
 
         # One spelling for each choice, so that equal jobs compare equal.
         object.__setattr__(self, "model", str(self.model))
+        object.__setattr__(self, "draft", self.draft and str(self.draft))
         object.__setattr__(self, "types", _sorted_types(self.types))
         if self.aggregation == "simple":
             object.__setattr__(self, "aggregation", "first")

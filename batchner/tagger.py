@@ -13,7 +13,7 @@ from batchner.model.calibration import calibration_texts
 from batchner.model.checkpoint import load_checkpoint, longest_window
 from batchner.model.engine import build_forward
 from batchner.model.hardware import choose_hardware
-from batchner.model.runner import Runner
+from batchner.model.runner import OnBatch, Runner
 from batchner.options import Options, default_overlap
 from batchner.startup import tune_memory
 from batchner.tags import TagSet
@@ -26,9 +26,6 @@ from batchner.text.words import DEFAULT_WORD_RULE, find_words
 DEFAULT_WINDOW = 128
 _PROBE_VOCABULARY = 72
 
-#: Hears the tokens of each finished batch, and the share of the call's work that they were.
-OnBatch = Callable[[int, float], None]
-
 
 class Tagger:
     """Settles every choice that the options leave open. Safe to share between threads."""
@@ -39,6 +36,7 @@ class Tagger:
         checkpoint = load_checkpoint(options.model, options.revision, options.labels)
         self.folder = checkpoint.folder
         self.tokenizer = checkpoint.tokenizer
+        self.fingerprint = checkpoint.fingerprint()
         self.word_rule: str = checkpoint.recorded.get("word_rule", DEFAULT_WORD_RULE)
         self._specials = len(self.tokenizer.prefix) + len(self.tokenizer.suffix)
         longest = longest_window(checkpoint.stock.config)
@@ -53,12 +51,14 @@ class Tagger:
         tokens = self.tokenizer(characters, find_words(characters, self.word_rule))
         firsts = tokens_needed(tokens, "first")
         probe_windows = cut_windows(tokens, self.default_window - self._specials, 0)
-        probe, rows = self._pack(tokens, probe_windows, firsts)
-        forward, self.engine = build_forward(checkpoint, self.hardware, probe)
+        self.sample, rows = self.pack(tokens, probe_windows, firsts)
+        forward, self.engine = build_forward(checkpoint, self.hardware, self.sample)
         self.runner = Runner(forward, self.hardware)
+        #: What `logits` calls. A draft puts itself in between.
+        self.run: Callable[[Batch, OnBatch], np.ndarray] = self.runner.run
 
         self.default_scheme: str = checkpoint.recorded.get("scheme") or detect_scheme(
-            checkpoint.labels, tokens.merged(firsts), self.runner.run(probe)[rows]
+            checkpoint.labels, tokens.merged(firsts), self.runner.run(self.sample)[rows]
         )
         scheme = self.default_scheme if options.scheme == "auto" else options.scheme
         self.tags = TagSet(checkpoint.labels, scheme)
@@ -72,11 +72,10 @@ class Tagger:
         """The logits of the `wanted` tokens, each from the window that owns it."""
         if not len(wanted):
             return np.zeros((0, len(self.tags.labels)), np.float32)
-        work, rows = self._pack(tokens, windows, wanted)
-        logits = self.runner.run(work, lambda count: on_batch(count, count / len(work.ids)))
-        return logits.take(rows, axis=0)
+        work, rows = self.pack(tokens, windows, wanted)
+        return self.run(work, on_batch).take(rows, axis=0)
 
-    def _pack(
+    def pack(
         self, tokens: Tokens, windows: Windows, wanted: np.ndarray
     ) -> tuple[Batch, np.ndarray]:
         return pack(tokens.ids, windows, wanted, self.tokenizer.prefix, self.tokenizer.suffix)

@@ -29,6 +29,16 @@ def tiny_model(tmp_path_factory):
     return build
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """For batchner's own files only: downloaded models stay where they are."""
+    with pytest.MonkeyPatch.context() as patch:
+        cache_home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(cache_home / "huggingface")))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_model():
     return REAL_MODEL

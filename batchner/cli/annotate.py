@@ -60,6 +60,11 @@ def _report(summary: Summary, as_json: bool) -> None:
         "with a lone surrogate replaced": summary.repaired,
     }
     log.info("%s.", "; ".join([line, *(f"{n:,} {what}" for what, n in notes.items() if n)]))
+    if summary.agreement is not None:
+        log.info(
+            f"Agreement with the full model at its default precision: {summary.agreement:.1%}, "
+            f"on a random sample with {summary.agreement_spans:,} entities."
+        )
     if as_json:
         say_json(vars(summary))
 

@@ -9,7 +9,7 @@ import click
 
 from batchner.errors import UsageError
 
-_PATHS = ("inputs", "output", "labels", "state_dir")
+_PATHS = ("inputs", "output", "labels", "draft", "state_dir")
 _FOLDERS_OR_NAMES = ("model",)
 _ALIASES = {"input": "inputs", "json": "as_json"}
 

@@ -18,6 +18,19 @@ from batchner.options import DEFAULT_PART_ROWS
 if TYPE_CHECKING:
     from batchner.job.request import Job
 
+text_column_option = click.option(
+    "--text-column",
+    metavar="NAME",
+    help="Where the text is; a.b for a nested field.  [default: text]",
+)
+encoding_option = click.option(
+    "--encoding",
+    metavar="NAME",
+    default="utf-8",
+    show_default=True,
+    help="The encoding of JSON, CSV and text files.",
+)
+
 _OPTIONS: list[Any] = [
     click.argument("inputs", nargs=-1, required=True, metavar="INPUT..."),
     click.option(
@@ -29,11 +42,7 @@ _OPTIONS: list[Any] = [
     ),
     annotator_options,
     click.option("--words/--no-words", help="Also write each word with its tag."),
-    click.option(
-        "--text-column",
-        metavar="NAME",
-        help="Where the text is; a.b for a nested field.  [default: text]",
-    ),
+    text_column_option,
     click.option(
         "--output-column",
         metavar="NAME",
@@ -47,13 +56,7 @@ _OPTIONS: list[Any] = [
         callback=comma_separated,
         help="Pass only these input columns through.",
     ),
-    click.option(
-        "--encoding",
-        metavar="NAME",
-        default="utf-8",
-        show_default=True,
-        help="The encoding of JSON, CSV and text files.",
-    ),
+    encoding_option,
     click.option(
         "--part-rows",
         type=click.IntRange(min=1),

@@ -1,5 +1,7 @@
 """The `batchner` command."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -10,8 +12,10 @@ from types import FrameType
 import click
 
 from batchner.cli.annotate import annotate
+from batchner.cli.distill import distill
 from batchner.cli.evaluate import evaluate
 from batchner.cli.plan import plan
+from batchner.cli.report import report
 from batchner.cli.show import show
 from batchner.cli.status import status
 from batchner.cli.terminal import StderrHandler
@@ -33,7 +37,7 @@ def commands() -> None:
     """
 
 
-for command in (annotate, plan, status, show, evaluate, train):
+for command in (annotate, plan, status, show, report, evaluate, train, distill):
     commands.add_command(command)
 
 
@@ -47,6 +51,8 @@ def main() -> None:
     log.propagate = False
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
+    # Or the interpreter spends a second at exit collecting torch's objects.
+    atexit.register(gc.freeze)
     try:
         commands()
     except BatchnerError as error:

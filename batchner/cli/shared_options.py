@@ -48,6 +48,11 @@ def _choice(name: str, text: str) -> Callable[[Command], Command]:
 
 def annotator_options(command: Command) -> Command:
     """The fields of `Options`, but for `--words`, which each command explains for itself."""
+    text = "A small model from batchner distill, which tags all that it is sure of."
+    return model_options(click.option("--draft", metavar="DIR", help=text)(command))
+
+
+def model_options(command: Command) -> Command:
     options = [
         click.option(
             "--model",

@@ -49,7 +49,7 @@ def carry_out(
     progress = Progress(sum(p.size for p in pieces), sum(p.stop - p.start for p in pieces))
     with closing(progress):
         outcome = runner.run(tasks, layout, progress.advance)
-    vars(summary).update(outcome.counts)
+    summary.note_counts(outcome.counts)
     return outcome.failures
 
 

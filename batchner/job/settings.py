@@ -10,6 +10,7 @@ from batchner.corpus.columns import DEFAULT_TEXT_COLUMN, fold
 from batchner.corpus.output.footer import Settings
 from batchner.corpus.output.state import State
 from batchner.corpus.records import ReadOptions
+from batchner.errors import UsageError
 from batchner.job.fingerprints import LOCAL_REVISION, model_revision
 from batchner.job.request import Job
 from batchner.model.locate import locate
@@ -30,6 +31,12 @@ def wanted_settings(job: Job, recorded: Sequence[Settings], state: State) -> Set
         asked["revision"] = model_revision(locate(options.model, options.revision), state)
     elif options.revision:
         asked["revision"] = _commit(job, recorded)
+    if options.draft and Path(options.draft).expanduser().is_dir():
+        asked["draft_digest"] = model_revision(locate(options.draft), state)
+    elif options.draft:
+        raise UsageError(
+            f"--draft {options.draft} is not a folder. Make one with batchner distill."
+        )
     request = Settings(
         **asked,
         asked_revision=options.revision,
@@ -96,7 +103,7 @@ def differences(wanted: Settings, recorded: Settings) -> list[str]:
     if fold(wanted.text_column) == fold(recorded.text_column):
         skipped.add("text_column")
     return [
-        f"--{name.replace('_', '-')} is {_show(now)}, was {_show(before)}"
+        f"--{name.removesuffix('_digest').replace('_', '-')} is {_show(now)}, was {_show(before)}"
         for name in (field.name for field in fields(Settings) if field.compare)
         if name not in skipped
         and (now := getattr(wanted, name)) != (before := getattr(recorded, name))

@@ -1,8 +1,10 @@
 """What a run did."""
 
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 
+from batchner.agreement import agreement_of
 from batchner.errors import BatchnerError
 
 
@@ -20,6 +22,9 @@ class Summary:
     repaired: int = 0
     tokens: int = 0
     source_tokens: int = 0
+    #: With a draft or 8-bit products: span F1 against the exact way, and the spans it rests on.
+    agreement: float | None = None
+    agreement_spans: int = 0
     seconds: float = 0.0
     startup_seconds: float = 0.0
     complete: bool = False
@@ -28,6 +33,10 @@ class Summary:
     copies: dict[str, str] = field(default_factory=dict)
     passed_over: dict[str, str] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
+
+    def note_counts(self, counts: Counter[str]) -> None:
+        vars(self).update({name: count for name, count in counts.items() if hasattr(self, name)})
+        self.agreement, self.agreement_spans = agreement_of(counts), counts["audit_expected"]
 
     def note_startup(self, started: float) -> None:
         self.startup_seconds = time.monotonic() - started

@@ -14,6 +14,7 @@ def model_card(
 ) -> str:
     """`summary` says how the model was made and what the `scores`, by row name, were taken on."""
     is_local = Path(base).expanduser().is_dir()
+    score_rows = [[name, *score_cells(score)] for name, score in scores.items()]
     lines = [
         "---",
         "library_name: transformers",
@@ -27,8 +28,7 @@ def model_card(
         "",
         summary,
         "",
-        *_table(["", *SCORE_HEADINGS], [[name, *score_cells(s)] for name, s in scores.items()]),
-        "",
+        *([*_table(["", *SCORE_HEADINGS], score_rows), ""] if scores else []),
         *_table(["setting", "value"], [[name, str(value)] for name, value in facts.items()]),
         "",
         "Run it with `batchner annotate INPUT -o OUT --model THIS_FOLDER`, or with",

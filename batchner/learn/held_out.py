@@ -1,10 +1,7 @@
 """Scoring a model between epochs, decoded as the annotator would decode it."""
 
 from collections.abc import Sequence
-from copy import deepcopy
 from typing import Any
-
-import numpy as np
 
 from batchner.decode.pooling import tokens_needed
 from batchner.decode.spans import decode
@@ -13,7 +10,7 @@ from batchner.learn.layout import Layout
 from batchner.learn.record import Record
 from batchner.learn.scores import score
 from batchner.model.batches import pack
-from batchner.model.forward import stock_forward
+from batchner.model.forward import logits_during_training
 from batchner.model.hardware import Hardware
 from batchner.options import Options
 from batchner.tags import TagSet
@@ -42,9 +39,6 @@ class HeldOutF1:
         self._tokens = tokens.merged(wanted)
 
     def __call__(self, model: Any) -> float:
-        hardware = self._hardware
-        # On a copy, because `stock_forward` narrows the weights in place.
-        forward = stock_forward(deepcopy(model), hardware.device, hardware.dtype)
-        logits = np.concatenate([forward(batch) for batch in self._work.split(hardware.budget)])
+        logits = logits_during_training(model, self._work, self._hardware)
         _, spans = decode(self._tokens, logits[self._rows], self._tags, Options())
         return score(self._layout.examples, self._layout.spans_by_example(spans))[0].f1

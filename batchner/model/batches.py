@@ -19,6 +19,8 @@ class Batch:
     ids: np.ndarray
     offsets: np.ndarray
     wanted: np.ndarray
+    #: Where tokens have been left out of the sequences, the position that each one had.
+    old_positions: np.ndarray | None = None
 
     @classmethod
     def of(cls, sequences: Sequence[np.ndarray]) -> "Batch":
@@ -31,7 +33,7 @@ class Batch:
 
     @property
     def positions(self) -> np.ndarray:
-        return ranges(0, self.lengths)
+        return ranges(0, self.lengths) if self.old_positions is None else self.old_positions
 
     def groups(self, alike_up_to: int = 0) -> Iterator[slice]:
         """Runs of sequences that can be padded to one length with little waste."""
@@ -48,7 +50,9 @@ class Batch:
             last = max(int(np.searchsorted(self.offsets, start + budget, "right")) - 1, first + 1)
             end = self.offsets[last]
             wanted = self.wanted[slice(*np.searchsorted(self.wanted, (start, end)))]
-            yield Batch(self.ids[start:end], self.offsets[first : last + 1] - start, wanted - start)
+            offsets = self.offsets[first : last + 1] - start
+            positions = None if self.old_positions is None else self.old_positions[start:end]
+            yield Batch(self.ids[start:end], offsets, wanted - start, positions)
             first = last
 
 

@@ -1,5 +1,6 @@
 """Loading a checkpoint through transformers, and checking that it can tag."""
 
+import hashlib
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -27,6 +28,15 @@ class Checkpoint:
     tokenizer: Tokenizer
     labels: tuple[str, ...]
     recorded: Mapping[str, Any]
+
+    def fingerprint(self) -> str:
+        """The same for a model under any name. Only the head counts: any training changes it."""
+        encoder = set(self.stock.base_model.parameters())
+        digest = hashlib.sha256()
+        for weight in self.stock.parameters():
+            if weight not in encoder:
+                digest.update(weight.detach().numpy().tobytes())
+        return digest.hexdigest()[:32]
 
 
 def load_checkpoint(

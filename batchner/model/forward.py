@@ -1,6 +1,7 @@
 """The two plain ways from a batch to its logits: the packed encoder and the stock model."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 
 from batchner.model.batches import Batch
 from batchner.model.encoder import Encoder
+from batchner.model.hardware import Hardware
 from batchner.model.kernels import Layout
 
 #: Gives float32 logits for the batch's wanted rows. May be called from several threads at once.
@@ -30,6 +32,12 @@ def packed_forward(encoder: Encoder) -> Forward:
         return logits[: len(batch.wanted)].cpu().numpy()
 
     return forward
+
+
+def logits_during_training(model: Any, work: Batch, hardware: Hardware) -> np.ndarray:
+    # On a copy, because `stock_forward` narrows the weights in place.
+    forward = stock_forward(deepcopy(model), hardware.device, hardware.dtype)
+    return np.concatenate([forward(batch) for batch in work.split(hardware.budget)])
 
 
 def stock_forward(stock: Any, device: torch.device, dtype: torch.dtype) -> Forward:

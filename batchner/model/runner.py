@@ -1,5 +1,6 @@
 """Running batches on the device's streams."""
 
+import copy
 import logging
 import threading
 from collections.abc import Callable
@@ -15,6 +16,9 @@ from batchner.model.hardware import Hardware
 
 log = logging.getLogger(__name__)
 
+#: Hears the tokens of each finished batch, and the share of the call's work that they were.
+OnBatch = Callable[[int, float], None]
+
 # Below this, reading the weights costs more than the arithmetic.
 _SMALLEST_SHARE = 128
 
@@ -28,7 +32,13 @@ class Runner:
         self._shares = hardware.streams if hardware.device.type == "cpu" else 1
         self._pool = _start_streams(hardware.streams, hardware.threads)
 
-    def run(self, work: Batch, on_batch: Callable[[int], None] = lambda tokens: None) -> np.ndarray:
+    def sibling(self, forward: Forward) -> "Runner":
+        """Another model on the same streams."""
+        sibling = copy.copy(self)
+        sibling.forward = forward
+        return sibling
+
+    def run(self, work: Batch, on_batch: OnBatch = lambda *_: None) -> np.ndarray:
         """Logits for the wanted rows. `on_batch` hears of each batch, and may raise to stop."""
         share = len(work.ids) // self._shares + int(work.lengths[0])
         batches = list(work.split(min(self.budget, max(share, _SMALLEST_SHARE))))
@@ -36,7 +46,7 @@ class Runner:
         try:
             for batch, future in zip(batches, futures, strict=True):
                 future.result()
-                on_batch(len(batch.ids))
+                on_batch(len(batch.ids), len(batch.ids) / len(work.ids))
             return np.concatenate([future.result() for future in futures])
         finally:
             for future in futures:

@@ -41,7 +41,14 @@ class Int8Kernels(OneDnnKernels):
             rounded.to(torch.int8), [TYPICAL_ROWS, len(steps)]
         )
         operands = (1.0, 0, packed, scales, torch.zeros(len(scales), dtype=torch.int64), shift)
-        ending = (1.0, 0, self.dtype, "gelu" if gelu else "none", [], "none" if gelu else "")
+        ending: tuple[object, ...] = (
+            1.0,
+            0,
+            self.dtype,
+            "gelu" if gelu else "none",
+            [],
+            "none" if gelu else "",
+        )
         multiply = torch.ops.onednn.qlinear_pointwise.default
         factors, offsets = 1 / steps, zeros + _ROUNDER
 

@@ -1,0 +1,66 @@
+"""What a shortcut costs: a random share of the text also goes the exact way, for comparison."""
+
+import threading
+import zlib
+from collections import Counter
+
+import numpy as np
+
+from batchner.decode.spans import decode
+from batchner.model.runner import OnBatch
+from batchner.options import Options
+from batchner.ragged import offsets_of, ranges
+from batchner.tagger import Tagger
+from batchner.tags import TagSet
+from batchner.text.tokens import Tokens
+from batchner.text.windows import Windows
+
+_SHARE = 0.005
+# A small job checks more than its share, or its figure would rest on nothing.
+_FIRST_TOKENS = 768
+
+
+class Audit:
+    """Only counts: which text was checked never changes a result."""
+
+    def __init__(self, exact: Tagger, options: Options) -> None:
+        self._exact, self._options = exact, options
+        self._tokens_owed = float(_FIRST_TOKENS)
+        self._lock = threading.Lock()
+        self.totals: Counter[str] = Counter()
+
+    def check(
+        self, tokens: Tokens, wanted: np.ndarray, logits: np.ndarray, on_batch: OnBatch
+    ) -> Counter[str]:
+        windows = self._sample(tokens)
+        firsts, ends = (np.searchsorted(wanted, e) for e in (windows.own_starts, windows.own_ends))
+        rows = ranges(firsts, ends - firsts)
+        exact = self._exact.logits(tokens, windows, wanted[rows], on_batch)
+        sample = tokens.merged(wanted).picked(rows, offsets_of(ends - firsts))
+        counts = compare(sample, logits[rows], exact, self._exact.tags, self._options)
+        with self._lock:
+            self.totals.update(counts)
+        return counts
+
+    def _sample(self, tokens: Tokens) -> Windows:
+        windows = self._exact.windows(tokens)
+        order = np.random.default_rng(zlib.crc32(tokens.ids.data)).permutation(len(windows.starts))
+        spent = offsets_of((windows.ends - windows.starts)[order])
+        with self._lock:
+            self._tokens_owed += _SHARE * len(tokens)
+            count = np.searchsorted(spent[:-1], self._tokens_owed)
+            self._tokens_owed -= spent[count]
+        return windows.picked(order[:count][np.argsort(windows.own_starts[order[:count]])])
+
+
+def compare(
+    tokens: Tokens, logits: np.ndarray, exact: np.ndarray, tags: TagSet, options: Options
+) -> Counter[str]:
+    """Counts of the spans that each set of logits gives, and of those that both give."""
+    found, expected = (
+        set(zip(spans.starts.tolist(), spans.ends.tolist(), spans.labels.tolist(), strict=True))
+        for _, spans in (decode(tokens, each, tags, options) for each in (logits, exact))
+    )
+    return Counter(
+        audit_found=len(found), audit_expected=len(expected), audit_shared=len(found & expected)
+    )

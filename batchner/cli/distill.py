@@ -1,0 +1,106 @@
+"""`batchner distill`."""
+
+import logging
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from batchner.cli.job_options import encoding_option, text_column_option
+from batchner.cli.shared_options import json_option, model_options, take_options
+from batchner.cli.terminal import say, say_json
+
+log = logging.getLogger(__name__)
+
+_SHARE = click.FloatRange(0, 1, min_open=True)
+
+
+@click.command()
+@click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+@click.option("-o", "--output", required=True, metavar="DIR", help="A new folder for the draft.")
+@model_options
+@click.option(
+    "--agreement",
+    type=_SHARE,
+    default=0.98,
+    show_default=True,
+    metavar="X",
+    help="The span F1 to reach against the full model.",
+)
+@click.option(
+    "--sample-tokens",
+    type=click.IntRange(min=1),
+    default=600_000,
+    show_default=True,
+    metavar="N",
+    help="How much of the corpus to learn from.",
+)
+@click.option(
+    "--layers",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="The draft's depth.  [default: a third of the model's]",
+)
+@click.option(
+    "--width",
+    type=_SHARE,
+    default=0.33,
+    show_default=True,
+    metavar="X",
+    help="The share of feed-forward neurons to keep.",
+)
+@click.option(
+    "--epochs",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Passes over the sample.  [default: 2 to 5, by its size]",
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 2**32 - 1),
+    default=0,
+    show_default=True,
+    metavar="N",
+    help="Decides the sample and its order.",
+)
+@text_column_option
+@encoding_option
+@click.option("--overwrite", is_flag=True, help="Replace a model that batchner trained into DIR.")
+@json_option
+def distill(
+    inputs: tuple[str, ...],
+    sample_tokens: int,
+    text_column: str | None,
+    encoding: str,
+    as_json: bool,
+    **arguments: Any,
+) -> None:
+    """Train a small draft of the model on a sample of an unlabelled corpus, for annotate --draft.
+
+    Give the options that annotate will run with, since agreement and speed are measured with them.
+    """
+    from batchner.corpus.records import ReadOptions
+    from batchner.learn.distill.sample import sample_passages
+
+    options, reading = take_options(arguments), ReadOptions(text_column, None, encoding)
+    passages = sample_passages(inputs, reading, sample_tokens, arguments["seed"])
+
+    from batchner.learn.distill.distill import distill
+
+    result = distill(passages, options=options, **arguments)
+    log.info(f"Saved the draft to {arguments['output']} after {result.seconds:.0f} s.")
+    if result.agreement < arguments["agreement"]:
+        log.warning(f"--precision {options.precision} alone costs more agreement than was allowed.")
+    if as_json:
+        say_json(asdict(result))
+        return
+    sent = f"{result.context} tokens each way" if result.context else "their windows"
+    say(f"agreement   {result.agreement:.1%} on held-back text with {result.spans:,} entities")
+    say(f"unsure      words at or under {result.threshold}, with {sent}")
+    say(f"full model  {result.full_model_share:.0%} of tokens")
+    say(f"speed-up    {result.speedup:.2f}x")
+    if result.break_even_tokens and result.break_even_bytes:
+        size = f"{result.break_even_bytes / 1e6:,.1f} MB of text"
+        say(f"pays off    from {result.break_even_tokens:,} tokens ({size})")
+    else:
+        say("pays off    never: lower --agreement, or raise --sample-tokens")

@@ -1,0 +1,54 @@
+"""A seeded sample of a corpus, read without going through all of it."""
+
+import random
+import re
+from collections.abc import Iterator, Sequence
+
+from batchner.corpus.discover import find_inputs
+from batchner.corpus.read import RowReader, survey
+from batchner.corpus.records import BLOCK_BYTES, ReadOptions
+
+_BYTES_PER_TOKEN = 4.5
+# Blocks hold neighbouring rows, so many times the sample is read and then thinned.
+_OVERSAMPLING = 10
+# Long documents are drawn from in passages, so that one cannot be the whole sample.
+_PASSAGE = re.compile(r"\S.{0,4000}(?=\s|\Z)|\S{1,4000}", re.DOTALL)
+
+
+def sample_passages(
+    inputs: Sequence[str], options: ReadOptions, tokens: int, seed: int
+) -> list[str]:
+    """Distinct passages in random order, of about `tokens` tokens if the corpus has as many."""
+    rng, wanted = random.Random(seed), tokens * _BYTES_PER_TOKEN
+    passages: dict[str, None] = {}
+    size = 0
+    for text in _texts(inputs, options, wanted, rng):
+        passages |= dict.fromkeys(_PASSAGE.findall(text))
+        if (size := size + len(text)) >= wanted * _OVERSAMPLING:
+            break
+    sample, size = [], 0
+    for passage in rng.sample(list(passages), len(passages)):
+        sample.append(passage)
+        if (size := size + len(passage.encode())) >= wanted:
+            break
+    return sample
+
+
+def _texts(
+    inputs: Sequence[str], options: ReadOptions, wanted: float, rng: random.Random
+) -> Iterator[str]:
+    listing = find_inputs(inputs)
+    if listing.failures:
+        raise next(iter(listing.failures.values()))
+    total = sum(file.size for file in listing.files) or 1
+    for file in rng.sample(listing.files, len(listing.files)):
+        found = survey(file, options)
+        firsts = [block.first_row for block in found.blocks]
+        blocks = list(zip(firsts, [*firsts[1:], found.rows], strict=False))
+        # A file gives its share of the blocks, or enough for a whole sample.
+        share = wanted * max(_OVERSAMPLING * file.size / total, 1)
+        count = min(len(blocks), int(share / BLOCK_BYTES) + 1)
+        with RowReader(file, found, found.schema, options) as reader:
+            for start, stop in sorted(rng.sample(blocks, count)):
+                for chunk in reader.read(start, stop):
+                    yield from filter(None, chunk.texts.to_pylist())

@@ -1,0 +1,82 @@
+"""Finding the cheapest routing that agrees well enough with the full model."""
+
+import math
+from bisect import bisect_left
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from batchner.agreement import agreement_of
+from batchner.annotator import Annotator
+from batchner.audit import compare
+from batchner.decode.pooling import tokens_needed
+from batchner.draft import Cascade
+from batchner.routing import Routing
+from batchner.text.characters import Characters
+from batchner.text.words import find_words
+
+THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.975, 0.99, 0.995, 0.999, 1.0)
+CONTEXTS = (None, 32, 16, 10)
+
+
+@dataclass(frozen=True)
+class Trial:
+    routing: Routing
+    #: The tokens that went to the full model, as a share of all.
+    share: float
+    agreement: float
+    spans: int
+
+    def reaches(self, target: float) -> bool:
+        """By a standard error, because the routing is chosen on the text that it is judged on."""
+        error = math.sqrt(self.agreement * (1 - self.agreement) / max(self.spans, 1))
+        return self.agreement - error >= target
+
+
+class HeldBack:
+    """Text that the draft is not trained on, with the full model's logits for it."""
+
+    def __init__(self, texts: list[str], exact: Annotator) -> None:
+        self._exact, tagger = exact, exact.tagger
+        characters = Characters.of(pa.array(texts, pa.large_string()))
+        tokens = tagger.tokenizer(characters, find_words(characters, tagger.word_rule))
+        wanted = tokens_needed(tokens, exact.options.aggregation)
+        self.source_tokens = len(tokens)
+        self._words = tokens.merged(wanted)
+        self.work, self._rows = tagger.pack(tokens, tagger.windows(tokens), wanted)
+        self.logits = tagger.runner.run(self.work)
+
+    def counts(self, logits: np.ndarray) -> Counter[str]:
+        found, expected = logits[self._rows], self.logits[self._rows]
+        return compare(self._words, found, expected, self._exact.tagger.tags, self._exact.options)
+
+    def trial(self, cascade: Cascade, draft_logits: np.ndarray) -> Trial:
+        thinned, rows = cascade.route(self.work, draft_logits)
+        logits = draft_logits.copy()
+        if len(rows):
+            logits[rows] = cascade.full.runner.run(thinned)
+        counts = self.counts(logits)
+        share = len(thinned.ids) / len(self.work.ids)
+        return Trial(cascade.routing, share, agreement_of(counts) or 0, counts["audit_expected"])
+
+
+def tune(cascade: Cascade, held_back: HeldBack, target: float) -> Trial:
+    """If nothing less will do, every window goes to the full model."""
+    draft_logits = cascade.run_draft(held_back.work, lambda *_: None)
+    trials: list[Trial] = []
+
+    def reaches(option: Cascade) -> bool:
+        trials.append(held_back.trial(option, draft_logits))
+        return trials[-1].reaches(target)
+
+    least_tokens = math.inf
+    for context in CONTEXTS:
+        options = [replace(cascade, routing=Routing(each, context)) for each in THRESHOLDS]
+        costs = [len(each.route(held_back.work, draft_logits)[0].ids) for each in options]
+        cheaper = bisect_left(costs, least_tokens)
+        if (index := bisect_left(options, True, hi=cheaper, key=reaches)) < cheaper:
+            least_tokens = costs[index]
+    good = [trial for trial in trials if trial.reaches(target)]
+    return min(good, key=lambda t: t.share) if good else max(trials, key=lambda t: t.agreement)
