@@ -1,3 +1,3 @@
-from batchner.cli.main import main
+from batchner.cli.main import run_as_program
 
-main()
+run_as_program()

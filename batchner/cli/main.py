@@ -1,7 +1,6 @@
 """The `batchner` command."""
 
 import atexit
-import gc
 import logging
 import os
 import signal
@@ -45,14 +44,30 @@ class Stopped(BaseException):
     """Not an `Exception`, so that no library on the way up swallows it."""
 
 
+def run_as_program() -> None:
+    """`main`, without the second that the interpreter would spend on taking torch apart."""
+    code = 1
+
+    def leave() -> None:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)
+
+    # Registered before any library's own handler, so it runs after them.
+    atexit.register(leave)
+    try:
+        main()
+    except SystemExit as ending:
+        code = ending.code if isinstance(ending.code, int) else int(ending.code is not None)
+        raise
+
+
 def main() -> None:
     log.addHandler(StderrHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
-    # Or the interpreter spends a second at exit collecting torch's objects.
-    atexit.register(gc.freeze)
     try:
         commands()
     except BatchnerError as error:
