@@ -79,12 +79,12 @@ def token_limit(config: Any, hardware: Hardware) -> float:
 
     def rate(product: Callable[[], object]) -> float:
         started, count = time.perf_counter(), 0
-        while time.perf_counter() - started < 0.5:
-            for _ in range(10):
+        while time.perf_counter() - started < 0.25:
+            for _ in range(5):
                 product()
             if on_gpu:
                 torch.cuda.synchronize()
-            count += 10
+            count += 5
         return 2 * size**3 * count / (time.perf_counter() - started)
 
     return max(rate(product) for product in products * 2) / per_token

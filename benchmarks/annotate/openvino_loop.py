@@ -12,7 +12,7 @@ from benchmarks.annotate.peers import sorted_batches
 
 # OpenVINO and NNCF report usage at import if they can load this package, and do without if not.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-import openvino
+import openvino  # noqa: E402
 
 _BATCH_TOKENS = 512
 

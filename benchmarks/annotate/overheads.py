@@ -18,9 +18,10 @@ _HOST_TOKENS = 10_000_000
 
 def startup(setup: Setup) -> None:
     model, device = setup.model, str(setup.hardware().device)
+    arguments = f"{model!r}, device={device!r}"
     programs = {
-        "batchner": f"import batchner; batchner.Annotator({model!r}, device={device!r}).annotate(['Oslo'])",
-        "pipeline": f"import transformers as t; t.pipeline('ner', {model!r}, device={device!r})('Oslo')",
+        "batchner": f"import batchner; batchner.Annotator({arguments}).annotate(['Oslo'])",
+        "pipeline": f"import transformers; transformers.pipeline('ner', {arguments})('Oslo')",
     }
     rounds = [[seconds_to_run(program) for program in programs.values()] for _ in range(3)]
     for name, times in zip(programs, zip(*rounds, strict=True), strict=True):
@@ -49,10 +50,10 @@ def host(setup: Setup) -> None:
         texts = make_texts(setup.sentences, kind, _HOST_TOKENS)
         corpus = write_parquet(texts, setup.work / "host.parquet")
         summary = run_batchner(corpus, *setup.variants()["batchner"][1], before=_READY_LOGITS)
-        rate = rate_of(summary).tokens
+        rate, density = rate_of(summary).tokens, summary["entities"] / summary["source_tokens"]
         print(
             f"Host side on {kind}: {rate:,.0f} tokens/s on {cores} cores, {rate / cores:,.0f} a "
-            f"core, with {100 * summary['entities'] / summary['source_tokens']:.1f} entities in 100 tokens",
+            f"core, with {100 * density:.1f} entities in 100 tokens",
             flush=True,
         )
 

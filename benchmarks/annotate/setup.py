@@ -37,10 +37,13 @@ class Setup:
     def wants(self, contender: str) -> bool:
         return contender == "batchner" or bool(re.search(self.only, contender))
 
+    def measure_limit(self, precision: str) -> float:
+        config = transformers.AutoConfig.from_pretrained(self.model)
+        return token_limit(config, self.hardware(precision))
+
     def limit(self, precision: str = "auto") -> float:
         if precision not in self._limits:
-            config = transformers.AutoConfig.from_pretrained(self.model)
-            self._limits[precision] = token_limit(config, self.hardware(precision))
+            self._limits[precision] = self.measure_limit(precision)
             name = self.hardware(precision).precision
             print(f"Limit in {name}: {self._limits[precision]:,.0f} tokens/s", flush=True)
         return self._limits[precision]

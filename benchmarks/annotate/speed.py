@@ -33,23 +33,27 @@ def speed(setup: Setup) -> None:
             peer(texts[: max(len(texts) // 8, 1)])
             contenders[name] = partial(_rate_of_peer, peer, texts, setup, name)
 
-        rounds = [{name: run() for name, run in contenders.items()} for _ in range(setup.rounds)]
-        rates = {
-            name: Rate(
-                *map(statistics.median, zip(*(astuple(r[name]) for r in rounds), strict=True))
-            )
-            for name in contenders
-        }
+        rounds = [_round(contenders, setup) for _ in range(setup.rounds)]
         print(f"\n| {kind} | tokens/s | of the limit | source tokens/s | documents/s | relative |")
         print("|---|---|---|---|---|---|")
-        for name, rate in rates.items():
-            precision = "int8" if "int8" in name else "fp8" if "fp8" in name else "auto"
-            share = "" if "draft" in name else f"{rate.tokens / setup.limit(precision):.0%}"
-            print(
-                f"| {name} | {rate.tokens:,.0f} | {share} | {rate.source_tokens:,.0f} | "
-                f"{rate.documents:,.1f} | {rate.source_tokens / rates['batchner'].source_tokens:.3f} |",
-                flush=True,
-            )
+        for name in contenders:
+            columns = zip(*(each[name] for each in rounds), strict=True)
+            tokens, source, documents, of_limit, relative = map(statistics.median, columns)
+            # Most of a draft's tokens cost far less than the limit assumes.
+            share = "" if "draft" in name else f"{of_limit:.0%}"
+            cells = f"{tokens:,.0f} | {share} | {source:,.0f} | {documents:,.1f} | {relative:.3f}"
+            print(f"| {name} | {cells} |", flush=True)
+
+
+def _round(contenders: dict[str, Callable[[], Rate]], setup: Setup) -> dict[str, tuple[float, ...]]:
+    """Ratios are taken within a round, and the limit just before each turn: machines drift."""
+    rows, own = {}, None
+    for name, run in contenders.items():
+        precision = "int8" if "int8" in name else "fp8" if "fp8" in name else "auto"
+        limit, rate = setup.measure_limit(precision), run()
+        own = own or rate
+        rows[name] = (*astuple(rate), rate.tokens / limit, rate.source_tokens / own.source_tokens)
+    return rows
 
 
 def _peers(setup: Setup) -> dict[str, tuple[TimedPeer, float]]:
