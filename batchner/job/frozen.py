@@ -4,6 +4,7 @@ import uuid
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from batchner.corpus.discover import Listing
 from batchner.corpus.output.footer import Footer, Settings
@@ -90,7 +91,7 @@ class PlanStore:
     def load(self) -> FrozenPlan | None:
         if not (note := self._state.load("plan")):
             return None
-        decoded = {
+        decoded: dict[str, Any] = {
             "layout": Footer.decode(note["layout"].encode(), "The plan"),
             "settings": Settings.from_json(note["settings"]),
             "recorded": [Settings.from_json(each) for each in note["recorded"]],

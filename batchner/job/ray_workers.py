@@ -3,8 +3,9 @@
 import logging
 import os
 import signal
+import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -68,6 +69,8 @@ def ray_workers(
 
 
 def _connect(address: str, connected: ExitStack) -> None:
+    # Ray prints its news, such as a node's death, where --json goes.
+    connected.enter_context(redirect_stdout(sys.stderr))
     on_termination = signal.getsignal(signal.SIGTERM)
     with private_ray(address == "local"):
         import ray

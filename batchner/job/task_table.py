@@ -64,7 +64,8 @@ def read_assignment(stream: pa.NativeFile, shard: Shard) -> Assignment:
 
 
 def file_from_json(fields: dict[str, Any]) -> InputFile:
-    return InputFile(**fields | {"partition": tuple(map(tuple, fields["partition"]))})
+    partition = tuple((key, value) for key, value in fields.pop("partition"))
+    return InputFile(**fields, partition=partition)
 
 
 def _encode(task: Task) -> str:

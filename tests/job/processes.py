@@ -2,7 +2,9 @@
 
 import multiprocessing
 import os
+import signal
 import sys
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -55,6 +57,22 @@ def signal_at_step(number, step):
                 os.kill(os.getpid(), number)
 
     sys.addaudithook(count)
+
+
+def kill_after(seconds):
+    """SIGKILL this process by the clock, counted from when it has made its first part."""
+    parts = set(Path().glob("out*/**/part-*"))
+
+    def kill():
+        wait_until(lambda: set(Path().glob("out*/**/part-*")) - parts)
+        time.sleep(seconds)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    threading.Thread(target=kill, daemon=True).start()
+
+
+def set_variables(variables):
+    os.environ.update(variables)
 
 
 def limit_file_size(size):

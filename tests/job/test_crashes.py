@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.job.files import append, ids, is_complete, lines, shapes
-from tests.job.processes import finish, limit_file_size, signal_at_step, start
+from tests.job.processes import finish, kill_after, limit_file_size, signal_at_step, start
 
 
 def widen():
@@ -59,6 +59,19 @@ def test_a_job_killed_at_random_moments_ends_as_an_undisturbed_one(annotate, com
         assert sorted(p.name for p in Path(out).iterdir()) == sorted(
             p.name for p in Path(calm).iterdir()
         )
+
+
+def test_a_job_killed_by_the_clock_ends_as_an_undisturbed_one(annotate, command, out):
+    """These kills fall within computing and writing too. Any timing must pass."""
+    append("in/a.jsonl.gz", lines(0, 1000) + b"bad\n" + lines(1000, 2000))
+    options, calm = ["--max-rejects", 1, "--part-rows", 10], out.replace("out", "calm")
+    annotate(*options, "-o", calm)
+    moments = random.Random(out)
+    kills = [partial(kill_after, moments.uniform(0, 0.1)) for _ in range(8)]
+    codes = {finish(start(command(*options, "-o", out), kill)) for kill in kills}
+    assert {-signal.SIGKILL} <= codes <= {-signal.SIGKILL, 0}
+    annotate(*options, "-o", out)
+    assert pq.read_table(out).equals(pq.read_table(calm))
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])

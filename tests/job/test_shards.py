@@ -1,6 +1,9 @@
+import os
 import random
 import shutil
 import signal
+import subprocess
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -194,3 +197,19 @@ def test_wrong_calls_are_refused(annotate, options, message):
     assert message in error
     assert "hidden" not in error
     assert [path.name for path in Path().iterdir()] == ["in"]
+
+
+def test_the_slurm_script_runs_its_share(tiny_model):
+    append("in/a.jsonl", lines(0, 8))
+    append(
+        "job.toml",
+        f'input = "in"\noutput = "out"\npart-rows = 4\nmodel = "{tiny_model()}"'.encode(),
+    )
+    variables = {
+        "BATCHNER_COMMAND": str(Path(sys.executable).with_name("batchner")),
+        "SLURM_ARRAY_TASK_ID": "1",
+        "SLURM_ARRAY_TASK_COUNT": "2",
+    }
+    script = Path(__file__).parents[2] / "jobs/slurm.sh"
+    subprocess.run(["bash", script, "job.toml"], env=os.environ | variables, check=True)
+    assert ids() == [4, 5, 6, 7]

@@ -16,6 +16,7 @@ from tests.job.files import append, ids, lines
 ROOT = Path(__file__).parents[2]
 ENVIRONMENT = ROOT / ".venv-airflow"
 AIRFLOW = ENVIRONMENT / "bin/airflow"
+NOT_RUN = ("upstream_failed", 0)
 
 
 @pytest.fixture(scope="module")
@@ -32,17 +33,21 @@ def airflow(tmp_path_factory):
         "SCARF_ANALYTICS": "false",
         "DO_NOT_TRACK": "1",
         "BATCHNER_COMMAND": str(Path(sys.executable).with_name("batchner")),
+        "BATCHNER_SHARDS": "2",
         "BATCHNER_RETRY_SECONDS": "0",
     }
     subprocess.run([AIRFLOW, "db", "migrate"], env=os.environ | settings, check=True)
 
     def run(config):
-        """The state of the task, and how often it was tried."""
+        """The state of each shard and of the check, and how often they were tried."""
         variables = os.environ | settings | {"BATCHNER_CONFIG": str(config)}
         subprocess.run([AIRFLOW, "dags", "test", "batchner_nightly"], env=variables, check=False)
         with closing(sqlite3.connect(home / "airflow.db")) as database:
-            query = "select state, try_number from task_instance order by start_date desc"
-            return database.execute(query).fetchone()
+            query = (
+                "select state, try_number from task_instance where task_id != 'plan' and run_id = "
+                "(select run_id from dag_run order by id desc) order by task_id, map_index"
+            )
+            return database.execute(query).fetchall()
 
     return run
 
@@ -50,18 +55,18 @@ def airflow(tmp_path_factory):
 @pytest.mark.parametrize(
     ("content", "ending"),
     [
-        (gzip.compress(lines(0, 3)), ("success", 1)),
-        (gzip.compress(lines(0, 3))[:-12], ("failed", 4)),
-        (gzip.compress(b'{"body": "Anna"}\n'), ("failed", 1)),
-        (gzip.compress(lines(0, 3) + b"bad\n"), ("failed", 1)),
+        (gzip.compress(lines(0, 3)), [("success", 1)] * 3),
+        (gzip.compress(lines(0, 3))[:-12], [("failed", 4), NOT_RUN]),
+        (gzip.compress(b'{"body": "Anna"}\n'), [("failed", 1), NOT_RUN]),
+        (gzip.compress(lines(0, 1) + b"bad\n"), [("failed", 1), NOT_RUN]),
     ],
     ids=["exit 0", "exit 1", "exit 2", "exit 3"],
 )
 def test_only_exit_1_is_retried(airflow, tiny_model, tmp_path, content, ending):
     folder = tmp_path / "a job; with $(odd) 'signs'"
     job = f'inputs = ["a.jsonl.gz"]\noutput = "out"\nmodel = {json.dumps(tiny_model())}'
-    append(folder / "job.toml", job.encode())
+    append(folder / "job.toml", f"{job}\npart-rows = 2".encode())
     (folder / "a.jsonl.gz").write_bytes(content)
     assert airflow(folder / "job.toml") == ending
-    if ending[0] == "success":
+    if NOT_RUN not in ending:
         assert ids(folder / "out") == [0, 1, 2]
