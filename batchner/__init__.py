@@ -6,14 +6,19 @@ from batchner.errors import BatchnerError, UsageError
 
 if TYPE_CHECKING:
     from batchner.annotator import Annotator
+    from batchner.report.entities import scan_entities
 
-__all__ = ["Annotator", "BatchnerError", "UsageError"]
+__all__ = ["Annotator", "BatchnerError", "UsageError", "scan_entities"]
 
 
 def __getattr__(name: str) -> object:
-    # On first use, because it brings in torch.
+    # On first use, because they bring in torch and Polars.
     if name == "Annotator":
         from batchner.annotator import Annotator
 
         return Annotator
+    if name == "scan_entities":
+        from batchner.report.entities import scan_entities
+
+        return scan_entities
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

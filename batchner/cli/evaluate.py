@@ -8,7 +8,7 @@ import click
 
 from batchner.cli.gold_options import gold_options, read_and_report, take_gold_options
 from batchner.cli.shared_options import annotator_options, json_option, take_options
-from batchner.cli.terminal import say_json
+from batchner.cli.terminal import printable, say_json
 
 log = logging.getLogger(__name__)
 
@@ -18,10 +18,18 @@ log = logging.getLogger(__name__)
 @annotator_options
 @click.option("--documents", is_flag=True, help="Score whole documents as raw text.")
 @click.option("--compare", is_flag=True, help="Also score every aggregation and decoder.")
+@click.option(
+    "-o", "--output", "page", metavar="REPORT.html", help="Also write the results as a page."
+)
 @gold_options
 @json_option
 def evaluate(
-    gold: tuple[str, ...], documents: bool, compare: bool, as_json: bool, **arguments: Any
+    gold: tuple[str, ...],
+    documents: bool,
+    compare: bool,
+    page: str | None,
+    as_json: bool,
+    **arguments: Any,
 ) -> None:
     """Score a model on labelled examples: exact spans, as seqeval does by default.
 
@@ -29,7 +37,11 @@ def evaluate(
     from doccano, Prodigy or batchner. Gold that is split into words is scored on those words,
     sentence by sentence.
     """
+    from batchner.report.destination import check_destination, save_page
+    from batchner.report.pages import evaluation_page
+
     options = take_options(arguments)
+    path = None if page is None else check_destination(page)
     labelled = read_and_report(gold, take_gold_options(arguments))
 
     from batchner.annotator import Annotator
@@ -41,10 +53,12 @@ def evaluate(
     result = evaluate(Annotator(**vars(options)), examples, compare)
     for note in result.notes:
         log.warning("%s", note)
+    notes = [*labelled.notes.lines(), *result.notes]
+    if path:
+        save_page(printable(evaluation_page(result, gold, notes)), path, like=gold)
+        log.info("Wrote %s.", page)
     if as_json:
-        content: dict[str, Any] = asdict(result) | {
-            "notes": [*labelled.notes.lines(), *result.notes]
-        }
+        content: dict[str, Any] = asdict(result) | {"notes": notes}
         say_json(content.pop("overall") | content)
     else:
         print_evaluation(result)

@@ -32,6 +32,13 @@ class Document:
             return self
         return replace(self, entities=self.entities.filter(selection.mask(self.entities)))
 
+    def only(self, start: int) -> "Document":
+        """With just the entity that begins at `start`."""
+        assert self.entities is not None
+        return replace(
+            self, entities=self.entities.filter(self.entities.field("start").to_numpy() == start)
+        )
+
 
 class Stored:
     """The parts that an output held when it was opened."""

@@ -8,6 +8,7 @@ import pyarrow as pa
 from batchner.report.documents import Document
 
 GAP = "…"
+_LONGEST_WORD = 20
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,11 @@ def excerpt(document: Document, length: int, around: int = 0) -> Excerpt:
         end = _end_of_entities(entities, around, length)
     else:
         start = max(min(around - length // 3, len(text) - length), 0)
-        end = min(start + length, len(text))
+        start, end = _between_words(text, start, min(start + length, len(text)), around)
     spans = spans_within(entities, start, end).to_pylist()
 
-    pieces, position = [], start
+    pieces: list[Piece] = []
+    position = start
     for span in spans:
         first, last = max(span["start"], start), min(span["end"], end)
         between = f" {GAP} " * bool(pieces) if text is None else text[position:first]
@@ -60,6 +62,16 @@ def spans_within(spans: pa.StructArray, start: int, end: int) -> pa.StructArray:
     """Those that overlap the stretch."""
     starts, ends = _edges(spans)
     return spans.filter((ends > start) & (starts < end))
+
+
+def _between_words(text: str, start: int, end: int, around: int) -> tuple[int, int]:
+    """Draw the cuts in to spaces, where there are any nearby."""
+    if start > 0:
+        start = max(start, text.find(" ", start - 1, min(start + _LONGEST_WORD, around)) + 1)
+    if end < len(text):
+        space = text.rfind(" ", max(end - _LONGEST_WORD, around + 1), end + 1)
+        end = end if space < 0 else space
+    return start, end
 
 
 def _end_of_entities(entities: pa.StructArray, start: int, length: int) -> int:

@@ -1,0 +1,62 @@
+"""`batchner report`."""
+
+import logging
+
+import click
+
+from batchner.cli.shared_options import json_option, state_dir_option
+from batchner.cli.terminal import printable, say_json
+
+log = logging.getLogger(__name__)
+
+
+@click.command()
+@click.argument("output", metavar="OUT")
+@click.option(
+    "-o",
+    "--output",
+    "page",
+    default="report.html",
+    show_default=True,
+    metavar="REPORT.html",
+    help="Where the page goes.",
+)
+@state_dir_option
+@json_option
+def report(output: str, page: str, state_dir: str | None, as_json: bool) -> None:
+    """Describe OUT in one HTML page that works offline.
+
+    It has totals, the commonest entities of each type, scores and lengths, sample documents, the
+    least confident entities, rejects, and the model and options.
+    """
+    from batchner.job.status import read_status
+    from batchner.report.destination import check_destination, save_page
+    from batchner.report.documents import Stored
+    from batchner.report.overview import build_overview
+    from batchner.report.pages import report_page
+
+    stored = Stored(output, state_dir)
+    path = check_destination(page, [stored.output.path, stored.output.state.path])
+    overview = build_overview(stored, read_status(output, state_dir))
+    save_page(printable(report_page(overview)), path, like=[stored.output.path])
+    documents, figures = overview.status.done, overview.statistics
+    log.info(f"Wrote {page}: {figures.entities:,} entities in {documents:,} documents.")
+    if as_json:
+        types = {
+            each.label: {
+                "entities": each.count,
+                "distinct": each.distinct,
+                "mean_score": each.mean_score,
+                "commonest": dict(each.commonest),
+            }
+            for each in figures.types
+        }
+        say_json(
+            {
+                "documents": documents,
+                "documents_with_entities": figures.documents_with_entities,
+                "entities": figures.entities,
+                "rejected": overview.status.rejected,
+                "types": types,
+            }
+        )

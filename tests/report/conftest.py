@@ -1,0 +1,8 @@
+import pytest
+
+from tests.report.outputs import write_output
+
+
+@pytest.fixture(params=["o[u]t*", "out.parquet"])
+def output(request, tmp_path):
+    return write_output(tmp_path / request.param)

@@ -1,0 +1,66 @@
+"""Outputs with chosen entities, written by the code that writes real ones."""
+
+import re
+
+import pyarrow as pa
+
+from batchner.columns import SPANS
+from batchner.corpus.output.footer import Footer, Segment, Settings, Source
+from batchner.corpus.output.layout import with_annotations
+from batchner.corpus.output.location import Output
+from batchner.corpus.output.parts import Part, part_name
+
+HOSTILE = (
+    '</style></title><script>document.title="taken"</script><img src="leak.png">'
+    '<link rel="stylesheet" href="leak.css">" onmouseover="x" {{ 7*7 }}'
+    "\x1b[2J\x1b]0;title\x07\x9b31m\u202e\u2066\rend"
+)
+CONTROLS = re.compile("[\x1b\x07\x9b\u202e\u2066\r]")
+
+
+def document(text, *entities):
+    """Each entity is its text, its label and its score."""
+    spans, end = [], 0
+    for name, label, score in entities:
+        start = text.index(name, end)
+        end = start + len(name)
+        spans.append({"start": start, "end": end, "label": label, "text": name, "score": score})
+    return text, None if text is None else spans
+
+
+DOCUMENTS = [
+    document("Ada met Bo in Oslo.", ("Ada", "PER", 0.9), ("Bo", "PER", 0.4), ("Oslo", "LOC", 1)),
+    document(None),
+    document("Nothing here."),
+    document("😀 他住在北京。", ("北京", "LOC", 0.7)),
+    document("ذهبت إلى القاهرة ثم Oslo", ("القاهرة", "LOC", 0.6), ("Oslo", "LOC", 0.8)),
+]
+HOSTILE_DOCUMENTS = [document(f"a {HOSTILE} b {HOSTILE}", (HOSTILE, HOSTILE, 0.5))]
+
+
+def write_output(path, documents=DOCUMENTS, part_rows=2, name="in.jsonl", **columns):
+    inputs = pa.table({"text": pa.array([text for text, _ in documents], pa.string()), **columns})
+    entities = pa.array([spans for _, spans in documents], SPANS)
+    firsts = range(0, len(documents), part_rows)
+    write_parts(
+        path, [(inputs[i : i + part_rows], entities[i : i + part_rows]) for i in firsts], name
+    )
+    return path
+
+
+def write_parts(path, parts, name):
+    settings = Settings(
+        name, None, None, "first", "viterbi", "iob2", False, None, 0.0, 128, 16, "fp32",
+        "text", "entities", None, "utf-8",
+    )  # fmt: skip
+    output, start = Output(str(path)), 0
+    with output.writing():
+        for inputs, entities in parts:
+            stop = start + len(entities)
+            source = Source("a1", 0, name, name, "", 0, 0, "d", "d", "l", stop)
+            segment = Segment(source, start, stop, (), settings)
+            footer = Footer(inputs.schema, "entities", False, (segment,))
+            rows = with_annotations(inputs, entities, None, footer)
+            output.store.publish([(Part(part_name(source, start, set()), footer), rows)])
+            start = stop
+        output.store.finish(True)

@@ -1,0 +1,152 @@
+import random
+import stat
+from collections import Counter
+
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from batchner import scan_entities
+from batchner.columns import SPANS
+from batchner.report import statistics
+from tests.report.outputs import (
+    CONTROLS,
+    DOCUMENTS,
+    HOSTILE,
+    HOSTILE_DOCUMENTS,
+    document,
+    write_output,
+    write_parts,
+)
+from tests.tiny_models import SAMPLE_DATA
+
+
+def test_scan_gives_a_row_for_each_entity(output):
+    frame = scan_entities(output).collect()
+    assert frame["document_index"].to_list() == [0, 0, 0, 3, 4, 4]
+    assert frame["text"].to_list() == ["Ada", "Bo", "Oslo", "北京", "القاهرة", "Oslo"]
+    for row in frame.iter_rows(named=True):
+        assert row["document_text"][row["start"] : row["end"]] == row["text"]
+
+
+def test_clashing_columns_all_survive(tmp_path):
+    names = ["score", "document_text", "document_index", "words", "^a.*$"]
+    out = write_output(tmp_path / "out", DOCUMENTS[:1], **{name: [name] for name in names})
+    assert (
+        scan_entities(out).collect().row(2, named=True)
+        == {
+            "document_index": 0,
+            "document_document_text": "Ada met Bo in Oslo.",
+            "document_score": "score",
+            "document_text": "document_text",
+            "document_document_index": "document_index",
+            "words": "words",
+            "^a.*$": "^a.*$",
+        }
+        | DOCUMENTS[0][1][2]
+    )
+
+
+def test_parts_of_two_schemas_are_read_together(tmp_path):
+    text, spans = DOCUMENTS[3]
+    tables = [pa.table({"text": [text]}), pa.table({"text": [text], "late": [1]})]
+    write_parts(tmp_path / "out", [(each, pa.array([spans], SPANS)) for each in tables], "in")
+    frame = scan_entities(tmp_path / "out").select("document_index", "late", "text").collect()
+    assert frame.rows() == [(0, None, "北京"), (1, 1, "北京")]
+
+
+def test_figures_are_exact_over_many_passes(tmp_path, monkeypatch):
+    monkeypatch.setattr(statistics, "TEXTS_PER_PASS", 40)
+    draw = random.Random(0)
+    documents = []
+    for _ in range(400):
+        names = [f"n{int(draw.expovariate(0.03))}" for _ in range(draw.randrange(4))]
+        entities = [(name, draw.choice("AB"), draw.random()) for name in names]
+        documents.append(document(" ".join(names), *entities))
+    out = write_output(tmp_path / "out", documents, 70)
+    found = statistics.compute_statistics(scan_entities(out))
+
+    spans = [span | {"row": row} for row, (_, own) in enumerate(documents) for span in own]
+    assert found.entities == sum(found.scores) == sum(found.lengths) == len(spans)
+    assert found.documents_with_entities == len({span["row"] for span in spans})
+    lowest = min(spans, key=lambda span: span["score"])
+    assert found.least_confident[0] == statistics.Place(lowest["row"], lowest["start"])
+    assert {each.label for each in found.types} == {"A", "B"}
+    for each in found.types:
+        own = [span for span in spans if span["label"] == each.label]
+        counts = Counter(span["text"] for span in own)
+        assert each.commonest == sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:10]
+        assert each.distinct == len(counts)
+        assert each.scores[0] == sum(span["score"] < 0.05 for span in own)
+        assert each.mean_score == pytest.approx(sum(span["score"] for span in own) / len(own))
+
+
+def test_totals(cli, output, tmp_path):
+    found = cli("report", output, "-o", tmp_path / "r.html", "--json").json
+    assert (found["documents"], found["documents_with_entities"], found["entities"]) == (5, 3, 6)
+    assert found["types"]["LOC"]["commonest"] == {"Oslo": 2, "القاهرة": 1, "北京": 1}
+
+
+@pytest.mark.parametrize("lines", ['{"text": ""}\n{"text": null}\n{"text": \n', ""])
+def test_an_output_without_entities(cli, tiny_model, tmp_path, lines):
+    (source := tmp_path / "in.jsonl").write_text(lines)
+    cli("annotate", source, "-o", tmp_path / "out", "--model", tiny_model())
+    assert cli("show", tmp_path / "out").code == 0
+    assert cli("report", tmp_path / "out", "-o", page := tmp_path / "r.html").code == 0
+    assert "No entity was found" in page.read_text()
+    assert ("in.jsonl</bdi>, line 3" in page.read_text()) == bool(lines)
+    assert scan_entities(tmp_path / "out").select(pl.len()).collect().item() == 0
+
+
+def test_the_page_is_bounded(cli, tmp_path):
+    names = [f"{n}{'x' * 5000}" for n in range(300)]
+    documents = [document(f"{name} {name}", (name, name, 0.5)) for name in names]
+    documents.append(document("y" * 20_000_000, ("y" * 1_000_000, "LONG", 0.1)))
+    out = write_output(tmp_path / "out", documents, 100, "z" * 50_000)
+    assert cli("report", out, "-o", page := tmp_path / "r.html").code == 0
+    assert page.stat().st_size < 500_000
+    assert "The 40 commonest of 301" in page.read_text()
+
+
+def test_markup_and_controls_are_escaped(cli, tmp_path):
+    out = write_output(tmp_path / "out", HOSTILE_DOCUMENTS, name=HOSTILE)
+    cli("report", out, "-o", page := tmp_path / "r.html")
+    html = page.read_bytes().decode()
+    assert "&lt;script&gt;" in html
+    assert "<script" not in html and "<img" not in html and not CONTROLS.search(html)
+
+
+@pytest.mark.parametrize(
+    "target",
+    ["out/r.html", "link/r.html", "other/r.html", "out.batchner/r.html", "mine.html", "new.jsonl",
+     "missing/r.html"],
+)  # fmt: skip
+def test_nothing_but_an_earlier_page_is_replaced(cli, tmp_path, target):
+    def files():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    out = write_output(tmp_path / "out")
+    write_output(tmp_path / "other")
+    (tmp_path / "link").symlink_to(out)
+    (tmp_path / "mine.html").write_text("<!doctype html>\nmine")
+    before = files()
+    assert cli("report", out, "-o", tmp_path / target).code == 2
+    assert files() == before
+
+
+def test_a_page_can_be_written_again_and_is_as_private_as_the_output(cli, output, tmp_path):
+    output.chmod(0o700)
+    assert [cli("report", output, "-o", tmp_path / "r.html").code for _ in range(2)] == [0, 0]
+    assert stat.S_IMODE((tmp_path / "r.html").stat().st_mode) == 0o600
+
+
+def test_evaluate_writes_its_scores(cli, tiny_model, tmp_path):
+    model = tiny_model(labels=("O", "B-station", "I-station"))
+    call = ["evaluate", SAMPLE_DATA / "rail_requests.csv", "--model", model, "--compare", "--json"]
+    found = cli(*call, "-o", page := tmp_path / "r.html").json
+    assert f"<b>{found['f1']:.1%}</b>F1" in page.read_text()
+    assert all(f">{name}</bdi>" in page.read_text() for name in found["types"])
+
+    (gold := tmp_path / "gold.html").write_text("Oslo B-station\n")
+    assert cli("evaluate", gold, "--model", model, "-o", gold).code == 2
+    assert gold.read_text() == "Oslo B-station\n"
