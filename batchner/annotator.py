@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,11 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchner.agreement import agreement_of
-from batchner.columns import SPANS
+from batchner.columns import SPANS, WORDS_COLUMN
 from batchner.concurrency import ordered_map
+from batchner.copies import Origin, safely_after_fork
 from batchner.decode.pooling import tokens_needed
 from batchner.decode.spans import decode
 from batchner.errors import UsageError
+from batchner.frames import with_columns
 from batchner.options import BUFFER_BYTES, DEFAULT_MODEL, LOSSY_PRECISIONS, Options
 from batchner.startup import collection_paused
 from batchner.text.characters import Characters
@@ -55,13 +58,24 @@ class Annotator:
     """Finds named entities. The keyword arguments are the fields of `batchner.options.Options`."""
 
     def __init__(self, model: str = DEFAULT_MODEL, **options: Any) -> None:
-        requested = Options(model, **options)
+        safely_after_fork(lambda: self._load(Options(model, **options)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"options": self._origin.options, "_origin": self._origin, "_audit": None}
+
+    @cached_property
+    def tagger(self) -> Tagger:
+        """An unpickled copy loads at first use: an error while unpickling would hang a pool."""
+        safely_after_fork(lambda: self._load(self.options))
+        return self.tagger
+
+    def _load(self, requested: Options) -> None:
         with collection_paused():
             self.tagger = tagger = Tagger(requested)
         if unknown := set(requested.types or ()) - set(tagger.tags.types):
             raise UsageError(
-                f"--types names {', '.join(sorted(unknown))}, which the model {model} does not "
-                f"tag. It has {', '.join(tagger.tags.types)}."
+                f"--types names {', '.join(sorted(unknown))}, which the model "
+                f"{requested.model} does not tag. It has {', '.join(tagger.tags.types)}."
             )
         #: The options in force, with nothing left to decide.
         self.options = replace(
@@ -72,6 +86,7 @@ class Annotator:
             device=str(tagger.hardware.device),
             precision=tagger.hardware.precision,
         )
+        self._origin = Origin.of(self.options, tagger.folder)
         self._audit: Audit | None = None
         if self.options.precision in LOSSY_PRECISIONS:
             exact = Tagger(replace(self.options, precision="auto"))
@@ -93,6 +108,15 @@ class Annotator:
     def words(self, texts: Iterable[str | None]) -> pa.Array:
         """One list of tagged words for each text."""
         return _joined(result.words for result in self._annotate_all(texts, words=True))
+
+    def __call__(
+        self, data: T, text_column: str | None = None, output_column: str = "entities"
+    ) -> T:
+        """Add the entities to a Polars frame, an Arrow table or a batch of `datasets.map`."""
+        if self.options.words and output_column == WORDS_COLUMN:
+            raise UsageError(f"words=True takes the column {WORDS_COLUMN!r}. Name another.")
+        words = {WORDS_COLUMN: self.words} if self.options.words else {}
+        return with_columns(data, {output_column: self.annotate, **words}, text_column)
 
     def annotate_buffer(self, texts: pa.Array, on_batch: OnBatch, words: bool) -> Annotations:
         """Annotate texts that fit in memory together. `on_batch` may raise to stop."""

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import torch
 
-from batchner.errors import BatchnerError
+from batchner.errors import BatchnerError, UsageError
 from batchner.model.batches import Batch
 from batchner.model.forward import Forward
 from batchner.model.hardware import Hardware
@@ -30,7 +31,20 @@ class Runner:
         self.forward = forward
         self.budget = hardware.budget
         self._shares = hardware.streams if hardware.device.type == "cpu" else 1
-        self._pool = _start_streams(hardware.streams, hardware.threads)
+        self._hardware = hardware
+        self._pools = {os.getpid(): _start_streams(hardware.streams, hardware.threads)}
+
+    @property
+    def _pool(self) -> ThreadPoolExecutor:
+        """Threads do not survive a fork, so each process starts its own."""
+        if (process := os.getpid()) not in self._pools:
+            if self._hardware.device.type == "cuda":
+                raise UsageError(
+                    "A GPU cannot be used after a fork. Annotate in one process, or start the "
+                    'others with multiprocessing\'s "spawn" method.'
+                )
+            self._pools[process] = _start_streams(self._hardware.streams, self._hardware.threads)
+        return self._pools[process]
 
     def sibling(self, forward: Forward) -> "Runner":
         """Another model on the same streams."""

@@ -1,0 +1,119 @@
+import multiprocessing
+import pickle
+import shutil
+from pathlib import Path
+
+import datasets
+import polars as pl
+import pyarrow as pa
+import pytest
+import torch
+
+from batchner import Annotator, UsageError
+from batchner.columns import SPANS
+from tests.tiny_models import SAMPLE_TEXTS, build_model
+
+# The first batch has no entity to infer a type from.
+TEXTS = ["", None, *SAMPLE_TEXTS]
+
+
+@pytest.fixture(scope="module")
+def annotator(tiny_model):
+    return Annotator(tiny_model(), device="cpu", precision="fp32")
+
+
+@pytest.fixture(scope="module")
+def expected(annotator):
+    found = without_scores(annotator.annotate(TEXTS).to_pylist())
+    assert any(found)
+    return found
+
+
+def without_scores(column):
+    return [spans and [(s["start"], s["end"], s["label"]) for s in spans] for spans in column]
+
+
+@pytest.mark.parametrize(
+    ("make", "to_arrow"),
+    [
+        (pa.table, pa.table),
+        (pa.record_batch, pa.table),
+        (pl.DataFrame, pl.DataFrame.to_arrow),
+        (pl.LazyFrame, lambda frame: frame.collect(engine="streaming").to_arrow()),
+    ],
+)
+def test_tables_of_each_kind(annotator, expected, make, to_arrow):
+    data = make({"Text": TEXTS, "page": [{"body": text} for text in TEXTS]})
+    both = annotator(annotator(data), "page.body", "names")
+    assert type(both) is type(data)
+    table = to_arrow(both)
+    assert table.column_names == ["Text", "page", "entities", "names"]
+    assert without_scores(table["entities"].to_pylist()) == expected
+    assert without_scores(table["names"].to_pylist()) == expected
+    assert to_arrow(annotator(data.slice(0, 0))).num_rows == 0
+
+
+@pytest.mark.parametrize("make", [pa.table, pl.LazyFrame, dict])
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"body": ["a"]}, "the columns are 'body'"),
+        ({"text": [1]}, "not strings"),
+        ({"text": ["a"], "entities": [1]}, "another output_column"),
+    ],
+)
+def test_unusable_columns(annotator, make, columns, message):
+    with pytest.raises(UsageError, match=message):
+        annotator(make(columns))
+
+
+def test_words_come_too(tiny_model):
+    frame = Annotator(tiny_model(), words=True)(pl.DataFrame({"text": ["in Oslo"]}))
+    assert [word["text"] for word in frame["words"][0]] == ["in", "Oslo"]
+
+
+@pytest.mark.parametrize("num_proc", [None, 2])
+def test_datasets_map(annotator, expected, num_proc):
+    rows = datasets.Dataset.from_dict({"text": TEXTS})
+    mapped = rows.map(annotator, batched=True, batch_size=2, num_proc=num_proc)
+    assert mapped.data.schema.field("entities").type == SPANS
+    assert without_scores(mapped["entities"]) == expected
+
+
+def test_map_must_be_batched(annotator):
+    with pytest.raises(UsageError, match="batched=True"):
+        datasets.Dataset.from_dict({"text": ["Oslo"]}).map(annotator)
+
+
+def test_the_fingerprint_follows_the_model(tiny_model, tmp_path):
+    def fingerprint(**options):
+        return datasets.fingerprint.Hasher.hash(Annotator(folder, **options))
+
+    folder = shutil.copytree(tiny_model(), tmp_path / "model")
+    first = fingerprint()
+    assert first == fingerprint() != fingerprint(aggregation="max")
+    build_model(folder, seed=1)
+    assert fingerprint() != first
+
+
+def test_a_pickle_is_small_and_works_from_another_folder(tiny_model, expected, monkeypatch):
+    monkeypatch.chdir(Path(tiny_model()).parent)
+    pickled = pickle.dumps(Annotator(Path(tiny_model()).name, device="cpu", precision="fp32"))
+    monkeypatch.chdir("/")
+    assert len(pickled) < 2000
+    assert without_scores(pickle.loads(pickled).annotate(TEXTS).to_pylist()) == expected
+
+
+@pytest.mark.parametrize("is_inherited", [True, False])
+def test_annotating_after_a_fork(annotator, expected, tiny_model, is_inherited):
+    def work():
+        own = annotator if is_inherited else Annotator(model, device="cpu", precision="fp32")
+        results.put(own.annotate(TEXTS).to_pylist())
+
+    model = tiny_model()
+    torch.ones(1 << 22).exp()  # starts this thread's OpenMP team
+    context = multiprocessing.get_context("fork")
+    results, child = context.Queue(), context.Process(target=work, daemon=True)
+    child.start()
+    assert without_scores(results.get(timeout=60)) == expected
+    child.join()
