@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from batchner.corpus.output.location import Output
 from batchner.job.array import part_folder
+from batchner.job.closing import failure_of
 from batchner.job.fingerprints import Fingerprints
 from batchner.job.frozen import PlanStore
 from batchner.job.opening import describe_inputs, open_job
@@ -25,7 +26,7 @@ class Preview:
 
 
 def freeze_plan(job: Job, summary: Summary) -> Preview:
-    """Files that fail are noted in `summary`; the shards fail for them after their other work."""
+    """Files that fail must not hold up the others, so they are only noted, in `summary`."""
     output = Output(job.output, job.state_dir)
     output.refuse_to_cover(job.inputs)
     part_folder(output)
@@ -35,6 +36,8 @@ def freeze_plan(job: Job, summary: Summary) -> Preview:
         plan = make_plan(job, output, Fingerprints(output.state), as_recorded=as_recorded)
         repairs = open_job(plan, output)
         PlanStore(output.state).freeze(job, plan, is_fixed=True, needs_repairs=bool(repairs))
+    if plan.failures and not plan.tasks:
+        raise failure_of(list(plan.failures.values()))
     describe_inputs(plan, summary)
     summary.failed = {path: str(error) for path, error in plan.failures.items()}
     pieces = [piece for task in plan.tasks for piece in task.pieces]

@@ -55,4 +55,9 @@ def _run_alone(job: Job, output: Output, summary: Summary, started: float) -> Ba
     problem = close_job(job, plan, parts, output, prints, accepted, summary)
     if summary.failed:
         note_inputs(plan, output)
+    if not (problem or summary.complete or plan.is_cut_short):
+        return BatchnerError(
+            f"Parts that were written are missing from {job.output}. Check that every machine "
+            "sees the same storage there and that nothing removes files, and run again."
+        )
     return problem

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from batchner.corpus.output.location import Output
-from batchner.errors import UsageError
+from batchner.errors import BatchnerError, UsageError
 from batchner.job.plan import Plan
 from batchner.job.settings import differences
 
@@ -54,7 +54,13 @@ def note_inputs(plan: Plan, output: Output) -> None:
 
 
 def read_status(path: str, state_dir: str | None = None) -> Status:
-    output = Output(path, state_dir)
+    try:
+        return _status_of(Output(path, state_dir), path)
+    except OSError as error:
+        raise BatchnerError(f"Cannot read the output {path}: {error}. Check access.") from error
+
+
+def _status_of(output: Output, path: str) -> Status:
     parts, note = output.store.parts(), output.state.load("inputs")
     if not parts and not note and not output.store.is_complete():
         raise UsageError(f"{path} holds no batchner output. Give the path that followed -o.")

@@ -167,6 +167,12 @@ def test_a_planned_shard_opens_only_its_own_files(cli, command, array, monkeypat
     assert opened == {"1.jsonl", "3.jsonl"}
 
 
+def test_a_plan_without_a_usable_file_fails(cli):
+    append("in/a.jsonl", lines(0, 5))
+    result = cli("plan", "in", "-o", "out", "--text-column", "body")
+    assert (result.code, "a.jsonl" in result.stderr) == (2, True)
+
+
 def test_a_scan_in_processes_finds_the_same(cli, monkeypatch):
     append("in/a.jsonl", lines(0, 5))
     append("in/b.jsonl.gz", lines(5, 9, late=[1]))

@@ -45,7 +45,8 @@ def airflow(tmp_path_factory):
         with closing(sqlite3.connect(home / "airflow.db")) as database:
             query = (
                 "select state, try_number from task_instance where task_id != 'plan' and run_id = "
-                "(select run_id from dag_run order by id desc) order by task_id, map_index"
+                "(select run_id from dag_run order by id desc) "
+                "and state != 'up_for_retry' order by state"
             )
             return database.execute(query).fetchall()
 
@@ -58,15 +59,16 @@ def airflow(tmp_path_factory):
         (gzip.compress(lines(0, 3)), [("success", 1)] * 3),
         (gzip.compress(lines(0, 3))[:-12], [("failed", 4), NOT_RUN]),
         (gzip.compress(b'{"body": "Anna"}\n'), [("failed", 1), NOT_RUN]),
-        (gzip.compress(lines(0, 1) + b"bad\n"), [("failed", 1), NOT_RUN]),
+        (gzip.compress(lines(0, 1) + b"bad\n"), [("failed", 1), ("success", 1), NOT_RUN]),
     ],
     ids=["exit 0", "exit 1", "exit 2", "exit 3"],
 )
 def test_only_exit_1_is_retried(airflow, tiny_model, tmp_path, content, ending):
     folder = tmp_path / "a job; with $(odd) 'signs'"
-    job = f'inputs = ["a.jsonl.gz"]\noutput = "out"\nmodel = {json.dumps(tiny_model())}'
+    job = f'inputs = ["a.jsonl.gz", "b.jsonl"]\noutput = "out"\nmodel = {json.dumps(tiny_model())}'
     append(folder / "job.toml", f"{job}\npart-rows = 2".encode())
     (folder / "a.jsonl.gz").write_bytes(content)
+    append(folder / "b.jsonl", lines(3, 4))
     assert airflow(folder / "job.toml") == ending
     if NOT_RUN not in ending:
-        assert ids(folder / "out") == [0, 1, 2]
+        assert ids(folder / "out") == [0, 1, 2, 3]
