@@ -81,6 +81,10 @@ def _candidates(names: list[str], text_column: str | None) -> list[str]:
 
 def _make(table: pa.Table, makers: Makers, text_column: str | None) -> dict[str, pa.Array]:
     texts = text_values(table, find_text_path(table.schema, text_column))
+    try:
+        texts.validate(full=True)
+    except pa.ArrowInvalid as error:
+        raise UsageError(f"The text column is not UTF-8: {error}. Decode it first.") from None
     return {name: make(texts) for name, make in makers.items()}
 
 

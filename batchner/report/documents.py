@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate, groupby
 
@@ -12,7 +13,7 @@ from batchner.columns import WORDS_COLUMN
 from batchner.corpus.columns import find_text_path, text_values
 from batchner.corpus.output.location import Output
 from batchner.corpus.output.parts import Part
-from batchner.errors import UsageError
+from batchner.errors import BatchnerError, UsageError
 from batchner.report.selection import Selection
 
 
@@ -44,8 +45,9 @@ class Stored:
     """The parts that an output held when it was opened."""
 
     def __init__(self, path: str, state_dir: str | None = None) -> None:
-        self.output = Output(path, state_dir)
-        self.parts = self.output.store.parts()
+        with reading(path):
+            self.output = Output(path, state_dir)
+            self.parts = self.output.store.parts()
         if not self.parts:
             raise UsageError(
                 f"{path} holds no finished batchner output. Give the path that followed -o."
@@ -55,7 +57,7 @@ class Stored:
     def matching(self, selection: Selection) -> Iterator[Document]:
         """In order, each with only the entities selected."""
         for part, first in zip(self.parts, self._firsts, strict=False):
-            table = self.output.store.read(part)
+            table = self._read(part)
             rows = selection.rows(table[part.footer.output_column])
             yield from (each.narrowed(selection) for each in _documents(part, table, first, rows))
 
@@ -65,7 +67,22 @@ class Stored:
         for number, wanted in by_part:
             part, first = self.parts[number], self._firsts[number]
             rows = [index - first for index in wanted]
-            yield from _documents(part, self.output.store.read(part), first, rows)
+            yield from _documents(part, self._read(part), first, rows)
+
+    def _read(self, part: Part) -> pa.Table:
+        with reading(f"{part.name} in {self.output.path}"):
+            return self.output.store.read(part)
+
+
+@contextmanager
+def reading(place: str, *errors: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException, *errors) as error:
+        raise BatchnerError(
+            f"Cannot read {place}: {str(error).strip()}. Check that you may read it and that no "
+            "run is rewriting it. Delete a damaged part, and annotate will make it again."
+        ) from error
 
 
 def _documents(part: Part, table: pa.Table, first: int, rows: Iterable[int]) -> Iterator[Document]:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from itertools import groupby
 
 import polars as pl
-from pyarrow import dataset
+import pyarrow as pa
 
-from batchner.columns import SPAN, WORDS_COLUMN
-from batchner.corpus import s3
+from batchner.columns import SPAN, SPANS
 from batchner.corpus.output.parts import Part
 from batchner.errors import BatchnerError
 from batchner.report.documents import Stored
+from batchner.report.polars_source import scan_files
 
 #: The document's row in the output, from 0.
 INDEX = "document_index"
@@ -55,11 +55,11 @@ def _documents(stored: Stored, parts: list[Part], renamed: dict[str, str]) -> pl
     """The entities come as `text`, which no input column is called any longer."""
     footer = parts[0].footer
     names = {name: renamed[name] for name in footer.input_schema.names}
-    frame = _scan(stored, parts).drop([WORDS_COLUMN] * footer.has_words)
-    return frame.rename(names | {footer.output_column: "text"})
+    frame = _scan(stored, parts, footer.input_schema.append(pa.field(footer.output_column, SPANS)))
+    return frame.rename(names | {footer.output_column: "text"}, strict=False)
 
 
-def _scan(stored: Stored, parts: list[Part]) -> pl.LazyFrame:
+def _scan(stored: Stored, parts: list[Part], schema: pa.Schema) -> pl.LazyFrame:
     output = stored.output
     if output.is_file and output.state.folder.subfolder("parts").names():
         raise BatchnerError(
@@ -67,8 +67,4 @@ def _scan(stored: Stored, parts: list[Part]) -> pl.LazyFrame:
             "Let it finish, or run it again."
         )
     paths = [str(output.path)] if output.is_file else [f"{output.path}/{p.name}" for p in parts]
-    if s3.is_url(paths[0]):
-        # Through the job's own connection, so that the same endpoint and credentials apply.
-        keys = [path.removeprefix(s3.SCHEME) for path in paths]
-        return pl.scan_pyarrow_dataset(dataset.dataset(keys, filesystem=s3.filesystem()))
-    return pl.scan_parquet(paths, glob=False, hive_partitioning=False, extra_columns="ignore")
+    return scan_files(paths, schema)

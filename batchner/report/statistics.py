@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from batchner.report.documents import reading
 from batchner.report.entities import INDEX
 
 SCORE_BINS = 20
@@ -16,7 +17,7 @@ _SAMPLES = 24
 # Enough that repeats and long documents still leave as many different ones as are shown.
 _CANDIDATES = 2000
 #: Distinct texts counted at once, which is what takes memory.
-TEXTS_PER_PASS = 3_000_000
+TEXTS_PER_PASS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -142,4 +143,5 @@ def _unpacked(place: int) -> Place:
 
 
 def _run(query: pl.LazyFrame) -> pl.DataFrame:
-    return query.collect(engine="streaming")
+    with reading("the output", pl.exceptions.PolarsError):
+        return query.collect(engine="streaming")

@@ -29,6 +29,14 @@ def test_scan_gives_a_row_for_each_entity(output):
         assert row["document_text"][row["start"] : row["end"]] == row["text"]
 
 
+@pytest.mark.parametrize("kind", [pa.list_(pa.int8()), pa.list_view(pa.int8())], ids=str)
+def test_a_scan_can_be_filtered_and_cut_whoever_reads_it(tmp_path, kind):
+    frame = scan_entities(write_output(tmp_path / "out", other=pa.array([[1]] * 5, kind)))
+    assert frame.head(4).collect()["text"].to_list() == ["Ada", "Bo", "Oslo", "北京"]
+    later = frame.filter(pl.col("document_text").str.contains("ذهبت")).select("document_index")
+    assert later.collect().rows() == [(4,), (4,)]
+
+
 def test_clashing_columns_all_survive(tmp_path):
     names = ["score", "document_text", "document_index", "words", "^a.*$"]
     out = write_output(tmp_path / "out", DOCUMENTS[:1], **{name: [name] for name in names})
@@ -150,3 +158,38 @@ def test_evaluate_writes_its_scores(cli, tiny_model, tmp_path):
     (gold := tmp_path / "gold.html").write_text("Oslo B-station\n")
     assert cli("evaluate", gold, "--model", model, "-o", gold).code == 2
     assert gold.read_text() == "Oslo B-station\n"
+
+
+@pytest.mark.parametrize("command", ["show", "report"])
+def test_a_damaged_part_gives_a_message(cli, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    part = min(write_output(tmp_path / "out").glob("part-*"))
+    data = part.read_bytes()
+    pages = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+    part.write_bytes(data[:4] + b"\xff" * (pages - 4) + data[pages:])
+    result = cli(command, "out")
+    assert result.code == 1
+    assert "Cannot read" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array([1], pa.decimal256(60, 2)),
+        pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int8())),
+        pa.array([b"0123456789abcdef"], pa.uuid()),
+        pa.array(["{}"], pa.json_()),
+        pa.array([1], pa.timestamp("s", "+05:30")),
+        pa.array([1], pa.timestamp("us", "Mars/Olympus")),
+        pa.array([1], pa.decimal32(5, 2)),
+        pa.array([1.0], pa.float16()),
+        pa.array(["a"]).dictionary_encode(),
+        pa.nulls(1),
+        pa.array([[{"at": 1}]], pa.list_(pa.struct({"at": pa.timestamp("ms", "+05:30")}))),
+    ],
+    ids=lambda column: str(column.type),
+)
+def test_other_columns_may_be_of_any_type(cli, tmp_path, column):
+    out = write_output(tmp_path / "out", DOCUMENTS[:1], other=column)
+    assert scan_entities(out).collect()["other"].null_count() == 3 * column.null_count
+    assert cli("report", out, "-o", tmp_path / "r.html", "--json").json["entities"] == 3

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from batchner import scan_entities
 from tests.report.outputs import CONTROLS, HOSTILE, HOSTILE_DOCUMENTS, document, write_output
 
 
@@ -77,6 +78,7 @@ def test_nested_or_unkept_text_under_another_output_column(cli, tiny_model, tmp_
     assert (
         cli("annotate", source, "-o", out, "--model", tiny_model(), "--words", *options).code == 0
     )
+    assert "words" not in scan_entities(out).collect().columns
     (found,) = cli("show", out, "--json", "--words").json["documents"]
     assert found["text"] == (text if "page" in kept else None)
     shown = cli("show", out, "--words").stdout
