@@ -39,12 +39,12 @@ _SHARE = click.FloatRange(0, 1, min_open=True)
     "--layers",
     type=click.IntRange(min=1),
     metavar="N",
-    help="The draft's depth.  [default: a third of the model's]",
+    help="The draft's depth.  [default: a sixth of the model's, and 2 if it can]",
 )
 @click.option(
     "--width",
     type=_SHARE,
-    default=0.33,
+    default=0.5,
     show_default=True,
     metavar="X",
     help="The share of feed-forward neurons to keep.",

@@ -146,7 +146,7 @@ def _hold_back(passages: list[str], exact: Annotator) -> HeldBack:
 def _settle_layers(layers: int | None, available: int) -> int:
     if layers is not None and layers > available:
         raise UsageError(f"--layers is {layers}, but the model has {available}. Lower it.")
-    return layers or max(available // 3, 1)
+    return layers or max(available // 6, min(available - 1, 2), 1)
 
 
 def _seconds_to_run(run: Callable[[Batch, OnBatch], object], work: Batch) -> float:
