@@ -13,6 +13,8 @@ from batchner.model.kernels import Layout
 
 _SIZES_PER_BUDGET = 8
 _SMALLEST = 512
+# One for all models: starting a capture synchronizes the device, which would break another.
+_QUEUEING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -63,9 +65,9 @@ class GraphForward:
         self._graphs: dict[Shape, tuple[torch.cuda.CUDAGraph, Tensor, Tensor]] = {}
         self._stream = torch.cuda.Stream(self._device)
         self._stream.wait_stream(torch.cuda.current_stream(self._device))
-        # Graphs never run at the same time, so they can share their working memory.
-        self._memory_pool = torch.cuda.graph_pool_handle()
-        self._queueing = threading.Lock()
+        # Other threads wait for events of the first stream, which therefore cannot capture. It is
+        # the same for every graph, since memory is reused only on the stream that freed it.
+        self._capturing = torch.cuda.Stream(self._device)
 
     @torch.inference_mode()
     def __call__(self, batch: Batch) -> np.ndarray:
@@ -73,7 +75,7 @@ class GraphForward:
         with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
             pinned = torch.empty(shape.vector_size, dtype=torch.int32, pin_memory=True)
             shape.fill(pinned, batch)
-            with self._queueing:
+            with _QUEUEING:
                 if shape not in self._graphs:
                     self._graphs[shape] = self._capture(shape, pinned)
                 graph, vector, logits = self._graphs[shape]
@@ -91,9 +93,10 @@ class GraphForward:
         # Kernels are chosen and compiled on their first call, which a capture does not allow.
         shape.logits(self._encoder, vector)
         graph = torch.cuda.CUDAGraph()
-        # On a stream of its own, since other threads are waiting for events of ours.
-        capturing = torch.cuda.Stream(self._device)
-        with torch.cuda.graph(graph, self._memory_pool, capturing, "thread_local"):
+        # Graphs never run at the same time, so they share their working memory. The pool comes
+        # from a live graph, because that of a failed capture cannot be used again.
+        pool = next((earlier.pool() for earlier, _, _ in self._graphs.values()), None)
+        with torch.cuda.graph(graph, pool, self._capturing, "thread_local"):
             logits = shape.logits(self._encoder, vector)
         return graph, vector, logits
 

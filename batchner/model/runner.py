@@ -78,7 +78,6 @@ class Runner:
                         "Stop other programs that use it, or choose another with --device."
                     ) from None
             # Outside the handler, whose traceback keeps the failed batch's tensors alive.
-            torch.cuda.empty_cache()
             self.budget = min(self.budget, len(batch.ids) // 2)
             log.warning("Out of memory; going on with batches of %d tokens.", self.budget)
         return np.concatenate([self._compute(half) for half in batch.split(self.budget)])

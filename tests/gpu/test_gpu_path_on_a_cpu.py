@@ -46,6 +46,13 @@ def longhand_varlen(q, k, v, offsets, key_offsets, longest, longest_key, *, wind
     return output
 
 
+def longhand_scaled_mm(x, weight, x_scales, weight_scales, bias, *, out_dtype, use_fast_accum):
+    """With the layouts that the card demands. Older CPU builds have no scales by row."""
+    assert (x_scales.shape, weight_scales.shape) == ((len(x), 1), (1, weight.shape[1]))
+    assert all(each.is_contiguous() for each in (x, weight.t(), x_scales, weight_scales))
+    return (x.float() @ weight.float() * x_scales * weight_scales + bias).to(out_dtype)
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the rubbish in the spare rows
 @pytest.mark.parametrize(
     ("family", "kernels", "tolerance"),
@@ -55,6 +62,7 @@ def test_kernels_at_a_fixed_shape_equal_transformers(
     tiny_model, triton_rows, monkeypatch, family, kernels, tolerance
 ):
     monkeypatch.setattr(cuda, "varlen_attn", longhand_varlen)
+    monkeypatch.setattr(torch, "_scaled_mm", longhand_scaled_mm)
     stock = load_checkpoint(tiny_model(family)).stock
     encoder = Encoder(weights_of(stock), kernels(CPU, torch.float16))
     batch = mixed_batch((30, 9, 3))

@@ -1,5 +1,7 @@
 """Skipped without a GPU. The tests beside this file check what they can on a CPU."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -64,3 +66,14 @@ def test_many_buffers_at_once_keep_their_own_results(tiny_model):
     for index in (0, 2999, 5999):
         alone = annotator.words([texts[index]]).flatten().field("score").to_numpy()
         assert together[index].values.field("score").to_numpy() == pytest.approx(alone, abs=0.1)
+
+
+def test_two_models_capture_their_graphs_side_by_side(tiny_model):
+    models = [tiny_model(), tiny_model("roberta")]
+    runners = [on_gpu(model, "fp16").tagger.runner for model in models]
+    batches = [mixed_batch([40] * count) for count in (30, 100, 300, 600)]
+    with ThreadPoolExecutor(2) as pool:
+        results = list(pool.map(lambda runner: [runner.run(each) for each in batches], runners))
+    for model, logits in zip(models, results, strict=True):
+        expected = one_by_one(load_checkpoint(model).stock, batches[-1])
+        assert relative_error(logits[-1], expected) < TOLERANCES["fp16"]

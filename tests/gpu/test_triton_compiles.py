@@ -15,10 +15,11 @@ KERNELS = [
 ]
 
 
-def test_kernels_compile_for_real_cards(tmp_path):
+def test_kernels_compile_for_real_cards(tmp_path, pytestconfig):
     pytest.importorskip("triton")
     environment = os.environ | {"TRITON_CACHE_DIR": str(tmp_path), "TRITON_INTERPRET": "0"}
-    subprocess.run([sys.executable, __file__], env=environment, check=True)
+    command = [sys.executable, "-m", "tests.gpu.test_triton_compiles"]
+    subprocess.run(command, env=environment, cwd=pytestconfig.rootpath, check=True)
     assert len(list(tmp_path.rglob("*.cubin"))) == len(KERNELS)
 
 
