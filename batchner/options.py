@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Integral
 
 from batchner.errors import UsageError
 
@@ -45,6 +46,9 @@ class Options:
         for name, choices in CHOICES.items():
             if (value := getattr(self, name)) not in choices:
                 raise UsageError(f"--{name} is {value!r}. Use one of {', '.join(choices)}.")
+        for name in ("window", "overlap"):
+            if not isinstance(value := getattr(self, name), Integral | None):
+                raise UsageError(f"--{name} is {value!r}. Give a whole number of tokens.")
         if not 0 <= self.min_score <= 1:
             raise UsageError(f"--min-score is {self.min_score}. Scores lie between 0 and 1.")
         if self.overlap is not None and self.overlap < 0:

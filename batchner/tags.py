@@ -7,24 +7,28 @@ import numpy as np
 
 from batchner.errors import UsageError
 
-_PREFIXED = re.compile(r"([BIESLU])(?:[-_](.+))?")
+_PREFIXED = re.compile(r"(?P<role>[BIESLU]|(?i:[BIESLUM])(?=[-_]))(?:[-_](?P<type>.+))?")
+_SUFFIXED = re.compile(r"(?P<type>.+)[-_](?P<role>[BIESLUM])")
 # Some checkpoints also name their padding and special tokens as classes.
-_OUTSIDE = re.compile(r"[Oo0]|\[\w+\]|<\w+>|PAD")
-_BILOU_ROLES = {"L": "E", "U": "S"}
+_OUTSIDE = re.compile(r"[Oo0_]?|\[\w+\]|<\w+>|PAD")
+# BILOU and BMES are BIOES in other letters.
+_BIOES_ROLES = {"L": "E", "U": "S", "M": "I"}
 _NAMELESS_TYPE = "ENTITY"
 
 
 def parse_labels(labels: Sequence[str]) -> list[tuple[str, str | None]]:
     """Each label's prefix letter ("" for none) and entity type (None outside an entity)."""
-    matches = [_PREFIXED.fullmatch(label) for label in labels]
+    named = [label for label in labels if not _OUTSIDE.fullmatch(label)]
+    is_suffixed = all(map(_SUFFIXED.fullmatch, named)) and not all(map(_PREFIXED.fullmatch, named))
+    matches = [(_SUFFIXED if is_suffixed else _PREFIXED).fullmatch(label) for label in labels]
     # Among labels such as PERSON and E-MAIL, the E is no prefix.
-    has_prefixes = any(match and match[1] in "BI" for match in matches)
+    has_prefixes = any(match and match["role"] in "BIbi" for match in matches)
     parsed: list[tuple[str, str | None]] = []
     for label, match in zip(labels, matches, strict=True):
         if _OUTSIDE.fullmatch(label) or (has_prefixes and label == "X"):
             parsed.append(("", None))
         elif match and has_prefixes:
-            parsed.append((match[1], match[2] or _NAMELESS_TYPE))
+            parsed.append((match["role"].upper(), match["type"] or _NAMELESS_TYPE))
         else:
             parsed.append(("", label))
     return parsed
@@ -71,6 +75,9 @@ class TagSet:
         #: IO and IOB1 need none, so they rule nothing out.
         self.as_first = recast({} if scheme in ("io", "iob1") else {"I": "B", "E": "S"})
         self.as_last = recast({"B": "S", "I": "E"})
+        #: The label that would be needed instead if the span began earlier, or ended later.
+        self.as_not_first = recast({"B": "I", "S": "E"})
+        self.as_not_last = recast({"S": "B", "E": "I"})
         #: The two labels that each continuing label can extend.
         self.extends = (recast({"I": "B", "E": "B"}), recast({"E": "I"}))
 
@@ -89,4 +96,4 @@ def _role(prefix: str, name: str | None, scheme: str) -> str:
         return "O"
     if not prefix or scheme == "io":
         return "I"
-    return _BILOU_ROLES.get(prefix, prefix)
+    return _BIOES_ROLES.get(prefix, prefix)

@@ -134,6 +134,7 @@ def test_identical_windows_are_computed_once(real_annotator):
     ("options", "message"),
     [
         ({"window": 600}, "to 512 tokens"),
+        ({"window": 16.5}, "whole number"),
         ({"window": 16, "overlap": 14}, "Lower --overlap"),
         ({"types": ["ORG"]}, "It has LOC, PER, creative-work"),
         ({"aggregation": "mean"}, "first, simple"),

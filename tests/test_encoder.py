@@ -85,10 +85,11 @@ def edited(folder, change):
 
 def test_fp16_overflow_is_computed_again(tmp_path, caplog):
     def inflate(bert, tokenizer):
-        bert.encoder.layer[0].intermediate.dense.weight *= 1e5
+        # Beyond the probe's reach.
+        bert.embeddings.position_embeddings.weight[80:] *= 1e6
 
-    model = edited(tmp_path, inflate)
-    narrow, wide = (Annotator(model, precision=p).annotate(SAMPLE_TEXTS) for p in ("fp16", "fp32"))
+    model, texts = edited(tmp_path, inflate), ["Scott met " + "a " * 100]
+    narrow, wide = (Annotator(model, precision=p).annotate(texts) for p in ("fp16", "fp32"))
     assert narrow.flatten().field("text") == wide.flatten().field("text")
     assert "overflow fp16" in caplog.text
 

@@ -20,7 +20,6 @@ _TOKENIZERS = {
     "roberta": transformers.RobertaTokenizer,
     "xlm-roberta": transformers.XLMRobertaTokenizer,
     "modernbert": transformers.RobertaTokenizer,
-    "deberta-v2": lambda: transformers.BertTokenizer(do_lower_case=False),
 }
 _EXTRAS = {
     "distilbert": {"hidden_dim": 96},
@@ -36,7 +35,7 @@ _EXTRAS = {
 
 
 def build_model(folder, family="bert", labels=BIO, seed=0, **config):
-    tokenizer = _TOKENIZERS[family]().train_new_from_iterator(
+    tokenizer = _TOKENIZERS.get(family, _TOKENIZERS["bert"])().train_new_from_iterator(
         SAMPLE_TEXTS, 420, show_progress=False
     )
     settings = {

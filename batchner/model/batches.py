@@ -9,7 +9,7 @@ import pyarrow as pa
 from batchner.ragged import mask_of, offsets_of, ranges
 from batchner.text.windows import Windows
 
-_LEAST_FILL = 0.75
+LEAST_FILL = 0.75
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,11 @@ class Batch:
     def positions(self) -> np.ndarray:
         return ranges(0, self.lengths) if self.old_positions is None else self.old_positions
 
-    def groups(self, alike_up_to: int = 0) -> Iterator[slice]:
+    def groups(self, alike_up_to: int = 0, least_fill: float = LEAST_FILL) -> Iterator[slice]:
         """Runs of sequences that can be padded to one length with little waste."""
         lengths, first = np.maximum(self.lengths, alike_up_to), 0
         while first < len(lengths):
-            count = int((lengths[first:] >= _LEAST_FILL * lengths[first]).sum())
+            count = int((lengths[first:] >= least_fill * lengths[first]).sum())
             yield slice(first, first := first + count)
 
     def split(self, budget: int) -> Iterator["Batch"]:

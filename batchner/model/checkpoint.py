@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,12 +13,20 @@ import torch
 import transformers
 
 from batchner.errors import UsageError
+from batchner.model.config import checked_record, name_labels
 from batchner.model.locate import locate
 from batchner.text.tokens import Tokenizer
 
 #: The key in config.json under which a checkpoint may record `scheme`, `window` and `word_rule`.
 RECORD_KEY = "batchner"
 _SAFE_LOADING = {"trust_remote_code": False, "local_files_only": True}
+# RoBERTa and its kin count positions from after the padding id: 514 of them hold 512 tokens.
+_ROBERTA_KIN = re.compile(
+    r".*roberta.*|camembert|data2vec-text|esm|ibert|layoutlmv3|lilt|longformer|luke|markuplm"
+    r"|mpnet|xmod"
+)
+# transformers patches its own classes while it loads, and two loads at once leave them patched.
+_ONE_LOAD_AT_A_TIME = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -45,7 +54,8 @@ def load_checkpoint(
     folder = locate(model, revision)
     with loading(model):
         stock, untrained = load_stock_model(folder)
-        tokenizer = Tokenizer.of(load_stock_tokenizer(folder))
+        stock_tokenizer = load_stock_tokenizer(folder)
+        tokenizer = Tokenizer.of(stock_tokenizer)
     saved_as = stock.config.architectures or ["TokenClassification"]
     if untrained or any(name.endswith("SequenceClassification") for name in saved_as):
         found = f"lacks {', '.join(untrained[:3])}" if untrained else f"is a {saved_as[0]}"
@@ -53,8 +63,22 @@ def load_checkpoint(
             f"The model {model} has no trained token-classification head: it {found}. "
             "Choose a model fine-tuned for NER, or train one."
         )
-    labels = _name_labels(model, stock.config.id2label, label_names)
-    return Checkpoint(folder, stock, tokenizer, labels, getattr(stock.config, RECORD_KEY, {}))
+    if unknown := _tokens_without_embedding(stock_tokenizer, stock.config):
+        raise UsageError(
+            f"The tokenizer of {model} has {len(unknown)} tokens that the model has no embedding "
+            f"for, such as {unknown[0]!r}. Save the model with the tokenizer it was trained with."
+        )
+    labels = name_labels(model, stock.config.id2label, label_names)
+    record = checked_record(model, getattr(stock.config, RECORD_KEY, None) or {})
+    return Checkpoint(folder, stock, tokenizer, labels, record)
+
+
+def _tokens_without_embedding(tokenizer: Any, config: Any) -> list[str]:
+    """Special tokens do not count, since no text turns into them."""
+    special = {index for index, token in tokenizer.added_tokens_decoder.items() if token.special}
+    size = len(tokenizer)
+    beyond = range(getattr(config, "vocab_size", size), size)
+    return list(tokenizer.convert_ids_to_tokens([i for i in beyond if i not in special]))
 
 
 def load_stock_tokenizer(folder: Path) -> Any:
@@ -67,11 +91,17 @@ def load_stock_model(folder: Path, **overrides: Any) -> tuple[Any, list[str]]:
         folder,
         dtype=torch.float32,
         output_loading_info=True,
+        return_dict=True,
+        # Or the error only points to a report that is not shown.
+        ignore_mismatched_sizes=True,
         # A config may name an attention kernel on the hub, which would be remote code.
         attn_implementation=None,
         **_SAFE_LOADING,
         **overrides,
     )
+    if report["mismatched_keys"]:
+        name, found, wanted = min(report["mismatched_keys"])
+        raise ValueError(f"{name} has shape {list(found)}, and config.json says {list(wanted)}.")
     return stock.eval(), sorted(report["missing_keys"])
 
 
@@ -80,8 +110,9 @@ def longest_window(config: Any) -> int | None:
     positions: int | None = getattr(config, "max_position_embeddings", None)
     if positions is None or positions <= 0:
         return None
-    # RoBERTa and its kin spend the first positions on padding: 514 holds 512.
-    return positions - 2 if positions % 8 == 2 else positions
+    if _ROBERTA_KIN.fullmatch(config.model_type):
+        return positions - int(config.pad_token_id or 1) - 1
+    return positions
 
 
 @contextmanager
@@ -102,7 +133,7 @@ def quiet_transformers() -> Iterator[None]:
 def loading(model: str) -> Iterator[None]:
     """Keep transformers' own reports off the terminal, and name the model in what it raises."""
     try:
-        with quiet_transformers():
+        with _ONE_LOAD_AT_A_TIME, quiet_transformers():
             yield
     except Exception as error:  # each file format and architecture has errors of its own
         if "trust_remote_code" in str(error):
@@ -115,22 +146,3 @@ def loading(model: str) -> Iterator[None]:
             f"The model {model} cannot be loaded for token classification: {cause} "
             "Check that its files are whole and that transformers knows its architecture."
         ) from error
-
-
-def _name_labels(
-    model: str, id2label: Mapping[int, str], names: Mapping[str, str] | None
-) -> tuple[str, ...]:
-    own = [str(id2label[index]) for index in range(len(id2label))]
-    names = names or {}
-    if unknown := set(names) - {*own, *map(str, range(len(own)))}:
-        raise UsageError(
-            f"--labels names {', '.join(sorted(unknown))}, but the model {model} has ids 0 to "
-            f"{len(own) - 1}, called {', '.join(own)}. Use those as its keys."
-        )
-    labels = tuple(names.get(str(index), names.get(name, name)) for index, name in enumerate(own))
-    if unnamed := [label for label in labels if re.fullmatch(r"LABEL_\d+", label)]:
-        raise UsageError(
-            f"The model {model} does not say what {', '.join(unnamed)} mean. Name all "
-            f'{len(own)} labels with --labels MAP.json, as in {{"0": "O", "1": "B-PER"}}.'
-        )
-    return labels

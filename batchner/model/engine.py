@@ -2,14 +2,13 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from functools import cache
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from batchner.errors import UsageError
+from batchner.errors import BatchnerError, UsageError
 from batchner.model.batches import Batch
 from batchner.model.calibration import activation_ranges
 from batchner.model.checkpoint import Checkpoint, load_stock_model, loading
@@ -19,6 +18,7 @@ from batchner.model.hardware import Hardware, has_onednn
 from batchner.model.kernels import Kernels
 from batchner.model.kernels.int8 import Int8Kernels
 from batchner.model.kernels.onednn import OneDnnKernels
+from batchner.model.overflow import overflow_guard, require_finite
 from batchner.model.weights import UnsupportedModelError, weights_of
 from batchner.options import LOSSY_PRECISIONS
 
@@ -29,6 +29,8 @@ STOCK = "stock model"
 _PROBE_TOKENS = 72
 # The relative error that rounding alone stays well below.
 _TOLERANCES = {"fp32": 1e-3, "fp16": 0.02, "bf16": 0.05, "int8": 0.25, "fp8": 0.25}
+_SAME_IN_FP32 = 1e-4
+_CPU = torch.device("cpu")
 
 
 def build_forward(checkpoint: Checkpoint, hardware: Hardware, sample: Batch) -> tuple[Forward, str]:
@@ -36,22 +38,40 @@ def build_forward(checkpoint: Checkpoint, hardware: Hardware, sample: Batch) -> 
 
     `sample` gives the probe and, for int8, the calibration.
     """
-    stock = checkpoint.stock
+    # The guard outlives this call, and must not keep the checkpoint's weights alive.
+    folder = checkpoint.folder
     # Two sequences show that they are kept apart, and the stock model is slow.
     ends = sample.ids[: sample.offsets[1]], sample.ids[sample.offsets[-2] :]
     probe = Batch.of([ids[:_PROBE_TOKENS] for ids in ends])
-    expected = _checked(stock_forward(stock, torch.device("cpu"), torch.float32)(probe))
-    finite = _overflow_guard(checkpoint.folder, hardware)
-    for name, build in _candidates(stock, hardware, sample):
+    with loading(str(folder)):
+        expected = stock_forward(checkpoint.stock, _CPU, torch.float32, pads=False)(probe)
+    require_finite(expected)
+
+    def stock_in_fp32() -> Forward:
+        # Afresh, because the checkpoint's own weights may have been narrowed.
+        with loading(str(folder)):
+            stock, _ = load_stock_model(folder)
+        return _stock(stock, hardware.device, torch.float32, probe)
+
+    candidates = list(_packed(checkpoint.stock, hardware, sample))
+    if hardware.precision not in LOSSY_PRECISIONS:
+        as_asked = partial(_stock, checkpoint.stock, hardware.device, hardware.dtype, probe)
+        candidates.append((STOCK, as_asked))
+        if hardware.precision != "fp32":
+            candidates.append((f"{STOCK} in fp32", stock_in_fp32))
+
+    for name, build in candidates:
         try:
-            forward = finite(build())
-            error = np.linalg.norm(forward(probe) - expected) / (np.linalg.norm(expected) + 1e-9)
+            forward = build()
+            error = _relative_error(forward(probe), expected)
         except Exception as failure:  # drivers, compilers and kernels each fail in their own way
             problem = f"it fails here ({type(failure).__name__}: {str(failure)[:200].strip()})"
         else:
             if error <= _TOLERANCES[hardware.precision]:
-                return forward, name
+                return overflow_guard(forward, hardware.precision, stock_in_fp32), name
             problem = f"its logits differ from the stock model's by {error:.1%}"
+            if not np.isfinite(error):
+                problem = f"its logits are not finite in {hardware.precision}"
         log.warning("Not using the %s: %s.", name, problem)
 
     if hardware.precision in LOSSY_PRECISIONS:
@@ -59,10 +79,13 @@ def build_forward(checkpoint: Checkpoint, hardware: Hardware, sample: Batch) -> 
             f"--precision {hardware.precision} needs the packed encoder, which cannot run "
             "this model here. Use --precision auto."
         )
-    return finite(stock_forward(stock, hardware.device, hardware.dtype)), STOCK
+    raise BatchnerError(
+        f"The model cannot run on {hardware.device}: {problem}. Check that the device has memory "
+        "to spare and that this build of torch supports it, or choose another with --device."
+    )
 
 
-def _candidates(
+def _packed(
     stock: Any, hardware: Hardware, sample: Batch
 ) -> Iterator[tuple[str, Callable[[], Forward]]]:
     """Fastest first."""
@@ -80,42 +103,27 @@ def _candidates(
         from batchner.model.graphs import GraphForward
         from batchner.model.kernels.cuda import FlashKernels, Fp8Kernels, FusedKernels
 
-        def graphed(kernels: type[Kernels]) -> Callable[[], Forward]:
-            return lambda: GraphForward(Encoder(weights, kernels(device, dtype)), hardware.budget)
+        def graphed(kernels: type[Kernels]) -> Forward:
+            # Triton launches on the current device, wherever its tensors are.
+            with torch.cuda.device(device):
+                return GraphForward(Encoder(weights, kernels(device, dtype)), hardware.budget)
 
         if hardware.precision == "fp8":
-            yield "packed encoder in fp8", graphed(Fp8Kernels)
+            yield "packed encoder in fp8", partial(graphed, Fp8Kernels)
             return
-        yield "packed encoder with CUDA graphs and Triton", graphed(FusedKernels)
-        yield "packed encoder with CUDA graphs", graphed(FlashKernels)
+        yield "packed encoder with CUDA graphs and Triton", partial(graphed, FusedKernels)
+        yield "packed encoder with CUDA graphs", partial(graphed, FlashKernels)
     plain = OneDnnKernels if device.type == "cpu" and has_onednn(dtype) else Kernels
     yield "packed encoder", lambda: packed_forward(Encoder(weights, plain(device, dtype)))
 
 
-def _overflow_guard(folder: Path, hardware: Hardware) -> Callable[[Forward], Forward]:
-    @cache
-    def wider() -> Forward:
-        log.warning("Some batches overflow %s and are computed again in fp32.", hardware.precision)
-        with loading(str(folder)):
-            stock, _ = load_stock_model(folder)
-        return stock_forward(stock, hardware.device, torch.float32)
-
-    def guard(forward: Forward) -> Forward:
-        def guarded(batch: Batch) -> np.ndarray:
-            logits = forward(batch)
-            if hardware.precision != "fp32" and not np.isfinite(logits).all():
-                logits = wider()(batch)
-            return _checked(logits)
-
-        return guarded
-
-    return guard
+def _stock(stock: Any, device: torch.device, dtype: torch.dtype, probe: Batch) -> Forward:
+    """Convolutions read padding despite the mask, so that a text would depend on its neighbours."""
+    ids = probe.ids[: probe.offsets[1]]
+    uneven = Batch.of([ids, ids[:-1]])
+    padded, alone = (stock_forward(stock, _CPU, torch.float32, p)(uneven) for p in (True, False))
+    return stock_forward(stock, device, dtype, _relative_error(padded, alone) < _SAME_IN_FP32)
 
 
-def _checked(logits: np.ndarray) -> np.ndarray:
-    if not np.isfinite(logits).all():
-        raise UsageError(
-            "The model gives non-finite logits (NaN or infinity) even in fp32, so its weights are "
-            "damaged or its training diverged. Download or train it again."
-        )
-    return logits
+def _relative_error(found: np.ndarray, expected: np.ndarray) -> float:
+    return float(np.linalg.norm(found - expected) / (np.linalg.norm(expected) + 1e-9))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from batchner.model.batches import Batch
+from batchner.model.batches import LEAST_FILL, Batch
 from batchner.model.encoder import Encoder
 from batchner.model.hardware import Hardware
 from batchner.model.kernels import Layout
@@ -40,7 +40,9 @@ def logits_during_training(model: Any, work: Batch, hardware: Hardware) -> np.nd
     return np.concatenate([forward(batch) for batch in work.split(hardware.budget)])
 
 
-def stock_forward(stock: Any, device: torch.device, dtype: torch.dtype) -> Forward:
+def stock_forward(
+    stock: Any, device: torch.device, dtype: torch.dtype, pads: bool = True
+) -> Forward:
     """Moves `stock` to the device and narrows its products, in place."""
     head = getattr(stock, "classifier", None)
     for module in stock.modules():
@@ -67,7 +69,7 @@ def stock_forward(stock: Any, device: torch.device, dtype: torch.dtype) -> Forwa
             padded_logits(
                 batch.ids[batch.offsets[g.start] : batch.offsets[g.stop]], batch.lengths[g]
             )
-            for g in batch.groups()
+            for g in batch.groups(least_fill=LEAST_FILL if pads else 1)
         ]
         return torch.cat(groups)[torch.from_numpy(batch.wanted).to(device)].float().cpu().numpy()
 

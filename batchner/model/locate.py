@@ -86,8 +86,16 @@ def _weight_files(folder: Path) -> list[Path]:
     for name in _WEIGHTS:
         files = [folder / name]
         if (index := folder / f"{name}.index.json").is_file():
-            shards = json.loads(index.read_bytes())["weight_map"].values()
-            files = [folder / shard for shard in sorted(set(shards))]
+            files = [folder / shard for shard in _shard_names(index)]
         if all(path.is_file() for path in files):
             return files
     return []
+
+
+def _shard_names(index: Path) -> list[str]:
+    try:
+        return sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+    except (ValueError, KeyError, TypeError):
+        raise UsageError(
+            f"{index} does not list the model's weight files. Download or save the model again."
+        ) from None
