@@ -17,14 +17,14 @@ from batchner.columns import SPANS, WORDS_COLUMN
 from batchner.concurrency import ordered_map
 from batchner.copies import Origin, safely_after_fork
 from batchner.decode.pooling import tokens_needed
-from batchner.decode.spans import decode
+from batchner.decode.spans import decode, split_words
 from batchner.errors import UsageError
 from batchner.frames import with_columns
 from batchner.options import BUFFER_BYTES, DEFAULT_MODEL, LOSSY_PRECISIONS, Options
 from batchner.startup import collection_paused
 from batchner.text.characters import Characters
 from batchner.text.tokens import Tokens
-from batchner.text.words import Words, find_words
+from batchner.text.words import WORD, Words, find_words
 
 with collection_paused():
     from batchner.audit import Audit
@@ -124,6 +124,8 @@ class Annotator:
         found = find_words(characters, self.tagger.word_rule)
         reading = self.read(characters, found, self.options.aggregation, on_batch)
         tagged, entities = decode(reading.tokens, reading.logits, self.tagger.tags, self.options)
+        if words and self.options.aggregation != "token":
+            tagged = split_words(tagged, found.boundaries == WORD, self.tagger.tags)
         is_null = texts.is_null()
         return Annotations(
             entities.by_text(characters, is_null),

@@ -71,3 +71,17 @@ def test_a_word_longer_than_many_windows_stays_one_word(tiny_model, family):
         (3, 40_003),
         (40_004, 40_007),
     ]
+
+
+@pytest.mark.parametrize("family", TOKENIZER_FAMILIES)
+@pytest.mark.parametrize("labels", [("B-X", "I-X"), ("B-X", "I-X", "E-X", "S-X")])
+def test_without_spaces_each_character_is_a_word_and_the_tags_spell_the_entities(
+    tiny_model, family, labels
+):
+    annotator = Annotator(tiny_model(family, labels=labels))
+    text = "北京 กรุงเทพ。タワー"
+    (words,), (entities,) = (f([text]).to_pylist() for f in (annotator.words, annotator.annotate))
+    assert "|".join(word["text"] for word in words) == "北|京|ก|รุ|ง|เ|ท|พ|。|タ|ワ|ー"
+    assert [w["start"] for w in words if w["label"][0] in "BS"] == [e["start"] for e in entities]
+    if "E-X" in labels:
+        assert [w["end"] for w in words if w["label"][0] in "ES"] == [e["end"] for e in entities]

@@ -7,6 +7,9 @@ from batchner.tags import TagSet
 from batchner.text.tokens import Tokens
 from batchner.text.words import JOINT, SUBWORD, WORD
 
+# Bounds the temporary arrays for a very long document.
+_BLOCK_ROWS = 1 << 18
+
 
 def tokens_needed(tokens: Tokens, aggregation: str) -> np.ndarray:
     """The tokens whose logits `pool` reads; pass it `tokens.merged` of these."""
@@ -34,7 +37,9 @@ def pool(
         pooled = logits[best[np.searchsorted(best, firsts)]]
     else:
         pooled = logits[firsts]
-    return tokens.merged(firsts), log_softmax(pooled)
+    # Rebinding frees the logits before the words are gathered.
+    pooled = log_softmax(pooled)
+    return tokens.merged(firsts), pooled
 
 
 def _word_firsts(tokens: Tokens, logits: np.ndarray, tags: TagSet) -> np.ndarray:
@@ -57,6 +62,8 @@ def row_max(values: np.ndarray) -> np.ndarray:
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
     shifted = np.array(logits, order="F")
-    shifted -= row_max(shifted)[:, None]
-    shifted -= np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+    for first in range(0, len(shifted), _BLOCK_ROWS):
+        block = shifted[first : first + _BLOCK_ROWS]
+        block -= row_max(block)[:, None]
+        block -= np.log(np.exp(block).sum(axis=1, keepdims=True))
     return shifted

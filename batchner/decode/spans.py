@@ -39,6 +39,17 @@ class Spans:
         return pa.ListArray.from_arrays(offsets.astype(np.int32), spans, SPANS, mask=is_null)
 
 
+def split_words(words: Spans, begins_word: np.ndarray, tags: TagSet) -> Spans:
+    """Cut at the characters that begin a word: in Chinese or Thai, a token may cover several."""
+    starts = np.flatnonzero(begins_word | mask_of(words.starts, len(begins_word)))
+    whole = np.searchsorted(words.starts, starts, "right") - 1
+    ends = np.minimum(words.ends[whole], np.append(starts, words.ends[-1:])[1:])
+    labels = words.labels[whole]
+    labels = np.where(starts > words.starts[whole], tags.as_not_first[labels], labels)
+    labels = np.where(ends < words.ends[whole], tags.as_not_last[labels], labels)
+    return Spans(starts, ends, labels, words.scores[whole], words.label_names)
+
+
 def decode(
     tokens: Tokens, logits: np.ndarray, tags: TagSet, options: Options
 ) -> tuple[Spans, Spans]:

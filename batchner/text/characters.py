@@ -6,8 +6,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from batchner.ragged import offsets_of, ranges
-
 #: A control character, so it parts words as a space does.
 END_OF_TEXT = 0x03
 
@@ -35,14 +33,18 @@ class Characters:
         if utf8.max(initial=0) < 0x80:
             return cls(utf8, offsets, utf8, None)
         code_points = np.frombuffer(str(utf8.data, "utf-8").encode("utf-32-le"), np.uint32)
-        byte_offsets = np.append(np.flatnonzero(utf8 & 0xC0 != 0x80), len(utf8))
-        return cls(code_points, np.searchsorted(byte_offsets, offsets), utf8, byte_offsets)
+        byte_offsets = np.flatnonzero(np.append(utf8 & 0xC0 != 0x80, True))
+        text_offsets = np.searchsorted(byte_offsets, offsets)
+        return cls(
+            code_points, text_offsets, utf8, byte_offsets.astype(np.min_scalar_type(len(utf8)))
+        )
 
     def slices(self, starts: np.ndarray, ends: np.ndarray) -> pa.Array:
+        """The stretches must be in text order, and must not overlap."""
+        edges = np.zeros(2 * len(starts) + 1, np.int64)
+        edges[1::2], edges[2::2] = starts, ends
         if self.byte_offsets is not None:
-            starts, ends = self.byte_offsets[starts], self.byte_offsets[ends]
-        lengths = ends - starts
-        buffers = [offsets_of(lengths), self.utf8[ranges(starts, lengths)]]
-        return pa.Array.from_buffers(
-            pa.large_string(), len(starts), [None, *map(pa.py_buffer, buffers)]
-        )
+            edges[:] = self.byte_offsets[edges]
+        buffers = [None, pa.py_buffer(edges), pa.py_buffer(self.utf8)]
+        gaps_and_slices = pa.Array.from_buffers(pa.large_string(), len(edges) - 1, buffers)
+        return gaps_and_slices.take(np.arange(1, len(edges), 2))
