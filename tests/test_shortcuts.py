@@ -2,6 +2,7 @@
 
 import json
 import random
+import sys
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -29,7 +30,7 @@ def places(column):
     }
 
 
-@pytest.mark.parametrize("family", PACKED_FAMILIES)
+@pytest.mark.parametrize("family", [f for f in PACKED_FAMILIES if f != "modernbert"])
 def test_int8_is_close_to_the_stock_model(tiny_model, family):
     tagger = Annotator(tiny_model(family), device="cpu", precision="int8").tagger
     batch = mixed_batch()
@@ -62,9 +63,16 @@ def test_int8_gives_the_same_with_a_fresh_a_cached_and_a_damaged_calibration(
     assert run() == fresh
 
 
-def test_int8_needs_the_packed_encoder(tiny_model):
+@pytest.mark.parametrize("family", ["deberta-v2", "modernbert"])
+def test_int8_is_refused_where_it_cannot_run(tiny_model, family):
     with pytest.raises(UsageError, match="Use --precision auto"):
-        Annotator(tiny_model("deberta-v2"), device="cpu", precision="int8")
+        Annotator(tiny_model(family), device="cpu", precision="int8")
+
+
+def test_int8_does_not_load_the_runtimes_telemetry(tiny_model):
+    Annotator(tiny_model(), device="cpu", precision="int8")
+    assert "openvino" in sys.modules
+    assert not any(module for name, module in sys.modules.items() if "openvino_telemetry" in name)
 
 
 @pytest.mark.parametrize("context", [0, 4, 16, None])

@@ -46,14 +46,19 @@ class Batch:
         """Batches of at most `budget` tokens; a longer sequence goes alone."""
         first = 0
         while first < len(self.offsets) - 1:
-            start = self.offsets[first]
-            last = max(int(np.searchsorted(self.offsets, start + budget, "right")) - 1, first + 1)
-            end = self.offsets[last]
-            wanted = self.wanted[slice(*np.searchsorted(self.wanted, (start, end)))]
-            offsets = self.offsets[first : last + 1] - start
-            positions = None if self.old_positions is None else self.old_positions[start:end]
-            yield Batch(self.ids[start:end], offsets, wanted - start, positions)
-            first = last
+            fitting = np.searchsorted(self.offsets, self.offsets[first] + budget, "right") - 1
+            yield self.part(slice(first, first := max(int(fitting), first + 1)))
+
+    def part(self, sequences: slice) -> "Batch":
+        offsets = self.offsets[sequences.start : sequences.stop + 1]
+        start, end = offsets[0], offsets[-1]
+        wanted = self.wanted[slice(*np.searchsorted(self.wanted, (start, end)))]
+        positions = None if self.old_positions is None else self.old_positions[start:end]
+        return Batch(self.ids[start:end], offsets - start, wanted - start, positions)
+
+    def token_mask(self) -> np.ndarray:
+        """Which places hold a token, once the sequences are padded to the longest."""
+        return np.arange(self.lengths[0]) < self.lengths[:, None]
 
 
 def frame(

@@ -24,9 +24,9 @@ class Encoder:
 
     def __init__(self, weights: Weights, kernels: Kernels) -> None:
         self.kernels = kernels
-        self.heads = weights.heads
-        self.words = kernels.table(weights.words)
-        self.positions = None if weights.positions is None else kernels.table(weights.positions)
+        self.heads, self.head_size = weights.heads, weights.words.shape[1] // weights.heads
+        self.words = kernels.lookup(weights.words)
+        self.positions = None if weights.positions is None else kernels.lookup(weights.positions)
         self.embedding_norm = kernels.add_norm(weights.embedding_norm, pre_norm=False)
         self.layers = [Layer(layer, weights, kernels) for layer in weights.layers]
         self.head = None
@@ -39,20 +39,20 @@ class Encoder:
         self, ids: Tensor, positions: Tensor, layout: Layout, wanted: Tensor | None = None
     ) -> Tensor:
         """Float32 logits for the `wanted` rows, or for all."""
-        placed = None if self.positions is None else self.positions.index_select(0, positions)
-        stream, x = self.embedding_norm(self.words.index_select(0, ids), placed)
-        head_size = x.shape[1] // self.heads
+        kernels = self.kernels
+        placed = None if self.positions is None else self.positions(positions)
+        stream, x = self.embedding_norm(self.words(ids), placed)
         thetas = {layer.rope_theta for layer in self.layers}
-        rotations = {theta: _rotation(positions, head_size, theta) for theta in thetas if theta}
+        rotations = {t: _rotation(positions, self.head_size, t) for t in thetas if t}
 
         for layer in self.layers:
-            q, k, v = layer.qkv(x).view(len(ids), 3, self.heads, head_size).unbind(1)
+            q, k, v = kernels.split_heads(layer.qkv(x), self.heads, self.head_size)
             if layer.rope_theta:
                 q, k = (_rotate(each, *rotations[layer.rope_theta]) for each in (q, k))
-            x = self.kernels.attend(q, k, v, layout, layer.reach).flatten(1)
+            x = kernels.attend(q, k, v, layout, layer.reach)
             if wanted is not None and layer is self.layers[-1]:
                 # From here on no token looks at another.
-                x, stream = x.index_select(0, wanted), stream.index_select(0, wanted)
+                x, stream = kernels.rows(x, wanted), kernels.rows(stream, wanted)
             stream, x = layer.attention_norm(layer.out(x), stream)
             stream, x = layer.mlp_norm(layer.down(layer.up(x)), stream)
 

@@ -10,13 +10,11 @@ import torch
 
 from batchner.errors import BatchnerError, UsageError
 from batchner.model.batches import Batch
-from batchner.model.calibration import activation_ranges
 from batchner.model.checkpoint import Checkpoint, load_stock_model, loading
 from batchner.model.encoder import Encoder
 from batchner.model.forward import Forward, packed_forward, stock_forward
 from batchner.model.hardware import Hardware, has_onednn
 from batchner.model.kernels import Kernels
-from batchner.model.kernels.int8 import Int8Kernels
 from batchner.model.kernels.onednn import OneDnnKernels
 from batchner.model.overflow import overflow_guard, require_finite
 from batchner.model.weights import UnsupportedModelError, weights_of
@@ -96,8 +94,9 @@ def _packed(
         return
     device, dtype = hardware.device, hardware.dtype
     if hardware.precision == "int8":
-        kernels = Int8Kernels(dtype, activation_ranges(weights, sample))
-        yield "packed encoder", lambda: packed_forward(Encoder(weights, kernels))
+        from batchner.model.int8 import Int8Forward
+
+        yield "packed encoder on OpenVINO", partial(Int8Forward, weights, hardware, sample)
         return
     if hardware.has_flash_attention and dtype != torch.float32:
         from batchner.model.graphs import GraphForward

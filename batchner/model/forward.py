@@ -51,10 +51,10 @@ def stock_forward(
     stock.to(device)
     padding_id = getattr(stock.config, "pad_token_id", None) or 0
 
-    def padded_logits(ids: np.ndarray, lengths: np.ndarray) -> torch.Tensor:
-        is_token = np.arange(lengths.max()) < lengths[:, None]
+    def padded_logits(group: Batch) -> torch.Tensor:
+        is_token = group.token_mask()
         padded = np.full(is_token.shape, padding_id)
-        padded[is_token] = ids
+        padded[is_token] = group.ids
         mask = torch.from_numpy(is_token).to(device)
         with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
             output = stock(
@@ -65,12 +65,8 @@ def stock_forward(
 
     @torch.inference_mode()
     def forward(batch: Batch) -> np.ndarray:
-        groups = [
-            padded_logits(
-                batch.ids[batch.offsets[g.start] : batch.offsets[g.stop]], batch.lengths[g]
-            )
-            for g in batch.groups(least_fill=LEAST_FILL if pads else 1)
-        ]
+        members = batch.groups(least_fill=LEAST_FILL if pads else 1)
+        groups = [padded_logits(batch.part(each)) for each in members]
         return torch.cat(groups)[torch.from_numpy(batch.wanted).to(device)].float().cpu().numpy()
 
     return forward

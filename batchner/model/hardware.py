@@ -1,5 +1,6 @@
 """Choosing the device, the precision and the batch size from what the machine has."""
 
+import importlib.util
 from dataclasses import dataclass
 
 import torch
@@ -49,8 +50,11 @@ def gpu_count() -> int:
 def _cpu(precision: str) -> Hardware:
     if precision == "fp8":
         raise UsageError("--precision fp8 needs an Ada or Hopper GPU. On a CPU use auto.")
-    if precision == "int8" and not has_onednn(torch.float32):
-        raise UsageError("--precision int8 needs an x86 processor. Use --precision auto.")
+    if precision == "int8" and not importlib.util.find_spec("openvino"):
+        raise UsageError(
+            "--precision int8 needs OpenVINO, which comes with batchner on x86 Linux. "
+            "Use --precision auto."
+        )
     precision = _cpu_default() if precision == "auto" else precision
     # A batch for each core beats all cores on one batch, which meet after every small operation.
     cores = torch.get_num_threads()

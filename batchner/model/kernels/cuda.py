@@ -22,7 +22,7 @@ class FlashKernels(Kernels):
         window = (-1, -1) if reach is None else (reach, reach)
         output = varlen_attn(q, k, v, offsets, offsets, longest, longest, window_size=window)
         assert isinstance(output, Tensor)
-        return output
+        return output.flatten(1)
 
 
 class FusedKernels(FlashKernels):

@@ -5,13 +5,13 @@ from torch import Tensor
 
 from batchner.model.kernels.plain import Kernels, Linear
 
-TYPICAL_ROWS = 512
+_TYPICAL_ROWS = 512
 _LONGEST_CACHED = 192
 
 
 class OneDnnKernels(Kernels):
     def product(self, weight: Tensor, bias: Tensor | None, gelu: bool) -> Linear:
-        packed = torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS)
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
         activation, variant = ("gelu", "none") if gelu else ("none", "")
         multiply = torch.ops.mkldnn._linear_pointwise.default
         return lambda x: multiply(x, packed, bias, activation, [], variant)

@@ -1,6 +1,7 @@
 """The encoder's operations in plain torch, which runs on any device."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +23,15 @@ class Kernels:
 
     def table(self, weight: Tensor) -> Tensor:
         return weight.detach().to(self.device, self.stream_dtype)
+
+    def lookup(self, weight: Tensor) -> Callable[[Tensor], Tensor]:
+        return partial(self.rows, self.table(weight))
+
+    def rows(self, x: Tensor, indices: Tensor) -> Tensor:
+        return x.index_select(0, indices)
+
+    def split_heads(self, qkv: Tensor, heads: int, head_size: int) -> tuple[Tensor, ...]:
+        return qkv.view(-1, 3, heads, head_size).unbind(1)
 
     def linear(self, parts: list[nn.Linear], gelu: bool = False) -> Linear:
         """One product for all `parts`, their outputs side by side."""
@@ -63,7 +73,7 @@ class Kernels:
         return run
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, layout: Layout, reach: int | None) -> Tensor:
-        """Attention within each sequence. All tensors are (tokens, heads, head size)."""
+        """Attention within each sequence. From (tokens, heads, head size) to (tokens, width)."""
         assert layout.places is not None
         outputs = []
         for group in layout.groups:
@@ -79,7 +89,7 @@ class Kernels:
                 sees = sees & (((places[:, None] - places).abs() <= reach) | ~sees.mT)
             outputs.append(self.attend_padded(*padded, sees=sees).flatten(1, 2))
         output = torch.cat(outputs, 1) if len(outputs) > 1 else outputs[0]
-        return output.transpose(0, 1).index_select(0, layout.places)
+        return output.transpose(0, 1).index_select(0, layout.places).flatten(1)
 
     def attend_padded(self, q: Tensor, k: Tensor, v: Tensor, *, sees: Tensor) -> Tensor:
         """Tensors are (heads, sequences, length, head size); `sees` is the same for all heads."""
@@ -91,6 +101,5 @@ def joined(
 ) -> tuple[Tensor, Tensor | None]:
     weights = [part.weight.detach().to(device, dtype) for part in parts]
     biases = [part.bias.detach().to(device, dtype) for part in parts if part.bias is not None]
-    return torch.cat(weights) if len(parts) > 1 else weights[0], torch.cat(
-        biases
-    ) if biases else None
+    weight = torch.cat(weights) if len(parts) > 1 else weights[0]
+    return weight, torch.cat(biases) if biases else None
