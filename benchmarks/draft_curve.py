@@ -20,7 +20,7 @@ from batchner.routing import Routing
 from benchmarks.annotate.corpora import make_texts, read_sentences
 
 THRESHOLDS = (0.0, 0.6, 0.8, 0.9, 0.975, 0.995)
-CONTEXTS = {"10 tokens each way": 10, "16 tokens each way": 16, "whole window": None}
+CONTEXTS = {"12 tokens each way": 12, "20 tokens each way": 20, "whole window": None}
 
 
 def main() -> None:

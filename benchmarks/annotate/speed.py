@@ -9,7 +9,7 @@ from functools import partial
 
 import transformers
 
-from benchmarks.annotate.corpora import make_texts, write_parquet
+from benchmarks.annotate.corpora import BYTES_PER_TOKEN, make_texts, write_parquet
 from benchmarks.annotate.measure import Rate, rate_of, run_batchner
 from benchmarks.annotate.peers import Peer, pipeline_peer, torch_loop_peer
 from benchmarks.annotate.setup import Setup
@@ -22,7 +22,10 @@ def speed(setup: Setup) -> None:
     for kind in ("sentences", "documents"):
         contenders: dict[str, Callable[[], Rate]] = {}
         for name, (precision, options) in setup.variants().items():
-            tokens = setup.seconds * setup.limit(precision) * (1.5 if "draft" in name else 0.8)
+            tokens = 0.8 * setup.seconds * setup.limit(precision)
+            if "draft" in name:
+                # A draft's speed depends on the text, so it gets none that is spliced.
+                tokens = min(2 * tokens, sum(map(len, setup.sentences)) / BYTES_PER_TOKEN)
             texts = make_texts(setup.sentences, kind, tokens)
             corpus = write_parquet(texts, setup.work / f"{kind}-{len(contenders)}.parquet")
             contenders[name] = partial(lambda *call: rate_of(run_batchner(*call)), corpus, *options)

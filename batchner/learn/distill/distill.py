@@ -26,7 +26,7 @@ from batchner.routing import Routing
 
 log = logging.getLogger(__name__)
 
-_HELD_BACK_SHARE = 0.1
+_HELD_BACK_SHARE = 0.15
 _FEWEST_SPANS = 20
 _SHRINKING_WINDOWS = 24
 
@@ -66,7 +66,7 @@ def distill(
     seed: int = 0,
     overwrite: bool = False,
 ) -> Distilled:
-    """`passages` are in random order. The routing is tuned for `options`, precision included."""
+    """The first `passages` are held back. The routing is tuned for `options`, precision included."""
     started = time.monotonic()
     if len(passages) < 2:
         raise UsageError("The input holds too little text to train on. Give more of the corpus.")
@@ -137,7 +137,7 @@ def _hold_back(passages: list[str], exact: Annotator) -> HeldBack:
     held_back = HeldBack(passages, exact)
     if (spans := held_back.counts(held_back.logits)["audit_expected"]) < _FEWEST_SPANS:
         raise UsageError(
-            f"The model finds {spans} entities in the tenth of the sample that is held back, too "
+            f"The model finds {spans} entities in the part of the sample that is held back, too "
             "few to measure agreement. Give more text, or raise --sample-tokens."
         )
     return held_back

@@ -18,20 +18,24 @@ _PASSAGE = re.compile(r"\S.{0,4000}(?=\s|\Z)|\S{1,4000}", re.DOTALL)
 def sample_passages(
     inputs: Sequence[str], options: ReadOptions, tokens: int, seed: int
 ) -> list[str]:
-    """Distinct passages in random order, of about `tokens` tokens if the corpus has as many."""
+    """Distinct passages, of about `tokens` tokens if the corpus has as many.
+
+    Documents come in random order, each one's passages together, so that those held back from
+    training are as new to the draft as tomorrow's will be.
+    """
     rng, wanted = random.Random(seed), tokens * _BYTES_PER_TOKEN
-    passages: dict[str, None] = {}
+    document_ranks: dict[str, float] = {}
     size = 0
     for text in _texts(inputs, options, wanted, rng):
-        passages |= dict.fromkeys(_PASSAGE.findall(text))
+        document_ranks |= dict.fromkeys(_PASSAGE.findall(text), rng.random())
         if (size := size + len(text)) >= wanted * _OVERSAMPLING:
             break
     sample, size = [], 0
-    for passage in rng.sample(list(passages), len(passages)):
+    for passage in rng.sample(list(document_ranks), len(document_ranks)):
         sample.append(passage)
         if (size := size + len(passage.encode())) >= wanted:
             break
-    return sample
+    return sorted(sample, key=document_ranks.__getitem__)
 
 
 def _texts(

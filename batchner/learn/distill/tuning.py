@@ -17,8 +17,8 @@ from batchner.routing import Routing
 from batchner.text.characters import Characters
 from batchner.text.words import find_words
 
-THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.975, 0.99, 0.995, 0.999, 1.0)
-CONTEXTS = (None, 32, 16, 10)
+THRESHOLDS = (0.0, *(n / 20 for n in range(10, 20)), 0.97, 0.98, 0.99, 0.995, 0.999, 1.0)
+CONTEXTS = (None, 32, 20, 12)
 
 
 @dataclass(frozen=True)
