@@ -16,7 +16,7 @@ from batchner.model.weights import UnsupportedModelError, Weights
 
 # Padding goes through the products here, so groups are tighter than for attention alone.
 _LEAST_FILL = 0.85
-_ROW_MULTIPLE = 16
+_ROW_MULTIPLE = 32
 
 
 class Int8Forward:

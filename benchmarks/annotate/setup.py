@@ -12,6 +12,7 @@ from benchmarks.annotate.measure import token_limit
 
 # About that of news text.
 _ENTITY_SHARE = 0.12
+_TYPES = ("MISC", "PER", "ORG", "LOC")
 
 
 @dataclass
@@ -68,7 +69,10 @@ class Setup:
 def with_random_weights(model: str, sentences: list[str], folder: Path) -> str:
     """For a machine without the real weights: their shape and vocabulary, and as many entities."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
-    config = transformers.AutoConfig.from_pretrained(model)
+    labels = ["O", *(f"{prefix}-{kind}" for kind in _TYPES for prefix in "BI")]
+    config = transformers.AutoConfig.from_pretrained(
+        model, id2label=dict(enumerate(labels)), label2id={n: i for i, n in enumerate(labels)}
+    )
     torch.manual_seed(0)
     stock = transformers.AutoModelForTokenClassification.from_config(config).eval()
     # As sure of itself as a trained model, or the decoder would have far more to search.
