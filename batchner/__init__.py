@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from batchner.errors import BatchnerError, UsageError
 
 if TYPE_CHECKING:
-    from batchner.annotator import Annotator
+    from batchner.annotator.annotator import Annotator
     from batchner.report.entities import scan_entities
 
 __all__ = ["Annotator", "BatchnerError", "UsageError", "scan_entities"]
@@ -14,7 +14,7 @@ __all__ = ["Annotator", "BatchnerError", "UsageError", "scan_entities"]
 def __getattr__(name: str) -> object:
     # On first use, because they bring in torch and Polars.
     if name == "Annotator":
-        from batchner.annotator import Annotator
+        from batchner.annotator.annotator import Annotator
 
         return Annotator
     if name == "scan_entities":

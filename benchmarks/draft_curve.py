@@ -13,10 +13,10 @@ from dataclasses import replace
 from matplotlib.figure import Figure
 
 from batchner import Annotator
-from batchner.draft import load_cascade
+from batchner.annotator.draft import load_cascade
+from batchner.annotator.routing import Routing
 from batchner.learn.distill.tuning import HeldBack
 from batchner.options import DEFAULT_MODEL
-from batchner.routing import Routing
 from benchmarks.annotate.corpora import make_texts, read_sentences
 
 THRESHOLDS = (0.0, 0.6, 0.8, 0.9, 0.975, 0.995)

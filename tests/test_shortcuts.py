@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from batchner import Annotator, UsageError
+from batchner.annotator.routing import Routing, route
 from batchner.model.batches import Batch
 from batchner.model.checkpoint import load_checkpoint
-from batchner.routing import Routing, route
 from tests.parity import mixed_batch, one_by_one, relative_error
 from tests.tiny_models import PACKED_FAMILIES, SAMPLE_TEXTS
 

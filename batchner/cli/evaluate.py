@@ -44,7 +44,7 @@ def evaluate(
     path = None if page is None else check_destination(page)
     labelled = read_and_report(gold, take_gold_options(arguments))
 
-    from batchner.annotator import Annotator
+    from batchner.annotator.annotator import Annotator
     from batchner.cli.score_tables import print_evaluation
     from batchner.learn.evaluate import evaluate
     from batchner.learn.gold.examples import as_documents

@@ -20,7 +20,7 @@ def plan(as_json: bool, **arguments: Any) -> None:
 
     Takes the options of annotate, and does not load the model.
     """
-    from batchner.job.preview import freeze_plan
+    from batchner.job.array.preview import freeze_plan
 
     found = freeze_plan(job_from(arguments), summary := Summary())
     report_inputs(summary)

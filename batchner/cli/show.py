@@ -129,7 +129,7 @@ def _stored(
 
 
 def _tried(text: str, options: Options, selection: "Selection") -> "Document":
-    from batchner.annotator import Annotator
+    from batchner.annotator.annotator import Annotator
     from batchner.report.trial import try_text
 
     return try_text(Annotator(**vars(options)), text, options.words).narrowed(selection)

@@ -12,12 +12,12 @@ from batchner.corpus.output.parts import EMPTY_PART, Part
 from batchner.corpus.read import RowReader
 from batchner.corpus.s3 import map_requests
 from batchner.errors import BatchnerError, TooManyRejectsError, UsageError
-from batchner.job.fingerprints import Fingerprints
-from batchner.job.ledger import gaps
-from batchner.job.plan import Plan
+from batchner.job.planning.fingerprints import Fingerprints
+from batchner.job.planning.ledger import gaps
+from batchner.job.planning.plan import Plan
+from batchner.job.planning.scan import changed_during_run
+from batchner.job.planning.settings import read_options
 from batchner.job.request import Job
-from batchner.job.scan import changed_during_run
-from batchner.job.settings import read_options
 from batchner.job.summary import Summary
 
 _FAILURES_SHOWN = 20

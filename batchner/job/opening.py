@@ -3,8 +3,8 @@
 from batchner.corpus.output.location import Output
 from batchner.corpus.output.parts import Part
 from batchner.job.closing import accepted_rows
-from batchner.job.plan import Plan
-from batchner.job.repair import repairs_needed
+from batchner.job.planning.plan import Plan
+from batchner.job.planning.repair import repairs_needed
 from batchner.job.status import note_inputs
 from batchner.job.summary import Summary
 

@@ -5,13 +5,13 @@ from contextlib import ExitStack
 
 from batchner.corpus.output.location import Output
 from batchner.errors import BatchnerError
-from batchner.job.array import ArrayShard
+from batchner.job.array.array_shard import ArrayShard
+from batchner.job.array.frozen import PlanStore
 from batchner.job.closing import accepted_rows, close_job
-from batchner.job.fingerprints import Fingerprints
-from batchner.job.frozen import PlanStore
 from batchner.job.opening import describe_inputs, open_job
-from batchner.job.plan import make_plan
-from batchner.job.repair import repair
+from batchner.job.planning.fingerprints import Fingerprints
+from batchner.job.planning.plan import make_plan
+from batchner.job.planning.repair import repair
 from batchner.job.request import Job
 from batchner.job.runners import carry_out, start_runner
 from batchner.job.status import note_inputs

@@ -7,14 +7,14 @@ from contextlib import closing, contextmanager
 from batchner.corpus.output.footer import Footer, Settings
 from batchner.corpus.output.location import Output
 from batchner.errors import BatchnerError, UsageError
-from batchner.job.crew import Crew
-from batchner.job.local_workers import local_workers
-from batchner.job.progress import Progress
-from batchner.job.ray_workers import ray_workers
+from batchner.job.planning.tasks import Task
 from batchner.job.request import Job
+from batchner.job.running.worker import Worker
 from batchner.job.summary import Summary
-from batchner.job.tasks import Task
-from batchner.job.worker import Worker
+from batchner.job.workers.crew import Crew
+from batchner.job.workers.local_workers import local_workers
+from batchner.job.workers.ray_workers import ray_workers
+from batchner.progress import Progress
 from batchner.startup import collection_paused
 
 log = logging.getLogger(__name__)

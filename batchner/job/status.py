@@ -7,8 +7,8 @@ from typing import Any
 
 from batchner.corpus.output.location import Output
 from batchner.errors import BatchnerError, UsageError
-from batchner.job.plan import Plan
-from batchner.job.settings import differences
+from batchner.job.planning.plan import Plan
+from batchner.job.planning.settings import differences
 
 _EXAMPLES = 10
 

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
-from batchner.agreement import agreement_of
+from batchner.annotator.agreement import agreement_of
 from batchner.errors import BatchnerError
 
 

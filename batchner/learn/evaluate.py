@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
-from batchner.annotator import Annotator
+from batchner.annotator.annotator import Annotator
 from batchner.errors import UsageError
 from batchner.learn.gold.examples import Example, Notes, types_of
 from batchner.learn.mistakes import Mistake, find_mistakes

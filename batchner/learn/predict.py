@@ -8,12 +8,12 @@ from itertools import groupby, islice
 
 import numpy as np
 
-from batchner.annotator import Annotator, split_into_buffers
+from batchner.annotator.annotator import Annotator, split_into_buffers
 from batchner.decode.spans import decode
-from batchner.job.progress import Progress
 from batchner.learn.gold.examples import Example, Span
 from batchner.learn.layout import Layout, texts_of
 from batchner.options import Options
+from batchner.progress import Progress
 
 
 @dataclass

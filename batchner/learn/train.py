@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from batchner.annotator import Annotator
+from batchner.annotator.annotator import Annotator
+from batchner.annotator.tagger import DEFAULT_WINDOW
 from batchner.errors import UsageError
 from batchner.learn.base_model import Base, load_base
 from batchner.learn.card import model_card
@@ -28,7 +29,6 @@ from batchner.learn.targets import (
     training_windows,
 )
 from batchner.model.checkpoint import longest_window
-from batchner.tagger import DEFAULT_WINDOW
 from batchner.text.tokens import Tokens
 from batchner.text.words import find_words
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from batchner.annotator import Annotator
+from batchner.annotator.annotator import Annotator
 from batchner.report.documents import Document
 from batchner.text.characters import Characters
 from batchner.text.words import find_words

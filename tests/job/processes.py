@@ -13,7 +13,7 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
         "pytest",
-        "batchner.annotator",
+        "batchner.annotator.annotator",
         "batchner.job.run",
         "batchner.cli.main",
         "transformers.models.bert.modeling_bert",

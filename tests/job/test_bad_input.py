@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import transformers
 
-from batchner.job import progress
+from batchner import progress
 from tests.job.files import append, ids, is_complete, lines
 
 BAD = [b'{"id": 1, "te', b'{"text": "Malm\xf6"}']

@@ -52,7 +52,7 @@ def test_status(annotate, cli, tiny_model):
 
 
 def test_a_log_gets_plain_lines(annotate, monkeypatch):
-    monkeypatch.setattr("batchner.job.progress._FIRST_LINE_SECONDS", 0)
+    monkeypatch.setattr("batchner.progress._FIRST_LINE_SECONDS", 0)
     append("in/a.jsonl", lines(0, 9))
     append("in/\x1b[2J.xyz", b"")
     log = annotate().stderr

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from batchner.job import worker
+from batchner.job.running import worker
 from tests.job.files import append, column, ids, is_complete, lines, shapes, snapshot
 
 

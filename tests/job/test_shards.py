@@ -180,7 +180,7 @@ def test_a_scan_in_processes_finds_the_same(cli, monkeypatch):
     expected = cli("plan", "in", "-o", "out", "--json").json
     assert len(expected["failed"]) == 1
     shutil.rmtree("out.batchner")
-    monkeypatch.setattr("batchner.job.scan.WORTH_PROCESSES_BYTES", 0)
+    monkeypatch.setattr("batchner.job.planning.scan.WORTH_PROCESSES_BYTES", 0)
     monkeypatch.setattr("pyarrow.cpu_count", lambda: 2)
     assert cli("plan", "in", "-o", "out", "--json").json == expected
 

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from batchner.annotator import Annotator
-from batchner.draft import load_cascade
+from batchner.annotator.annotator import Annotator
+from batchner.annotator.draft import load_cascade
+from batchner.annotator.routing import Routing
 from batchner.errors import UsageError
 from batchner.learn.card import model_card
 from batchner.learn.destination import open_destination
@@ -22,7 +23,6 @@ from batchner.model.batches import Batch
 from batchner.model.checkpoint import load_checkpoint, load_stock_tokenizer
 from batchner.model.runner import OnBatch
 from batchner.options import LOSSY_PRECISIONS, Options
-from batchner.routing import Routing
 
 log = logging.getLogger(__name__)
 

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from batchner.agreement import agreement_of
-from batchner.annotator import Annotator
+from batchner.annotator.agreement import agreement_of
+from batchner.annotator.annotator import Annotator
 from batchner.decode.pooling import log_softmax
-from batchner.job.progress import Progress
 from batchner.learn.batching import TrainingWindows
 from batchner.learn.distill.student import scale_logits
 from batchner.learn.distill.tuning import HeldBack
@@ -20,6 +19,7 @@ from batchner.learn.fit import fit, training_hardware
 from batchner.learn.recipe import choose_recipe
 from batchner.learn.targets import training_windows
 from batchner.model.forward import logits_during_training
+from batchner.progress import Progress
 from batchner.text.characters import Characters
 from batchner.text.words import find_words
 

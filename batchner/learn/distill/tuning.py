@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from batchner.agreement import agreement_of
-from batchner.annotator import Annotator
-from batchner.audit import compare
+from batchner.annotator.agreement import agreement_of
+from batchner.annotator.annotator import Annotator
+from batchner.annotator.audit import compare
+from batchner.annotator.draft import Cascade
+from batchner.annotator.routing import Routing
 from batchner.decode.pooling import tokens_needed
-from batchner.draft import Cascade
-from batchner.routing import Routing
 from batchner.text.characters import Characters
 from batchner.text.words import find_words
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from batchner.corpus.output.location import Output
-from batchner.job.array import part_folder
+from batchner.job.array.array_shard import part_folder
+from batchner.job.array.frozen import PlanStore
 from batchner.job.closing import failure_of
-from batchner.job.fingerprints import Fingerprints
-from batchner.job.frozen import PlanStore
 from batchner.job.opening import describe_inputs, open_job
-from batchner.job.plan import make_plan
+from batchner.job.planning.fingerprints import Fingerprints
+from batchner.job.planning.plan import make_plan
 from batchner.job.request import Job
 from batchner.job.summary import Summary
 from batchner.options import Options

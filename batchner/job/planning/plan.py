@@ -8,14 +8,14 @@ from batchner.corpus.output.footer import Footer, Settings
 from batchner.corpus.output.location import Output
 from batchner.corpus.output.parts import Part
 from batchner.errors import BatchnerError, UsageError
-from batchner.job.backlog import Backlog
-from batchner.job.fingerprints import Fingerprints
-from batchner.job.identity import Input, identify
-from batchner.job.layout import settle_layout
-from batchner.job.ledger import Entry, review
+from batchner.job.planning.backlog import Backlog
+from batchner.job.planning.fingerprints import Fingerprints
+from batchner.job.planning.identity import Input, identify
+from batchner.job.planning.layout import settle_layout
+from batchner.job.planning.ledger import Entry, review
+from batchner.job.planning.settings import read_options, wanted_settings
+from batchner.job.planning.tasks import Task
 from batchner.job.request import Job
-from batchner.job.settings import read_options, wanted_settings
-from batchner.job.tasks import Task
 
 # Up to this many files get parts of their own; more would make a crowd of tiny parts.
 _FEW_FILES = 100

@@ -6,17 +6,23 @@ from batchner.corpus.output.footer import Settings
 from batchner.corpus.output.location import Output
 from batchner.corpus.output.parts import Part, PartFolder
 from batchner.errors import BatchnerError, UsageError
+from batchner.job.array.frozen import (
+    FrozenPlan,
+    PlanStore,
+    absolute_inputs,
+    listing_digest,
+    shape_of,
+)
 from batchner.job.closing import accepted_rows, close_job, failure_of
-from batchner.job.fingerprints import Fingerprints
-from batchner.job.frozen import FrozenPlan, PlanStore, absolute_inputs, listing_digest, shape_of
 from batchner.job.opening import describe_inputs, open_job
-from batchner.job.plan import list_inputs, make_plan, other_settings
-from batchner.job.repair import repair, repairs_needed
+from batchner.job.planning.fingerprints import Fingerprints
+from batchner.job.planning.plan import list_inputs, make_plan, other_settings
+from batchner.job.planning.repair import repair, repairs_needed
+from batchner.job.planning.settings import differences, wanted_settings
+from batchner.job.planning.tasks import Task
 from batchner.job.request import Job, Shard
 from batchner.job.runners import Runner, carry_out, start_runner
-from batchner.job.settings import differences, wanted_settings
 from batchner.job.summary import Summary
-from batchner.job.tasks import Task
 
 
 def part_folder(output: Output) -> PartFolder:

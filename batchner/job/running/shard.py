@@ -10,13 +10,13 @@ from batchner.concurrency import ordered_map
 from batchner.corpus.output.footer import Footer, Settings
 from batchner.corpus.output.location import Output
 from batchner.errors import BatchnerError
-from batchner.job.assembly import Annotated, PartWriter
-from batchner.job.buffers import Buffer, PieceReader, read_buffers
-from batchner.job.settings import read_options
-from batchner.job.tasks import Task
+from batchner.job.planning.settings import read_options
+from batchner.job.planning.tasks import Task
+from batchner.job.running.assembly import Annotated, PartWriter
+from batchner.job.running.buffers import Buffer, PieceReader, read_buffers
 
 if TYPE_CHECKING:
-    from batchner.annotator import Annotator
+    from batchner.annotator.annotator import Annotator
 
 #: Hears of progress in input bytes, documents and computed tokens. Called from several threads.
 OnProgress = Callable[[float, float, int], None]

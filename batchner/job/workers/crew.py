@@ -9,10 +9,10 @@ from typing import Any
 
 from batchner.corpus.output.footer import Footer, Settings
 from batchner.errors import BatchnerError
-from batchner.job.settings import differences
-from batchner.job.shard import OnProgress, Outcome
-from batchner.job.task_queue import TaskQueue
-from batchner.job.tasks import Task
+from batchner.job.planning.settings import differences
+from batchner.job.planning.tasks import Task
+from batchner.job.running.shard import OnProgress, Outcome
+from batchner.job.workers.task_queue import TaskQueue
 
 log = logging.getLogger(__name__)
 

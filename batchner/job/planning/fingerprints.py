@@ -14,7 +14,7 @@ from batchner.corpus.read import errors_naming
 from batchner.corpus.records import BLOCK_BYTES, ReadOptions, Survey
 from batchner.corpus.s3 import map_requests
 from batchner.errors import BatchnerError
-from batchner.job.scan import changed_during_run, survey_files
+from batchner.job.planning.scan import changed_during_run, survey_files
 from batchner.model.locate import checkpoint_files
 
 HEAD_BYTES = 1024

@@ -7,8 +7,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from batchner.corpus.output.footer import Segment
-from batchner.job.plan import Plan
-from batchner.job.tasks import Piece, Task, compressed_source
+from batchner.job.planning.plan import Plan
+from batchner.job.planning.tasks import Piece, Task, compressed_source
 
 
 class Share(NamedTuple):

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Hashable, Sequence
 from itertools import groupby
 
-from batchner.job.tasks import Task, compressed_source
+from batchner.job.planning.tasks import Task, compressed_source
 
 
 class TaskQueue:

@@ -12,14 +12,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from batchner.agreement import agreement_of
+from batchner.annotator.agreement import agreement_of
+from batchner.annotator.copies import Origin, safely_after_fork
+from batchner.annotator.frames import with_columns
 from batchner.columns import SPANS, WORDS_COLUMN
 from batchner.concurrency import ordered_map
-from batchner.copies import Origin, safely_after_fork
 from batchner.decode.pooling import tokens_needed
 from batchner.decode.spans import decode, split_words
 from batchner.errors import UsageError
-from batchner.frames import with_columns
 from batchner.options import BUFFER_BYTES, DEFAULT_MODEL, LOSSY_PRECISIONS, Options
 from batchner.startup import collection_paused
 from batchner.text.characters import Characters
@@ -27,10 +27,10 @@ from batchner.text.tokens import Tokens
 from batchner.text.words import WORD, Words, find_words
 
 with collection_paused():
-    from batchner.audit import Audit
-    from batchner.draft import with_draft
+    from batchner.annotator.audit import Audit
+    from batchner.annotator.draft import with_draft
+    from batchner.annotator.tagger import Tagger
     from batchner.model.runner import OnBatch
-    from batchner.tagger import Tagger
 
 T = TypeVar("T")
 

@@ -8,8 +8,8 @@ from itertools import count
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.output.footer import Source
 from batchner.errors import BatchnerError
-from batchner.job.fingerprints import Fingerprints, digest_of
-from batchner.job.matching import Matcher, partition_of
+from batchner.job.planning.fingerprints import Fingerprints, digest_of
+from batchner.job.planning.matching import Matcher, partition_of
 
 _UNCOUNTED = -1
 

@@ -10,7 +10,7 @@ from batchner.corpus.input_file import InputFile
 from batchner.corpus.read import RowReader
 from batchner.corpus.records import Chunk, ReadOptions
 from batchner.errors import BatchnerError
-from batchner.job.tasks import Piece, Task
+from batchner.job.planning.tasks import Piece, Task
 from batchner.options import BUFFER_BYTES
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from batchner.corpus.output.location import Output
 from batchner.job.children import CONTEXT, follow_parent
-from batchner.job.crew import CALLS_AT_ONCE, Call, WorkerLostError
-from batchner.job.worker import Worker
+from batchner.job.running.worker import Worker
+from batchner.job.workers.crew import CALLS_AT_ONCE, Call, WorkerLostError
 
 
 @contextmanager

@@ -13,8 +13,8 @@ from unittest.mock import patch
 
 from batchner.corpus.output.location import Output
 from batchner.errors import BatchnerError, UsageError
-from batchner.job.crew import CALLS_AT_ONCE, Call, WorkerLostError
-from batchner.job.worker import Worker
+from batchner.job.running.worker import Worker
+from batchner.job.workers.crew import CALLS_AT_ONCE, Call, WorkerLostError
 
 # Beyond this, one process's Python threads would hold its cores back.
 _MOST_CORES = 8

@@ -4,9 +4,9 @@ from batchner.corpus.output.footer import Segment
 from batchner.corpus.read import RowReader, ends_within_a_record
 from batchner.corpus.schema import settle
 from batchner.errors import BatchnerError
-from batchner.job.fingerprints import Fingerprints
-from batchner.job.identity import Input
-from batchner.job.settings import read_options
+from batchner.job.planning.fingerprints import Fingerprints
+from batchner.job.planning.identity import Input
+from batchner.job.planning.settings import read_options
 
 
 def unaffected_stop(segment: Segment, grown: Input, prints: Fingerprints) -> int:

@@ -6,11 +6,11 @@ from collections import Counter
 
 import numpy as np
 
+from batchner.annotator.tagger import Tagger
 from batchner.decode.spans import decode
 from batchner.model.runner import OnBatch
 from batchner.options import Options
 from batchner.ragged import offsets_of, ranges
-from batchner.tagger import Tagger
 from batchner.tags import TagSet
 from batchner.text.tokens import Tokens
 from batchner.text.windows import Windows

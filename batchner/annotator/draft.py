@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from batchner.annotator.routing import Routing, route
+from batchner.annotator.tagger import Tagger
 from batchner.errors import UsageError
 from batchner.model.batches import Batch
 from batchner.model.checkpoint import load_checkpoint
 from batchner.model.engine import build_forward
 from batchner.model.runner import OnBatch
-from batchner.routing import Routing, route
-from batchner.tagger import Tagger
 
 #: The key in a checkpoint's record under which a draft names its `teacher` and its `routing`.
 DRAFT_KEY = "draft"

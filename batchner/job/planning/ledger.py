@@ -7,10 +7,10 @@ from functools import cache
 
 from batchner.corpus.output.footer import Segment, Settings
 from batchner.corpus.output.parts import Part
-from batchner.job.appends import unaffected_stop
-from batchner.job.fingerprints import Fingerprints
-from batchner.job.identity import Input
-from batchner.job.settings import differences
+from batchner.job.planning.appends import unaffected_stop
+from batchner.job.planning.fingerprints import Fingerprints
+from batchner.job.planning.identity import Input
+from batchner.job.planning.settings import differences
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from batchner.corpus.output.footer import Footer, Settings
 from batchner.corpus.output.location import Output
-from batchner.job.buffers import PieceReader
-from batchner.job.settings import annotator_options, settled_by
-from batchner.job.shard import OnProgress, Outcome, run_shard
-from batchner.job.tasks import Task
+from batchner.job.planning.settings import annotator_options, settled_by
+from batchner.job.planning.tasks import Task
+from batchner.job.running.buffers import PieceReader
+from batchner.job.running.shard import OnProgress, Outcome, run_shard
 
 
 class Worker:
@@ -24,7 +24,7 @@ class Worker:
 
     def load(self, settings: Settings) -> tuple[Settings, str]:
         """Returns the settings with nothing left open, and a line about them for the log."""
-        from batchner.annotator import Annotator
+        from batchner.annotator.annotator import Annotator
 
         if self._cpu_workers > 1:
             import torch

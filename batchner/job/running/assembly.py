@@ -13,13 +13,13 @@ from batchner.corpus.output.location import Output
 from batchner.corpus.output.parts import Part
 from batchner.corpus.records import Chunk
 from batchner.errors import BatchnerError
-from batchner.job.buffers import Buffer
-from batchner.job.fingerprints import check_content
-from batchner.job.repair import kept_rows
-from batchner.job.tasks import Piece, Task
+from batchner.job.planning.fingerprints import check_content
+from batchner.job.planning.repair import kept_rows
+from batchner.job.planning.tasks import Piece, Task
+from batchner.job.running.buffers import Buffer
 
 if TYPE_CHECKING:
-    from batchner.annotator import Annotations
+    from batchner.annotator.annotator import Annotations
 
 Annotated = tuple[Buffer, "Annotations"]
 #: Chunks as they were read, each with its rows as they are written.

@@ -8,11 +8,11 @@ from batchner.corpus.output.footer import Segment
 from batchner.corpus.output.parts import part_name
 from batchner.corpus.records import ReadOptions
 from batchner.errors import BatchnerError, UsageError
-from batchner.job.fingerprints import Fingerprints
-from batchner.job.identity import Input
-from batchner.job.ledger import Entry, gaps
+from batchner.job.planning.fingerprints import Fingerprints
+from batchner.job.planning.identity import Input
+from batchner.job.planning.ledger import Entry, gaps
+from batchner.job.planning.tasks import Piece, Task, pack_pieces
 from batchner.job.request import Job
-from batchner.job.tasks import Piece, Task, pack_pieces
 
 
 class Backlog:

@@ -13,9 +13,9 @@ from batchner.corpus.input_file import InputFile
 from batchner.corpus.output.footer import Footer, Segment, Source
 from batchner.corpus.output.parts import COMPRESSION
 from batchner.corpus.records import Survey
+from batchner.job.array.sharding import Share, assign
+from batchner.job.planning.tasks import Piece, Task
 from batchner.job.request import Shard
-from batchner.job.sharding import Share, assign
-from batchner.job.tasks import Piece, Task
 
 _SCHEMA = pa.schema(
     {

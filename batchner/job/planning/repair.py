@@ -10,7 +10,7 @@ from batchner.corpus.output.footer import Footer, Segment
 from batchner.corpus.output.layout import output_schema, relaid
 from batchner.corpus.output.location import Output
 from batchner.corpus.output.parts import Part
-from batchner.job.plan import Plan
+from batchner.job.planning.plan import Plan
 
 # Parts are swapped in together, so that the folder is of two schemas for a moment only.
 _PARTS_PER_SWAP = 512

@@ -11,12 +11,12 @@ from batchner.corpus.output.footer import Footer, Settings
 from batchner.corpus.output.state import State
 from batchner.corpus.s3 import is_url
 from batchner.errors import BatchnerError, UsageError
-from batchner.job.fingerprints import digest_of
-from batchner.job.plan import Plan
+from batchner.job.array.sharding import shares_of
+from batchner.job.array.task_table import Assignment, file_from_json, read_assignment, write_tasks
+from batchner.job.planning.fingerprints import digest_of
+from batchner.job.planning.plan import Plan
+from batchner.job.planning.settings import read_options
 from batchner.job.request import Job, Shard
-from batchner.job.settings import read_options
-from batchner.job.sharding import shares_of
-from batchner.job.task_table import Assignment, file_from_json, read_assignment, write_tasks
 
 _FAILED = b"failed"
 

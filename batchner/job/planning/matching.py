@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.output.footer import Source
-from batchner.job.fingerprints import HEAD_BYTES, Fingerprints, prefix_digests
+from batchner.job.planning.fingerprints import HEAD_BYTES, Fingerprints, prefix_digests
 
 
 class Matcher:

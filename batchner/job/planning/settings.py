@@ -11,13 +11,13 @@ from batchner.corpus.output.footer import Settings
 from batchner.corpus.output.state import State
 from batchner.corpus.records import ReadOptions
 from batchner.errors import UsageError
-from batchner.job.fingerprints import LOCAL_REVISION, model_revision
+from batchner.job.planning.fingerprints import LOCAL_REVISION, model_revision
 from batchner.job.request import Job
 from batchner.model.locate import locate
 from batchner.options import Options, default_overlap
 
 if TYPE_CHECKING:
-    from batchner.annotator import Annotator
+    from batchner.annotator.annotator import Annotator
 
 _SHARED_FIELDS = {field.name for field in fields(Settings)} & {f.name for f in fields(Options)}
 

@@ -7,7 +7,7 @@ from batchner.corpus.columns import spellings
 from batchner.corpus.output.footer import Footer, Settings
 from batchner.corpus.schema import settle
 from batchner.errors import UsageError
-from batchner.job.backlog import Backlog
+from batchner.job.planning.backlog import Backlog
 
 
 def settle_layout(backlog: Backlog, settings: Settings) -> Footer:

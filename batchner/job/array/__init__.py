@@ -1,0 +1,1 @@
+"""Job arrays: independent shards that share one stored plan."""

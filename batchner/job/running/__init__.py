@@ -1,0 +1,1 @@
+"""Carrying out tasks with one loaded model."""

@@ -1,0 +1,1 @@
+"""Spreading tasks over several workers: child processes, or Ray actors."""
