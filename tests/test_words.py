@@ -25,6 +25,7 @@ def words_of(*texts, rule="compound"):
         ("Oslo\nBergen\tBodø\u00a0Moss\u200bHamar", "Oslo|Bergen|Bodø|Moss|Hamar"),
         ("Rene\u0301. O\u00adslo \u200eRome\u200e", "Rene\u0301|.|O\u00adslo|Rome"),
         ("👩\u200d🔬👍🏽🇳🇴Oslo²", "👩\u200d🔬|👍🏽|🇳🇴|Oslo|²"),
+        ("🇳🇴🇸🇪\ufe0f🇩🇰🇫 🇮🇸", "🇳🇴|🇸🇪\ufe0f|🇩🇰|🇫|🇮🇸"),
         ("在北京。IBM公司", "在北京|。|IBM|公司"),
         (" \u0301 \n", ""),
     ],

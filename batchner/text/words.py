@@ -63,6 +63,8 @@ def find_words(characters: Characters, rule: str = DEFAULT_WORD_RULE) -> Words:
     glued = attached.copy()
     glued[1:] |= alphanumeric[1:] & alphanumeric[:-1]
     glued[1:] |= (classes[1:] == classes[:-1]) & (classes[1:] >= FLAG)
+    flags = _flag_starts(code_points, classes)
+    glued[flags] = attached[flags]
     joints = _glue_punctuation(code_points, classes, WORD_RULES[rule], glued)
     if "." in WORD_RULES[rule]:
         glued[_abbreviation_stops(code_points, classes, glued)] = True
@@ -98,6 +100,14 @@ def _attach_marks(code_points: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
     joiners = found[code_points[found] == ZERO_WIDTH_JOINER]
     return mask_of(np.append(found, joiners[classes[joiners + 1] != SPACE] + 1), len(classes))
+
+
+def _flag_starts(code_points: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """A flag is two regional indicators, and nothing stands between one flag and the next."""
+    found = np.flatnonzero(classes == FLAG)
+    halves = found[classes_of(code_points[found]) == FLAG]  # without the marks that they carry
+    run_starts = np.maximum.accumulate(np.where(np.diff(halves, prepend=-2) > 1, halves, 0))
+    return halves[(halves - run_starts) % 2 == 0]
 
 
 def _glue_punctuation(
