@@ -4,30 +4,30 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from batchner.annotator.agreement import agreement_of
 from batchner.annotator.copies import Origin, safely_after_fork
 from batchner.annotator.frames import with_columns
+from batchner.annotator.texts import as_strings, split_into_buffers
 from batchner.columns import SPANS, WORDS_COLUMN
 from batchner.concurrency import ordered_map
 from batchner.decode.pooling import tokens_needed
 from batchner.decode.spans import decode, split_words
 from batchner.errors import UsageError
-from batchner.options import BUFFER_BYTES, DEFAULT_MODEL, LOSSY_PRECISIONS, Options
+from batchner.options import DEFAULT_MODEL, Options
 from batchner.startup import collection_paused
 from batchner.text.characters import Characters
 from batchner.text.tokens import Tokens
 from batchner.text.words import WORD, Words, find_words
 
 with collection_paused():
-    from batchner.annotator.audit import Audit
+    from batchner.annotator.audit import audit_for
     from batchner.annotator.draft import with_draft
     from batchner.annotator.tagger import Tagger
     from batchner.model.runner import OnBatch
@@ -71,30 +71,12 @@ class Annotator:
 
     def _load(self, requested: Options) -> None:
         with collection_paused():
-            self.tagger = tagger = Tagger(requested)
-        if unknown := set(requested.types or ()) - set(tagger.tags.types):
-            raise UsageError(
-                f"--types names {', '.join(sorted(unknown))}, which the model "
-                f"{requested.model} does not tag. It has {', '.join(tagger.tags.types)}."
-            )
+            tagger = Tagger(requested)
         #: The options in force, with nothing left to decide.
-        self.options = replace(
-            requested,
-            scheme=tagger.tags.scheme,
-            window=tagger.window,
-            overlap=tagger.overlap,
-            device=str(tagger.hardware.device),
-            precision=tagger.hardware.precision,
-        )
+        self.options = tagger.options
         self._origin = Origin.of(self.options, tagger.folder)
-        self._audit: Audit | None = None
-        if self.options.precision in LOSSY_PRECISIONS:
-            exact = Tagger(replace(self.options, precision="auto"))
-            self._audit = Audit(exact, self.options)
-        elif self.options.draft:
-            self._audit = Audit(tagger, self.options)
-        if self.options.draft:
-            self.tagger = with_draft(tagger, self.options.draft)
+        self._audit = audit_for(tagger)
+        self.tagger = with_draft(tagger, self.options.draft) if self.options.draft else tagger
 
     @property
     def agreement(self) -> float | None:
@@ -115,8 +97,8 @@ class Annotator:
         """Add the entities to a Polars frame, an Arrow table or a batch of `datasets.map`."""
         if self.options.words and output_column == WORDS_COLUMN:
             raise UsageError(f"words=True takes the column {WORDS_COLUMN!r}. Name another.")
-        words = {WORDS_COLUMN: self.words} if self.options.words else {}
-        return with_columns(data, {output_column: self.annotate, **words}, text_column)
+        names = [output_column, *[WORDS_COLUMN] * self.options.words]
+        return with_columns(data, names, self._columns, text_column)
 
     def annotate_buffer(self, texts: pa.Array, on_batch: OnBatch, words: bool) -> Annotations:
         """Annotate texts that fit in memory together. `on_batch` may raise to stop."""
@@ -166,35 +148,19 @@ class Annotator:
         workers = 8 if self.tagger.hardware.device.type == "cuda" else 3
         return ordered_map(lambda buffer: work(buffer, check), buffers, workers, stopped.set)
 
+    def _columns(self, texts: pa.Array) -> list[pa.Array]:
+        """The entities, and the words if the options ask for them, from one pass of the model."""
+        results = list(self._annotate_all(texts, self.options.words))
+        columns = [_joined(result.entities for result in results)]
+        if self.options.words:
+            columns.append(_joined(result.words for result in results))
+        return columns
+
     def _annotate_all(self, texts: Iterable[str | None], words: bool) -> Iterator[Annotations]:
         def work(buffer: pa.Array, check: Callable[[], None]) -> Annotations:
             return self.annotate_buffer(buffer, lambda *_: check(), words)
 
-        return self.map_buffers(work, split_into_buffers(_as_strings(texts)))
-
-
-def split_into_buffers(texts: pa.Array) -> Iterator[pa.Array]:
-    sizes = pc.binary_length(texts).fill_null(0).to_numpy() + 1
-    firsts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // BUFFER_BYTES, prepend=-1))
-    for first, count in zip(firsts, np.diff(firsts, append=len(texts)), strict=True):
-        yield texts.slice(first, count)
-
-
-def _as_strings(texts: Any) -> pa.Array:
-    if isinstance(texts, str | bytes):
-        raise UsageError("Expected a list of texts and got one text. Pass [text].")
-    try:
-        if hasattr(texts, "__arrow_c_stream__"):
-            texts = pa.chunked_array(texts)
-        elif not isinstance(texts, pa.Array):
-            texts = pa.array(list(texts), from_pandas=True)
-        kind = getattr(texts.type, "value_type", texts.type)
-        if kind not in (pa.string(), pa.large_string(), pa.string_view(), pa.null()):
-            raise TypeError(f"these are {texts.type}")
-        texts = texts.cast(pa.large_string())
-    except (pa.ArrowException, TypeError, UnicodeError) as error:
-        raise UsageError(f"Each text must be a valid Unicode string or None: {error}.") from None
-    return texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
+        return self.map_buffers(work, split_into_buffers(as_strings(texts)))
 
 
 def _joined(arrays: Iterable[pa.Array]) -> pa.Array:

@@ -3,13 +3,14 @@
 import threading
 import zlib
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
 from batchner.annotator.tagger import Tagger
 from batchner.decode.spans import decode
 from batchner.model.runner import OnBatch
-from batchner.options import Options
+from batchner.options import LOSSY_PRECISIONS, Options
 from batchner.ragged import offsets_of, ranges
 from batchner.tags import TagSet
 from batchner.text.tokens import Tokens
@@ -51,6 +52,14 @@ class Audit:
             count = np.searchsorted(spent[:-1], self._tokens_owed)
             self._tokens_owed -= spent[count]
         return windows.picked(order[:count][np.argsort(windows.own_starts[order[:count]])])
+
+
+def audit_for(tagger: Tagger) -> Audit | None:
+    """None where the options take no shortcut. `tagger` must be without its draft."""
+    options = tagger.options
+    if options.precision in LOSSY_PRECISIONS:
+        return Audit(Tagger(replace(options, precision="auto")), options)
+    return Audit(tagger, options) if options.draft else None
 
 
 def compare(

@@ -1,6 +1,7 @@
 """A loaded model: from words to tokens, and from tokens to logits."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -62,6 +63,19 @@ class Tagger:
         )
         scheme = self.default_scheme if options.scheme == "auto" else options.scheme
         self.tags = TagSet(checkpoint.labels, scheme)
+        if unknown := set(options.types or ()) - set(self.tags.types):
+            raise UsageError(
+                f"--types names {', '.join(sorted(unknown))}, which the model "
+                f"{options.model} does not tag. It has {', '.join(self.tags.types)}."
+            )
+        self.options = replace(
+            options,
+            scheme=scheme,
+            window=self.window,
+            overlap=self.overlap,
+            device=str(self.hardware.device),
+            precision=self.hardware.precision,
+        )
 
     def windows(self, tokens: Tokens) -> Windows:
         return cut_windows(tokens, self.window - self._specials, self.overlap)

@@ -8,7 +8,8 @@ from itertools import groupby, islice
 
 import numpy as np
 
-from batchner.annotator.annotator import Annotator, split_into_buffers
+from batchner.annotator.annotator import Annotator
+from batchner.annotator.texts import split_into_buffers
 from batchner.decode.spans import decode
 from batchner.learn.gold.examples import Example, Span
 from batchner.learn.layout import Layout, texts_of

@@ -72,6 +72,27 @@ def test_words_come_too(tiny_model):
     assert [word["text"] for word in frame["words"][0]] == ["in", "Oslo"]
 
 
+@pytest.mark.parametrize("make", [pa.table, pl.DataFrame, dict])
+def test_words_and_entities_come_from_one_pass(tiny_model, make):
+    annotator, passes = Annotator(tiny_model(), words=True), []
+    run = annotator.tagger.run
+    annotator.tagger.run = lambda *arguments: passes.append(1) or run(*arguments)
+    table = pa.table(annotator(make({"text": TEXTS})))
+    assert len(passes) == 1
+    assert table.column_names[-2:] == ["entities", "words"]
+    assert table["entities"].to_pylist() == annotator.annotate(TEXTS).to_pylist()
+    assert table["words"].to_pylist() == annotator.words(TEXTS).to_pylist()
+
+
+def test_a_later_filter_spares_the_model_its_rows(tiny_model):
+    annotator, seen = Annotator(tiny_model()), []
+    annotate = annotator.annotate_buffer
+    annotator.annotate_buffer = lambda texts, *rest: seen.extend(texts) or annotate(texts, *rest)
+    frame = pl.LazyFrame({"id": [1, 2], "text": ["in Oslo", "in Bergen"]})
+    assert annotator(frame).filter(pl.col("id") == 2).collect().columns[-1] == "entities"
+    assert [text.as_py() for text in seen] == ["in Bergen"]
+
+
 @pytest.mark.parametrize("num_proc", [None, 2])
 def test_datasets_map(annotator, expected, num_proc):
     rows = datasets.Dataset.from_dict({"text": TEXTS})

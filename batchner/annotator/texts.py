@@ -1,0 +1,35 @@
+"""A caller's texts, as buffers of Arrow strings."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from batchner.errors import UsageError
+from batchner.options import BUFFER_BYTES
+
+
+def as_strings(texts: Any) -> pa.Array:
+    if isinstance(texts, str | bytes):
+        raise UsageError("Expected a list of texts and got one text. Pass [text].")
+    try:
+        if hasattr(texts, "__arrow_c_stream__"):
+            texts = pa.chunked_array(texts)
+        elif not isinstance(texts, pa.Array):
+            texts = pa.array(list(texts), from_pandas=True)
+        kind = getattr(texts.type, "value_type", texts.type)
+        if kind not in (pa.string(), pa.large_string(), pa.string_view(), pa.null()):
+            raise TypeError(f"these are {texts.type}")
+        texts = texts.cast(pa.large_string())
+    except (pa.ArrowException, TypeError, UnicodeError) as error:
+        raise UsageError(f"Each text must be a valid Unicode string or None: {error}.") from None
+    return texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
+
+
+def split_into_buffers(texts: pa.Array) -> Iterator[pa.Array]:
+    sizes = pc.binary_length(texts).fill_null(0).to_numpy() + 1
+    firsts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // BUFFER_BYTES, prepend=-1))
+    for first, count in zip(firsts, np.diff(firsts, append=len(texts)), strict=True):
+        yield texts.slice(first, count)
