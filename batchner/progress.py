@@ -4,13 +4,20 @@ import logging
 import sys
 import threading
 import time
+from typing import Any, NoReturn
 
 from tqdm import tqdm
 
 log = logging.getLogger(__name__)
 
 _FIRST_LINE_SECONDS = 5
-_LINE_SECONDS = 30
+LINE_SECONDS = 30
+
+
+def terminal_bar(total: float, **style: Any) -> "tqdm[NoReturn]":
+    """Disabled in a log, where its owner writes a line every `LINE_SECONDS` instead."""
+    is_shown = sys.stderr.isatty() and log.isEnabledFor(logging.INFO)
+    return tqdm(total=total, leave=False, disable=not is_shown, **style)
 
 
 class Progress:
@@ -22,13 +29,11 @@ class Progress:
         self._started = time.monotonic()
         self._next_line = _FIRST_LINE_SECONDS
         self._lock = threading.Lock()
-        self._bar = tqdm(
-            total=self._total_bytes,
+        self._bar = terminal_bar(
+            self._total_bytes,
             bar_format="{percentage:3.0f}%|{bar}| {desc} [{elapsed}, {remaining} left]",
             smoothing=0,
             dynamic_ncols=True,
-            leave=False,
-            disable=not (sys.stderr.isatty() and log.isEnabledFor(logging.INFO)),
         )
 
     def advance(self, size: float, documents: float, tokens: int) -> None:
@@ -45,7 +50,7 @@ class Progress:
                 self._bar.set_description_str(state, refresh=False)
                 self._bar.update(self._bytes - self._bar.n)
             elif elapsed >= self._next_line and self._bytes:
-                self._next_line = int(elapsed) + _LINE_SECONDS
+                self._next_line = int(elapsed) + LINE_SECONDS
                 done = self._bytes / self._total_bytes
                 left = tqdm.format_interval(elapsed / done - elapsed)
                 log.info("%d%%: %s, %s left", 100 * done, state, left)

@@ -6,8 +6,13 @@ from typing import Any
 
 import click
 
-from batchner.cli.job_options import encoding_option, text_column_option
-from batchner.cli.shared_options import json_option, model_options, take_options
+from batchner.cli.shared_options import (
+    encoding_option,
+    json_option,
+    model_options,
+    take_options,
+    text_column_option,
+)
 from batchner.cli.terminal import say, say_json
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ import click
 
 from batchner.cli.gold_options import gold_options, read_and_report, take_gold_options
 from batchner.cli.shared_options import annotator_options, json_option, take_options
-from batchner.cli.terminal import printable, say_json
+from batchner.cli.terminal import say_json
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ def evaluate(
         log.warning("%s", note)
     notes = [*labelled.notes.lines(), *result.notes]
     if path:
-        save_page(printable(evaluation_page(result, gold, notes)), path, like=gold)
+        save_page(evaluation_page(result, gold, notes), path, like=gold)
         log.info("Wrote %s.", page)
     if as_json:
         content: dict[str, Any] = asdict(result) | {"notes": notes}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from batchner.cli.shared_options import Command, comma_separated
+from batchner.cli.shared_options import comma_separated, stacked
 from batchner.learn.gold.examples import GoldOptions
 
 if TYPE_CHECKING:
@@ -16,33 +16,27 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def gold_options(command: Command) -> Command:
-    options = [
-        click.option(
-            "--text-column", metavar="NAME", help="Where the text, or the list of words, is."
-        ),
-        click.option(
-            "--label-column",
-            metavar="NAME",
-            help="Where the labels are; a number for CoNLL.  [default: told by its content]",
-        ),
-        click.option(
-            "--tag-names",
-            metavar="O,B-PER,...",
-            callback=comma_separated,
-            help="The tags in id order, for gold that holds only ids.",
-        ),
-        click.option(
-            "--encoding",
-            metavar="NAME",
-            default="utf-8",
-            show_default=True,
-            help="The encoding of the gold.",
-        ),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+gold_options = stacked(
+    click.option("--text-column", metavar="NAME", help="Where the text, or the list of words, is."),
+    click.option(
+        "--label-column",
+        metavar="NAME",
+        help="Where the labels are; a number for CoNLL.  [default: told by its content]",
+    ),
+    click.option(
+        "--tag-names",
+        metavar="O,B-PER,...",
+        callback=comma_separated,
+        help="The tags in id order, for gold that holds only ids.",
+    ),
+    click.option(
+        "--encoding",
+        metavar="NAME",
+        default="utf-8",
+        show_default=True,
+        help="The encoding of the gold.",
+    ),
+)
 
 
 def take_gold_options(arguments: dict[str, Any]) -> GoldOptions:

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from batchner.cli.terminal import printable
+from batchner.printable import printable
 from batchner.report.documents import Document
 from batchner.report.excerpts import Excerpt, Piece, spans_within
 

@@ -6,32 +6,21 @@ import click
 
 from batchner.cli.config import config_option
 from batchner.cli.shared_options import (
-    Command,
     annotator_options,
     comma_separated,
+    encoding_option,
     json_option,
+    stacked,
     state_dir_option,
     take_options,
+    text_column_option,
 )
 from batchner.options import DEFAULT_PART_ROWS
 
 if TYPE_CHECKING:
     from batchner.job.request import Job
 
-text_column_option = click.option(
-    "--text-column",
-    metavar="NAME",
-    help="Where the text is; a.b for a nested field.  [default: text]",
-)
-encoding_option = click.option(
-    "--encoding",
-    metavar="NAME",
-    default="utf-8",
-    show_default=True,
-    help="The encoding of JSON, CSV and text files.",
-)
-
-_OPTIONS: list[Any] = [
+job_options = stacked(
     click.argument("inputs", nargs=-1, required=True, metavar="INPUT..."),
     click.option(
         "-o",
@@ -85,13 +74,7 @@ _OPTIONS: list[Any] = [
     state_dir_option,
     config_option,
     json_option,
-]
-
-
-def job_options(command: Command) -> Command:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+)
 
 
 def job_from(arguments: dict[str, Any]) -> "Job":

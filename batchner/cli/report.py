@@ -5,7 +5,7 @@ import logging
 import click
 
 from batchner.cli.shared_options import json_option, state_dir_option
-from batchner.cli.terminal import printable, say_json
+from batchner.cli.terminal import say_json
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def report(output: str, page: str, state_dir: str | None, as_json: bool) -> None
     stored = Stored(output, state_dir)
     path = check_destination(page, [stored.output.path, stored.output.state.path])
     overview = build_overview(stored, read_status(output, state_dir))
-    save_page(printable(report_page(overview)), path, like=[stored.output.path])
+    save_page(report_page(overview), path, like=[stored.output.path])
     documents, figures = overview.status.done, overview.statistics
     log.info(f"Wrote {page}: {figures.entities:,} entities in {documents:,} documents.")
     if as_json:

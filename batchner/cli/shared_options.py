@@ -22,6 +22,31 @@ state_dir_option = click.option(
 )
 
 
+text_column_option = click.option(
+    "--text-column",
+    metavar="NAME",
+    help="Where the text is; a.b for a nested field.  [default: text]",
+)
+encoding_option = click.option(
+    "--encoding",
+    metavar="NAME",
+    default="utf-8",
+    show_default=True,
+    help="The encoding of JSON, CSV and text files.",
+)
+
+
+def stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    """Several options as one decorator. The help lists them in this order."""
+
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
 def comma_separated(
     context: click.Context, option: click.Parameter, value: str | None
 ) -> tuple[str, ...] | None:
@@ -46,68 +71,67 @@ def _choice(name: str, text: str) -> Callable[[Command], Command]:
     )
 
 
-def annotator_options(command: Command) -> Command:
-    """The fields of `Options`, but for `--words`, which each command explains for itself."""
-    text = "A small model from batchner distill, which tags all that it is sure of."
-    return model_options(click.option("--draft", metavar="DIR", help=text)(command))
-
-
-def model_options(command: Command) -> Command:
-    options = [
-        click.option(
-            "--model",
-            metavar="NAME_OR_DIR",
-            default=DEFAULT_MODEL,
-            show_default=True,
-            help="A token-classification checkpoint.",
-        ),
-        click.option("--revision", metavar="REV", help="A branch, tag or commit of a hub model."),
-        click.option(
-            "--labels",
-            metavar="MAP.json",
-            callback=_read_labels,
-            help='Names for the labels, as in {"0": "O", "1": "B-PER"}.',
-        ),
-        _choice("aggregation", "How subwords become a word's label."),
-        _choice("decode", "viterbi rules out tag sequences that the scheme forbids."),
-        _choice("scheme", "The tag scheme of the model."),
-        click.option(
-            "--types",
-            metavar="PER,ORG",
-            callback=comma_separated,
-            help="Keep only these entity types.",
-        ),
-        click.option(
-            "--min-score",
-            type=float,
-            default=0.0,
-            metavar="X",
-            help="Keep only entities with at least this score.",
-        ),
-        click.option(
-            "--window",
-            type=click.IntRange(min=1),
-            metavar="N",
-            help="Tokens that the model reads at once.  [default: the checkpoint's, or 128]",
-        ),
-        click.option(
-            "--overlap",
-            type=int,
-            metavar="N",
-            help="Tokens shared by neighbouring windows.  [default: an eighth of a window]",
-        ),
-        click.option(
-            "--device",
-            default="auto",
-            show_default=True,
-            metavar="auto|cpu|cuda|cuda:N",
-            help="Where the model runs. annotate takes a list too: cuda:0,cuda:1.",
-        ),
-        _choice("precision", "auto is fp16 on a GPU, bf16 on a CPU that has it, else fp32."),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+model_options = stacked(
+    click.option(
+        "--model",
+        metavar="NAME_OR_DIR",
+        default=DEFAULT_MODEL,
+        show_default=True,
+        help="A token-classification checkpoint.",
+    ),
+    click.option("--revision", metavar="REV", help="A branch, tag or commit of a hub model."),
+    click.option(
+        "--labels",
+        metavar="MAP.json",
+        callback=_read_labels,
+        help='Names for the labels, as in {"0": "O", "1": "B-PER"}.',
+    ),
+    _choice("aggregation", "How subwords become a word's label."),
+    _choice("decode", "viterbi rules out tag sequences that the scheme forbids."),
+    _choice("scheme", "The tag scheme of the model."),
+    click.option(
+        "--types",
+        metavar="PER,ORG",
+        callback=comma_separated,
+        help="Keep only these entity types.",
+    ),
+    click.option(
+        "--min-score",
+        type=float,
+        default=0.0,
+        metavar="X",
+        help="Keep only entities with at least this score.",
+    ),
+    click.option(
+        "--window",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Tokens that the model reads at once.  [default: the checkpoint's, or 128]",
+    ),
+    click.option(
+        "--overlap",
+        type=int,
+        metavar="N",
+        help="Tokens shared by neighbouring windows.  [default: an eighth of a window]",
+    ),
+    click.option(
+        "--device",
+        default="auto",
+        show_default=True,
+        metavar="auto|cpu|cuda|cuda:N",
+        help="Where the model runs. annotate takes a list too: cuda:0,cuda:1.",
+    ),
+    _choice("precision", "auto is fp16 on a GPU, bf16 on a CPU that has it, else fp32."),
+)
+#: The fields of `Options`, but for `--words`, which each command explains for itself.
+annotator_options = stacked(
+    model_options,
+    click.option(
+        "--draft",
+        metavar="DIR",
+        help="A small model from batchner distill, which tags all that it is sure of.",
+    ),
+)
 
 
 def take_options(arguments: dict[str, Any]) -> Options:

@@ -2,18 +2,13 @@
 
 import json
 import logging
-import re
 import sys
 from collections.abc import Mapping
 from typing import Any
 
 import click
 
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+from batchner.printable import printable
 
 
 def say(text: str = "") -> None:

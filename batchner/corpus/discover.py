@@ -15,8 +15,6 @@ from batchner.corpus.input_file import FORMATS, InputFile, format_of
 from batchner.corpus.s3_search import find_objects
 from batchner.errors import BatchnerError, UsageError
 
-__all__ = ["InputFile", "Listing", "find_inputs"]
-
 _NEVER_DATA = re.compile(
     r"\..*|.*\.batchner|__MACOSX|lost\+found|Thumbs\.db|desktop\.ini"
     r"|_SUCCESS|_(common_)?metadata|_(started|committed)_\d+"

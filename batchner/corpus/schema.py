@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
-from batchner.corpus.columns import find_text_path, fold
+from batchner.corpus.columns import fold
 from batchner.corpus.widening import (
     INFERRED,
     JSON_TEXT,
@@ -51,11 +51,6 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
         column = table.column(sources[field.name])
         columns.append(column if column.type == field.type else column.cast(field.type))
     return pa.Table.from_arrays(columns, schema=schema)
-
-
-def resolve_text_column(schema: pa.Schema, wanted: str | None) -> str:
-    """The text column's name as the schema spells it, dotted if it is nested."""
-    return ".".join(find_text_path(schema, wanted))
 
 
 def match_names(names: Sequence[str], schema: pa.Schema) -> dict[str, str]:

@@ -8,7 +8,7 @@ from batchner.corpus.input_file import InputFile
 from batchner.corpus.output.footer import Segment
 from batchner.corpus.output.layout import output_schema
 from batchner.corpus.output.location import Output
-from batchner.corpus.output.parts import EMPTY_PART, Part
+from batchner.corpus.output.parts import EMPTY_PART, Part, segments_of
 from batchner.corpus.read import RowReader
 from batchner.corpus.s3 import map_requests
 from batchner.errors import BatchnerError, TooManyRejectsError, UsageError
@@ -26,7 +26,7 @@ _FAILURES_SHOWN = 20
 def accepted_rows(output: Output, parts: Sequence[Part]) -> dict[str, int]:
     """By source key, the row up to which a finished run let the rejects through."""
     if output.store.is_complete():
-        return dict(sorted((s.source.key, s.stop) for part in parts for s in part.footer.segments))
+        return dict(sorted((s.source.key, s.stop) for s in segments_of(parts)))
     return output.state.load("accepted") if parts else {}
 
 
@@ -41,7 +41,7 @@ def close_job(
 ) -> BatchnerError | None:
     """Mark the output complete if it is. Otherwise return what stands in the way."""
     _restore_rejects(plan, parts, output, prints)
-    segments = [segment for part in parts for segment in part.footer.segments]
+    segments = segments_of(parts)
     present = {each.source.id for each in plan.inputs}
     # The rejects of a file that is gone can no longer be mended.
     firsts = [
@@ -59,7 +59,7 @@ def close_job(
     for file, is_unchanged in zip(files, checks, strict=True):
         if not is_unchanged:
             failures.setdefault(file.path, changed_during_run(file))
-    summary.failed = {path: str(error) for path, error in failures.items()}
+    summary.note_failures(failures)
 
     problem = None
     if failures:
@@ -98,7 +98,7 @@ def _restore_rejects(
 ) -> None:
     """Read again the rejects whose files were lost with the state folder."""
     inputs = {each.source.key: each for each in plan.inputs}
-    for segment in output.rejects.missing(s for part in parts for s in part.footer.segments):
+    for segment in output.rejects.missing(segments_of(parts)):
         if each := inputs.get(segment.source.key):
             options = read_options(segment.settings)
             with suppress(BatchnerError):

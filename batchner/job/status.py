@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from batchner.corpus.output.location import Output
+from batchner.corpus.output.parts import segments_of
 from batchner.errors import BatchnerError, UsageError
 from batchner.job.planning.plan import Plan
 from batchner.job.planning.settings import differences
@@ -32,7 +33,7 @@ class Status:
 
 def note_inputs(plan: Plan, output: Output) -> None:
     """Keep what the footers cannot say: the files not yet begun, and those that have moved."""
-    recorded = {s.source.id: s.source.path for part in plan.parts for s in part.footer.segments}
+    recorded = {s.source.id: s.source.path for s in segments_of(plan.parts)}
     moved = {
         each.source.id: each.file.path
         for each in plan.inputs
@@ -43,7 +44,7 @@ def note_inputs(plan: Plan, output: Output) -> None:
     if (moved := {id: path for id, path in known.items() if id not in present} | moved) != known:
         output.state.save("moved", moved)
     rows = {each.source.key: each.source.rows for each in plan.inputs}
-    settings = dict.fromkeys(s.settings for part in plan.parts for s in part.footer.segments)
+    settings = dict.fromkeys(s.settings for s in segments_of(plan.parts))
     note = {
         "rows": rows,
         "stale": [repr(each) for each in settings if differences(plan.settings, each)],
@@ -64,7 +65,7 @@ def _status_of(output: Output, path: str) -> Status:
     parts, note = output.store.parts(), output.state.load("inputs")
     if not parts and not note and not output.store.is_complete():
         raise UsageError(f"{path} holds no batchner output. Give the path that followed -o.")
-    segments = [segment for part in parts for segment in part.footer.segments]
+    segments = segments_of(parts)
 
     totals: dict[str, int] = defaultdict(int)
     covered: Counter[str] = Counter()

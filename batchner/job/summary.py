@@ -38,6 +38,9 @@ class Summary:
         vars(self).update({name: count for name, count in counts.items() if hasattr(self, name)})
         self.agreement, self.agreement_spans = agreement_of(counts), counts["audit_expected"]
 
+    def note_failures(self, failures: dict[str, BatchnerError]) -> None:
+        self.failed = {path: str(error) for path, error in failures.items()}
+
     def note_startup(self, started: float) -> None:
         self.startup_seconds = time.monotonic() - started
 

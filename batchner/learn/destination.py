@@ -1,16 +1,16 @@
 """The folder that a new model goes to. It appears whole, and replaces nothing of the user's."""
 
-import fcntl
 import json
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
 
+from batchner.corpus.output.locks import file_lock
 from batchner.errors import BatchnerError, UsageError
 from batchner.learn.record import Record
 from batchner.model.checkpoint import RECORD_KEY, quiet_transformers
@@ -82,9 +82,9 @@ def _locked(folder: Path) -> Iterator[None]:
         folder.mkdir(0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise UsageError(f"Cannot make {folder}: {error.strerror}. Change -o.") from None
-    with (folder / "lock").open("a") as file:
+    with ExitStack() as held:
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            held.enter_context(file_lock(folder / "lock"))
         except BlockingIOError:
             raise BatchnerError(f"Another run is using {folder}. Wait, or change -o.") from None
         yield

@@ -1,6 +1,5 @@
 """Fitting a stock model to hard or soft targets, on the transformers Trainer."""
 
-import hashlib
 import json
 import logging
 import shutil
@@ -19,6 +18,7 @@ from batchner.errors import UsageError
 from batchner.learn.batching import Batches, TrainingWindows
 from batchner.learn.recipe import Recipe
 from batchner.learn.schedule import Schedule
+from batchner.model.digest import weights_digest
 from batchner.model.hardware import Hardware, choose_hardware
 
 log = logging.getLogger(__name__)
@@ -156,10 +156,8 @@ def _arguments(recipe: Recipe, hardware: Hardware, folder: Path) -> Any:
 
 
 def _identity(model: Any, windows: TrainingWindows, settings: str) -> str:
-    digest = hashlib.sha256(windows.digest() + settings.encode())
-    for weight in model.parameters():
-        digest.update(weight.detach().flatten()[:256].cpu().numpy().tobytes())
-    return digest.hexdigest()[:16]
+    starts = (weight.flatten()[:256] for weight in model.parameters())
+    return weights_digest(starts, windows.digest() + settings.encode())[:16]
 
 
 def _last_checkpoint(folder: Path) -> str | None:

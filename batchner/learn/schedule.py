@@ -1,7 +1,6 @@
 """When the Trainer scores, saves and stops, and what the user sees of it."""
 
 import logging
-import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,12 +11,12 @@ import transformers
 from tqdm import tqdm
 
 from batchner.errors import UsageError
+from batchner.progress import LINE_SECONDS, terminal_bar
 
 log = logging.getLogger(__name__)
 
 _MOST_CHECKS = 10
 _SECONDS_BETWEEN_SAVES = 300
-_SECONDS_BETWEEN_LINES = 30
 
 
 class Schedule(transformers.TrainerCallback):
@@ -35,8 +34,7 @@ class Schedule(transformers.TrainerCallback):
         stride = -(-self._epochs // _MOST_CHECKS)
         self._epoch_at = {epoch_ends[e - 1]: e for e in range(self._epochs, 0, -stride)}
         self._history: list[dict[str, Any]] = []
-        on_terminal = sys.stderr.isatty() and log.isEnabledFor(logging.INFO)
-        self._bar = tqdm(total=epoch_ends[-1], unit="step", leave=False, disable=not on_terminal)
+        self._bar = terminal_bar(epoch_ends[-1], unit="step")
 
     @property
     def scores(self) -> dict[int, float]:
@@ -92,10 +90,7 @@ class Schedule(transformers.TrainerCallback):
 
     def _show_progress(self, step: int, steps: int) -> None:
         self._bar.update()
-        if (
-            self._bar.disable
-            and (now := time.monotonic()) - self._reported > _SECONDS_BETWEEN_LINES
-        ):
+        if self._bar.disable and (now := time.monotonic()) - self._reported > LINE_SECONDS:
             self._reported = now
             left = (now - self._started) * (steps - step) / (step - self._first_step)
             log.info("Step %d of %d, at most %s left", step, steps, tqdm.format_interval(left))

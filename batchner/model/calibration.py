@@ -4,7 +4,6 @@ It is measured on a text that ships with batchner and not on the corpus, so that
 shard of a job comes to the same ranges without sharing anything.
 """
 
-import hashlib
 import os
 import uuid
 from contextlib import suppress
@@ -17,6 +16,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from batchner.model.batches import Batch
+from batchner.model.digest import weights_digest
 from batchner.model.encoder import Encoder
 from batchner.model.forward import packed_forward
 from batchner.model.kernels.onednn import OneDnnKernels
@@ -65,10 +65,8 @@ class _Recorder(OneDnnKernels):
 
 def _key(weights: Weights, sample: Batch) -> str:
     """Training moves every row, so one row of each matrix tells checkpoints apart."""
-    digest = hashlib.sha256(sample.ids.tobytes())
     products = [
         each for layer in weights.layers for each in (*layer.qkv, layer.out, layer.up, layer.down)
     ]
-    for rows in [weights.words[sample.ids], *(product.weight[0] for product in products)]:
-        digest.update(rows.detach().numpy().tobytes())
-    return digest.hexdigest()[:32]
+    rows = [weights.words[sample.ids], *(product.weight[0] for product in products)]
+    return weights_digest(rows, sample.ids.tobytes())

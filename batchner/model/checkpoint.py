@@ -1,6 +1,5 @@
 """Loading a checkpoint through transformers, and checking that it can tag."""
 
-import hashlib
 import re
 import threading
 from collections.abc import Iterator, Mapping
@@ -14,6 +13,7 @@ import transformers
 
 from batchner.errors import UsageError
 from batchner.model.config import checked_record, name_labels
+from batchner.model.digest import weights_digest
 from batchner.model.locate import locate
 from batchner.text.tokens import Tokenizer
 
@@ -41,11 +41,7 @@ class Checkpoint:
     def fingerprint(self) -> str:
         """The same for a model under any name. Only the head counts: any training changes it."""
         encoder = set(self.stock.base_model.parameters())
-        digest = hashlib.sha256()
-        for weight in self.stock.parameters():
-            if weight not in encoder:
-                digest.update(weight.detach().numpy().tobytes())
-        return digest.hexdigest()[:32]
+        return weights_digest(each for each in self.stock.parameters() if each not in encoder)
 
 
 def load_checkpoint(

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 
+from batchner.printable import printable
+
 if TYPE_CHECKING:
     from batchner.learn.evaluate import Evaluation
     from batchner.report.overview import Overview
@@ -71,7 +73,7 @@ def _render(template: str, labels: Sequence[str], **content: Any) -> str:
     page = environment.get_template(template).render(
         content, labels=labels, style=style, style_digest=digest
     )
-    return SIGNATURE + page
+    return SIGNATURE + printable(page)
 
 
 def _style(type_count: int) -> str:

@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from batchner.corpus.columns import find_text_path
 from batchner.corpus.discover import find_inputs
 from batchner.corpus.read import RowReader, survey
 from batchner.corpus.records import ReadOptions
-from batchner.corpus.schema import conform, resolve_text_column, settle
+from batchner.corpus.schema import conform, settle
 from batchner.errors import UsageError
 from tests.corpus.random_records import random_records
 from tests.corpus.reading import as_json, jsonl, read, without_nulls, write
@@ -126,10 +127,10 @@ def test_a_spelling_that_could_mean_two_columns_is_a_conflict():
 
 def test_the_text_column_is_never_guessed():
     schema = pa.schema([("TEXT", pa.string()), ("page", pa.struct([("Body", pa.string())]))])
-    assert resolve_text_column(schema, None) == "TEXT"
-    assert resolve_text_column(schema, "page.body") == "page.Body"
+    assert find_text_path(schema, None) == ("TEXT",)
+    assert find_text_path(schema, "page.body") == ("page", "Body")
     with pytest.raises(UsageError, match=r"the columns are 'page\.Body'"):
-        resolve_text_column(schema.remove(0), None)
+        find_text_path(schema.remove(0), None)
 
 
 @pytest.mark.parametrize(

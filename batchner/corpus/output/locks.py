@@ -4,10 +4,19 @@ import errno
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from batchner.corpus.output.folder import Folder
+
+
+@contextmanager
+def file_lock(path: Path, mode: int = fcntl.LOCK_EX | fcntl.LOCK_NB) -> Iterator[None]:
+    """By default exclusive, and raises BlockingIOError rather than wait."""
+    # NFS wants a file open for reading to share it, and for writing to have it alone.
+    with path.open("a+") as file:
+        fcntl.flock(file, mode)
+        yield
 
 
 class FileLocks:
@@ -30,12 +39,9 @@ class FileLocks:
         with self.turn():
             self._sweep_if_alone()
 
-    @contextmanager
-    def turn(self) -> Iterator[None]:
+    def turn(self) -> AbstractContextManager[None]:
         """Wait until no other shard is planning, repairing or closing."""
-        with (self._state / "turn").open("a") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            yield
+        return file_lock(self._state / "turn", fcntl.LOCK_EX)
 
     def _sweep_if_alone(self) -> None:
         with suppress(BlockingIOError), self._locked(fcntl.LOCK_EX):
@@ -43,9 +49,7 @@ class FileLocks:
 
     @contextmanager
     def _locked(self, mode: int) -> Iterator[None]:
-        with ExitStack() as held:
-            # NFS wants a file open for reading to share it, and for writing to have it alone.
-            fcntl.flock(held.enter_context((self._state / "lock").open("a+")), mode | fcntl.LOCK_NB)
+        with file_lock(self._state / "lock", mode | fcntl.LOCK_NB), ExitStack() as held:
             if self._is_own_folder:
                 # This one stops a run with another --state-dir too.
                 folder = os.open(self._output.path, os.O_RDONLY)

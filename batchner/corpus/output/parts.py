@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from batchner.corpus.output.folder import Folder
-from batchner.corpus.output.footer import FOOTER_KEY, Footer, Source
+from batchner.corpus.output.footer import FOOTER_KEY, Footer, Segment, Source
 from batchner.corpus.output.prefix import Prefix
 from batchner.corpus.s3 import map_requests
 from batchner.errors import BatchnerError, UsageError
@@ -24,6 +24,10 @@ _PART_NAME = re.compile(r"part-\d{8,}-\d{12,}-[0-9a-f]+(_\d+)?\.parquet")
 class Part:
     name: str
     footer: Footer
+
+
+def segments_of(parts: Iterable[Part]) -> list[Segment]:
+    return [segment for part in parts for segment in part.footer.segments]
 
 
 def part_name(source: Source, start: int, taken: set[str]) -> str:

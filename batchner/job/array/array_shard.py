@@ -53,7 +53,7 @@ class ArrayShard:
                 runner = self._runner or self._start_agreed(frozen, len(tasks))
                 self._summary.note_startup(started)
                 failures |= carry_out(runner, tasks, frozen.layout, self._summary)
-        self._summary.failed = {path: str(error) for path, error in failures.items()}
+        self._summary.note_failures(failures)
         problem = failure_of(list(failures.values())) if failures else None
         # Each shard looks after its own last write, so of two that end together one sees all.
         if own.all_names <= set(self._parts.names()):

@@ -8,6 +8,7 @@ from typing import Any
 
 from batchner.corpus.discover import Listing
 from batchner.corpus.output.footer import Footer, Settings
+from batchner.corpus.output.parts import segments_of
 from batchner.corpus.output.state import State
 from batchner.corpus.s3 import is_url
 from batchner.errors import BatchnerError, UsageError
@@ -61,7 +62,7 @@ class PlanStore:
         self._state, self._files = state, state.folder.subfolder("plans")
 
     def freeze(self, job: Job, plan: Plan, is_fixed: bool, needs_repairs: bool) -> FrozenPlan:
-        recorded = dict.fromkeys(s.settings for part in plan.parts for s in part.footer.segments)
+        recorded = dict.fromkeys(s.settings for s in segments_of(plan.parts))
         frozen = FrozenPlan(
             uuid.uuid4().hex,
             absolute_inputs(job),

@@ -39,7 +39,7 @@ def freeze_plan(job: Job, summary: Summary) -> Preview:
     if plan.failures and not plan.tasks:
         raise failure_of(list(plan.failures.values()))
     describe_inputs(plan, summary)
-    summary.failed = {path: str(error) for path, error in plan.failures.items()}
+    summary.note_failures(plan.failures)
     pieces = [piece for task in plan.tasks for piece in task.pieces]
     return Preview(
         files=len(plan.inputs),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from batchner.corpus.discover import Listing, find_inputs
 from batchner.corpus.output.footer import Footer, Settings
 from batchner.corpus.output.location import Output
-from batchner.corpus.output.parts import Part
+from batchner.corpus.output.parts import Part, segments_of
 from batchner.errors import BatchnerError, UsageError
 from batchner.job.planning.backlog import Backlog
 from batchner.job.planning.fingerprints import Fingerprints
@@ -57,7 +57,7 @@ def make_plan(
 ) -> Plan:
     """`agreed` settings count as recorded. `as_recorded` puts those in place of the job's own."""
     parts = output.store.parts()
-    segments = [segment for part in parts for segment in part.footer.segments]
+    segments = segments_of(parts)
     # An inbox that was emptied is a night without news, not a wrong call.
     listing = listing or list_inputs(job, output, may_be_empty=bool(parts))
     found = identify(

@@ -66,7 +66,7 @@ def distill(
     seed: int = 0,
     overwrite: bool = False,
 ) -> Distilled:
-    """The first `passages` are held back. The routing is tuned for `options`, precision included."""
+    """The first `passages` are held back. Routing is tuned for `options`, precision included."""
     started = time.monotonic()
     if len(passages) < 2:
         raise UsageError("The input holds too little text to train on. Give more of the corpus.")
