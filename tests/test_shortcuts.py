@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import sys
 
 import numpy as np
@@ -151,6 +152,23 @@ def test_a_draft_belongs_to_one_model_and_to_the_job_it_began(cli, tiny_model, t
     assert cli(*job, "--draft", draft.rename(tmp_path / "moved"), "--json").json["skipped"] == 120
     without = cli(*job)
     assert (without.code, "--draft is unset" in without.stderr) == (2, True)
+
+
+def test_relative_paths_reach_workers_and_shards(cli, tiny_model, tmp_path, monkeypatch):
+    distilled(cli, shutil.copytree(tiny_model(), tmp_path / "model"), tmp_path, "--epochs", 1)
+    (tmp_path / "below").mkdir()
+    for folder, up, shard, device in [(".", "", "0/2", "cpu,cpu"), ("below", "../", "1/2", "cpu")]:
+        monkeypatch.chdir(tmp_path / folder)
+        result = cli(
+            *("annotate", f"{up}corpus.jsonl", "-o", f"{up}out", "--part-rows", 20, "--json"),
+            *("--model", f"{up}model", "--draft", f"{up}draft"),
+            *("--shard", shard, "--device", device),
+        )
+        assert result.code == 0, result.stderr
+        assert result.json["documents"] > 0
+        assert result.json["agreement"] is not None
+    assert result.json["complete"]
+    assert pq.read_table(tmp_path / "out").num_rows == 120
 
 
 def test_too_little_text_is_refused_and_leaves_nothing(cli, tiny_model, tmp_path):
