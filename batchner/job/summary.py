@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
-from batchner.agreement import agreement_of
+from batchner.annotator.agreement import agreement_of
 from batchner.errors import BatchnerError
 
 
@@ -37,6 +37,9 @@ class Summary:
     def note_counts(self, counts: Counter[str]) -> None:
         vars(self).update({name: count for name, count in counts.items() if hasattr(self, name)})
         self.agreement, self.agreement_spans = agreement_of(counts), counts["audit_expected"]
+
+    def note_failures(self, failures: dict[str, BatchnerError]) -> None:
+        self.failed = {path: str(error) for path, error in failures.items()}
 
     def note_startup(self, started: float) -> None:
         self.startup_seconds = time.monotonic() - started

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from batchner.annotator import Annotator
-from batchner.draft import load_cascade
+from batchner.annotator.annotator import Annotator
+from batchner.annotator.draft import load_cascade
+from batchner.annotator.routing import Routing
 from batchner.errors import UsageError
 from batchner.learn.card import model_card
 from batchner.learn.destination import open_destination
@@ -22,7 +23,6 @@ from batchner.model.batches import Batch
 from batchner.model.checkpoint import load_checkpoint, load_stock_tokenizer
 from batchner.model.runner import OnBatch
 from batchner.options import LOSSY_PRECISIONS, Options
-from batchner.routing import Routing
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ def distill(
     seed: int = 0,
     overwrite: bool = False,
 ) -> Distilled:
-    """The first `passages` are held back. The routing is tuned for `options`, precision included."""
+    """The first `passages` are held back. Routing is tuned for `options`, precision included."""
     started = time.monotonic()
     if len(passages) < 2:
         raise UsageError("The input holds too little text to train on. Give more of the corpus.")
