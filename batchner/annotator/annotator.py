@@ -34,6 +34,8 @@ with collection_paused():
 
 T = TypeVar("T")
 
+_CPU_PORTION_BYTES = 192 << 10
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -102,6 +104,22 @@ class Annotator:
 
     def annotate_buffer(self, texts: pa.Array, on_batch: OnBatch, words: bool) -> Annotations:
         """Annotate texts that fit in memory together. `on_batch` may raise to stop."""
+        # The arrays in between are fifty times the text, and a CPU's batches are full with less.
+        on_gpu = self.tagger.hardware.device.type == "cuda"
+        results = []
+        for portion in [texts] if on_gpu else split_into_buffers(texts, _CPU_PORTION_BYTES):
+
+            def on_portion_batch(tokens: int, share: float, rows: int = len(portion)) -> None:
+                on_batch(tokens, share * rows / len(texts))
+
+            results.append(self._annotate_portion(portion, on_portion_batch, words))
+        return Annotations(
+            _joined(result.entities for result in results),
+            _joined(result.words for result in results) if words else None,
+            sum((result.counts for result in results), Counter()),
+        )
+
+    def _annotate_portion(self, texts: pa.Array, on_batch: OnBatch, words: bool) -> Annotations:
         characters = Characters.of(texts)
         found = find_words(characters, self.tagger.word_rule)
         reading = self.read(characters, found, self.options.aggregation, on_batch)

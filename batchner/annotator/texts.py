@@ -28,8 +28,8 @@ def as_strings(texts: Any) -> pa.Array:
     return texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
 
 
-def split_into_buffers(texts: pa.Array) -> Iterator[pa.Array]:
+def split_into_buffers(texts: pa.Array, size: int = BUFFER_BYTES) -> Iterator[pa.Array]:
     sizes = pc.binary_length(texts).fill_null(0).to_numpy() + 1
-    firsts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // BUFFER_BYTES, prepend=-1))
+    firsts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // size, prepend=-1))
     for first, count in zip(firsts, np.diff(firsts, append=len(texts)), strict=True):
         yield texts.slice(first, count)

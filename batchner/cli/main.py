@@ -46,6 +46,8 @@ class Stopped(BaseException):
 
 def run_as_program() -> None:
     """`main`, without the second that the interpreter would spend on taking torch apart."""
+    # Arrow's own allocator holds on to a hundred megabytes more, and is no faster here.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     code = 1
 
     def leave() -> None:

@@ -11,7 +11,7 @@ from batchner.ragged import mask_of, offsets_of, ranges, run_ends
 from batchner.text.characters import Characters
 from batchner.text.words import NOTHING, WORD, Words
 
-_CACHED_WORDS = 200_000
+_CACHED_WORDS = 100_000
 _LONGEST_CACHED_WORD = 64
 _WORDS_PER_CALL = 512
 

@@ -28,7 +28,7 @@ class Rate:
 
 def run_batchner(corpus: Path, *options: str, before: str = "") -> dict[str, Any]:
     """The command's summary, plus `peak_bytes`. `before` is Python to run first in its process."""
-    program = f"{before}\nfrom batchner.cli.main import main; main()"
+    program = f"{before}\nfrom batchner.cli.main import run_as_program; run_as_program()"
     with tempfile.TemporaryDirectory(dir=corpus.parent) as folder:
         command = [sys.executable, "-c", program, "annotate", str(corpus), "-o", f"{folder}/out"]
         with Path(folder, "log").open("w+") as log:

@@ -5,9 +5,9 @@ import statistics
 
 import numpy as np
 
-from batchner.model.batches import Batch
+from batchner.annotator.tagger import Tagger
 from batchner.model.forward import Forward
-from batchner.model.runner import Runner
+from batchner.options import Options
 from benchmarks.annotate.corpora import make_texts, write_parquet
 from benchmarks.annotate.measure import rate_of, run_batchner, seconds_to_run
 from benchmarks.annotate.setup import Setup
@@ -60,15 +60,14 @@ def host(setup: Setup) -> None:
 
 def use_ready_logits() -> None:
     """After start-up, answer each batch, at a GPU's size, from a stock of plausible logits."""
-    real_run = Runner.run
+    load = Tagger.__init__
 
-    def run(runner: Runner, work: Batch, *arguments: object) -> np.ndarray:
-        logits = real_run(runner, work)
-        Runner.run = real_run  # type: ignore[method-assign]
-        runner.forward, runner.budget = _ready_forward(logits.shape[1]), 32_768
-        return logits
+    def load_and_replace(tagger: Tagger, options: Options) -> None:
+        load(tagger, options)
+        tagger.runner.forward = _ready_forward(len(tagger.tags.labels))
+        tagger.runner.budget = 32_768
 
-    Runner.run = run  # type: ignore[method-assign,assignment]
+    Tagger.__init__ = load_and_replace  # type: ignore[method-assign,assignment]
 
 
 def _ready_forward(labels: int) -> Forward:

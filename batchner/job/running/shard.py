@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 #: Hears of progress in input bytes, documents and computed tokens. Called from several threads.
 OnProgress = Callable[[float, float, int], None]
 
-_WRITERS = 3
+_WRITERS = 2
 
 
 @dataclass
