@@ -6,7 +6,7 @@ from torch import Tensor
 from batchner.model.kernels.plain import Kernels, Linear
 
 _TYPICAL_ROWS = 512
-_LONGEST_CACHED = 192
+_LONGEST_UNFUSED = 512
 
 
 class OneDnnKernels(Kernels):
@@ -17,8 +17,8 @@ class OneDnnKernels(Kernels):
         return lambda x: multiply(x, packed, bias, activation, [], variant)
 
     def attend_padded(self, q: Tensor, k: Tensor, v: Tensor, *, sees: Tensor) -> Tensor:
-        # While the scores fit the cache, two products are up to three times faster than SDPA.
-        if q.shape[2] > _LONGEST_CACHED or self.dtype == torch.float32:
+        # Until the scores take too much memory, two products are up to three times faster than SDPA.
+        if q.shape[2] > _LONGEST_UNFUSED or self.dtype == torch.float32:
             return super().attend_padded(q, k, v, sees=sees)
         scores = (q @ k.mT).float()
         torch.add(torch.where(sees, 0, -torch.inf), scores, alpha=q.shape[3] ** -0.5, out=scores)
