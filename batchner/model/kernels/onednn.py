@@ -17,7 +17,7 @@ class OneDnnKernels(Kernels):
         return lambda x: multiply(x, packed, bias, activation, [], variant)
 
     def attend_padded(self, q: Tensor, k: Tensor, v: Tensor, *, sees: Tensor) -> Tensor:
-        # Until the scores take too much memory, two products are up to three times faster than SDPA.
+        # While the scores are small, two products are up to three times faster than SDPA.
         if q.shape[2] > _LONGEST_UNFUSED or self.dtype == torch.float32:
             return super().attend_padded(q, k, v, sees=sees)
         scores = (q @ k.mT).float()
