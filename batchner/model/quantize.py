@@ -8,7 +8,7 @@ from torch import Tensor
 _MARGIN = 1.2
 # The room that a typical channel gets beyond its calibrated range. A neuron of the feed-forward
 # block needs more, since it may fire only on words that the calibration did not have.
-_HEADROOM, _NEURON_HEADROOM = 1.5, 2.7
+_HEADROOM, _NEURON_HEADROOM = 1.25, 2.7
 
 
 @dataclass(frozen=True)
