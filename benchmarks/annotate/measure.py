@@ -1,7 +1,6 @@
 """Timing batchner itself, and the rate that the machine allows."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -15,6 +14,13 @@ import torch
 
 from batchner.model.hardware import Hardware, has_onednn
 from batchner.model.kernels.onednn import OneDnnKernels
+
+# A child's peak counts its parent's memory too, so the parent must be a small one.
+_WITH_PEAK_MEMORY = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 @dataclass(frozen=True)
@@ -31,20 +37,14 @@ def run_batchner(corpus: Path, *options: str, before: str = "") -> dict[str, Any
     program = f"{before}\nfrom batchner.cli.main import run_as_program; run_as_program()"
     with tempfile.TemporaryDirectory(dir=corpus.parent) as folder:
         command = [sys.executable, "-c", program, "annotate", str(corpus), "-o", f"{folder}/out"]
-        with Path(folder, "log").open("w+") as log:
-            process = subprocess.Popen(
-                [*command, "--json", *options], stdout=subprocess.PIPE, stderr=log
-            )
-            printed = process.stdout.read() if process.stdout else b""
-            _, status, usage = os.wait4(process.pid, 0)
-            log.seek(0)
-            logged = log.read()
+        launcher = [sys.executable, "-c", _WITH_PEAK_MEMORY]
+        done = subprocess.run([*launcher, *command, "--json", *options], capture_output=True, text=True)
     # A fallback to a slower path would otherwise pass for the speed of the fast one.
-    if status or "Warning: " in logged:
-        print(logged, file=sys.stderr)
-    if status:
-        sys.exit(1)
-    return json.loads(printed) | {"peak_bytes": usage.ru_maxrss * 1024}
+    if done.returncode or "Warning: " in done.stderr:
+        print(done.stderr, file=sys.stderr)
+    done.check_returncode()
+    summary, peak_kib = done.stdout.splitlines()
+    return json.loads(summary) | {"peak_bytes": int(peak_kib) * 1024}
 
 
 def rate_of(summary: dict[str, Any]) -> Rate:
