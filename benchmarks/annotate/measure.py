@@ -38,7 +38,9 @@ def run_batchner(corpus: Path, *options: str, before: str = "") -> dict[str, Any
     with tempfile.TemporaryDirectory(dir=corpus.parent) as folder:
         command = [sys.executable, "-c", program, "annotate", str(corpus), "-o", f"{folder}/out"]
         launcher = [sys.executable, "-c", _WITH_PEAK_MEMORY]
-        done = subprocess.run([*launcher, *command, "--json", *options], capture_output=True, text=True)
+        done = subprocess.run(
+            [*launcher, *command, "--json", *options], capture_output=True, text=True
+        )
     # A fallback to a slower path would otherwise pass for the speed of the fast one.
     if done.returncode or "Warning: " in done.stderr:
         print(done.stderr, file=sys.stderr)
