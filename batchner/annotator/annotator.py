@@ -145,10 +145,14 @@ class Annotator:
             counts["tokens"] += batch_tokens
             on_batch(batch_tokens, share)
 
-        logits = self.tagger.logits(tokens, self.tagger.windows(tokens), wanted, count)
+        windows = self.tagger.windows(tokens)
+        logits = self.tagger.logits(tokens, windows, wanted, count)
+        merged = tokens.merged(wanted)
         if self._audit:
-            counts.update(self._audit.check(tokens, wanted, logits, lambda n, _: count(n, 0)))
-        return Reading(tokens.merged(wanted), logits, counts)
+            counts.update(
+                self._audit.check(tokens, windows, wanted, merged, logits, lambda n, _: count(n, 0))
+            )
+        return Reading(merged, logits, counts)
 
     def map_buffers(
         self, work: Callable[[Any, Callable[[], None]], T], buffers: Iterable[Any]

@@ -31,20 +31,26 @@ class Audit:
         self.totals: Counter[str] = Counter()
 
     def check(
-        self, tokens: Tokens, wanted: np.ndarray, logits: np.ndarray, on_batch: OnBatch
+        self,
+        tokens: Tokens,
+        all_windows: Windows,
+        wanted: np.ndarray,
+        merged: Tokens,
+        logits: np.ndarray,
+        on_batch: OnBatch,
     ) -> Counter[str]:
-        windows = self._sample(tokens)
+        """`merged` and `logits` have a row for each of the `wanted` tokens."""
+        windows = self._sample(tokens, all_windows)
         firsts, ends = (np.searchsorted(wanted, e) for e in (windows.own_starts, windows.own_ends))
         rows = ranges(firsts, ends - firsts)
         exact = self._exact.logits(tokens, windows, wanted[rows], on_batch)
-        sample = tokens.merged(wanted).picked(rows, offsets_of(ends - firsts))
+        sample = merged.picked(rows, offsets_of(ends - firsts))
         counts = compare(sample, logits[rows], exact, self._exact.tags, self._options)
         with self._lock:
             self.totals.update(counts)
         return counts
 
-    def _sample(self, tokens: Tokens) -> Windows:
-        windows = self._exact.windows(tokens)
+    def _sample(self, tokens: Tokens, windows: Windows) -> Windows:
         order = np.random.default_rng(zlib.crc32(tokens.ids.data)).permutation(len(windows.starts))
         spent = offsets_of((windows.ends - windows.starts)[order])
         with self._lock:
