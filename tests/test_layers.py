@@ -8,7 +8,10 @@ import batchner
 
 ROOT = Path(batchner.__file__).parent
 BASICS = ""
-LAYERS = [BASICS, "corpus", "text", "model", "decode", "annotator", "job", "learn", "report", "cli"]
+LAYERS = [
+    *(BASICS, "corpus", "output", "text", "model", "decode", "finders", "annotator"),
+    *("job", "learn", "report", "cli"),
+]
 JOB_STAGES = [
     *("request", "summary", "children"),
     *("planning", "running", "workers", "runners"),

@@ -5,10 +5,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from batchner.corpus.input_file import InputFile
-from batchner.corpus.output.footer import Segment
-from batchner.corpus.output.layout import output_schema
-from batchner.corpus.output.location import Output
-from batchner.corpus.output.parts import EMPTY_PART, Part, segments_of
 from batchner.corpus.read import RowReader
 from batchner.corpus.s3 import map_requests
 from batchner.errors import BatchnerError, TooManyRejectsError, UsageError
@@ -19,6 +15,10 @@ from batchner.job.planning.scan import changed_during_run
 from batchner.job.planning.settings import read_options
 from batchner.job.request import Job
 from batchner.job.summary import Summary
+from batchner.output.footer import Segment
+from batchner.output.layout import output_schema
+from batchner.output.location import Output
+from batchner.output.parts import EMPTY_PART, Part, segments_of
 
 _FAILURES_SHOWN = 20
 

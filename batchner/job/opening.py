@@ -1,12 +1,12 @@
 """Before the work: saying what the plan found, and withdrawing the claim to be complete."""
 
-from batchner.corpus.output.location import Output
-from batchner.corpus.output.parts import Part
 from batchner.job.closing import accepted_rows
 from batchner.job.planning.plan import Plan
 from batchner.job.planning.repair import repairs_needed
 from batchner.job.status import note_inputs
 from batchner.job.summary import Summary
+from batchner.output.location import Output
+from batchner.output.parts import Part
 
 
 def open_job(plan: Plan, output: Output) -> list[tuple[Part, Part]]:

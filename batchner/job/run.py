@@ -3,7 +3,6 @@
 import time
 from contextlib import ExitStack
 
-from batchner.corpus.output.location import Output
 from batchner.errors import BatchnerError
 from batchner.job.array.array_shard import ArrayShard
 from batchner.job.array.frozen import PlanStore
@@ -16,6 +15,7 @@ from batchner.job.request import Job
 from batchner.job.runners import carry_out, start_runner
 from batchner.job.status import note_inputs
 from batchner.job.summary import Summary, UnfinishedError
+from batchner.output.location import Output
 
 
 def run_job(job: Job, started: float | None = None) -> Summary:

@@ -4,8 +4,6 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
-from batchner.corpus.output.footer import Footer, Settings
-from batchner.corpus.output.location import Output
 from batchner.errors import BatchnerError, UsageError
 from batchner.job.planning.tasks import Task
 from batchner.job.request import Job
@@ -14,6 +12,8 @@ from batchner.job.summary import Summary
 from batchner.job.workers.crew import Crew
 from batchner.job.workers.local_workers import local_workers
 from batchner.job.workers.ray_workers import ray_workers
+from batchner.output.footer import Footer, Settings
+from batchner.output.location import Output
 from batchner.progress import Progress
 from batchner.startup import collection_paused
 

@@ -5,11 +5,11 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from batchner.corpus.output.location import Output
-from batchner.corpus.output.parts import segments_of
 from batchner.errors import BatchnerError, UsageError
 from batchner.job.planning.plan import Plan
 from batchner.job.planning.settings import differences
+from batchner.output.location import Output
+from batchner.output.parts import segments_of
 
 _EXAMPLES = 10
 

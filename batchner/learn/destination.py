@@ -10,10 +10,10 @@ from typing import Any
 
 from safetensors import SafetensorError
 
-from batchner.corpus.output.locks import file_lock
 from batchner.errors import BatchnerError, UsageError
 from batchner.learn.record import Record
 from batchner.model.checkpoint import RECORD_KEY, quiet_transformers
+from batchner.output.locks import file_lock
 
 #: Says how the model was made, and lists its files, which are all that --overwrite may remove.
 MANIFEST = "training.json"

@@ -4,8 +4,8 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from batchner.corpus.output.parts import SUCCESS
 from batchner.errors import BatchnerError, UsageError
+from batchner.output.parts import SUCCESS
 from batchner.report.pages import SIGNATURE
 
 

@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from batchner.columns import WORDS_COLUMN
 from batchner.corpus.columns import find_text_path, text_values
-from batchner.corpus.output.location import Output
-from batchner.corpus.output.parts import Part
 from batchner.errors import BatchnerError, UsageError
+from batchner.output.location import Output
+from batchner.output.parts import Part
 from batchner.report.selection import Selection
 
 

@@ -8,8 +8,8 @@ import polars as pl
 import pyarrow as pa
 
 from batchner.columns import SPAN, SPANS
-from batchner.corpus.output.parts import Part
 from batchner.errors import BatchnerError
+from batchner.output.parts import Part
 from batchner.report.documents import Stored
 from batchner.report.polars_source import scan_files
 

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from batchner.corpus.input_file import InputFile
-from batchner.corpus.output.location import Output
+from batchner.output.location import Output
 from tests.job.files import append, ids, is_complete, lines, shapes, snapshot
 from tests.job.processes import finish, signal_at_step, start
 

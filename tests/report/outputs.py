@@ -5,10 +5,10 @@ import re
 import pyarrow as pa
 
 from batchner.columns import SPANS
-from batchner.corpus.output.footer import Footer, Segment, Settings, Source
-from batchner.corpus.output.layout import with_annotations
-from batchner.corpus.output.location import Output
-from batchner.corpus.output.parts import Part, part_name
+from batchner.output.footer import Footer, Segment, Settings, Source
+from batchner.output.layout import with_annotations
+from batchner.output.location import Output
+from batchner.output.parts import Part, part_name
 
 HOSTILE = (
     '</style></title><script>document.title="taken"</script><img src="leak.png">'

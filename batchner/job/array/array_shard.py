@@ -2,9 +2,6 @@
 
 from contextlib import ExitStack
 
-from batchner.corpus.output.footer import Settings
-from batchner.corpus.output.location import Output
-from batchner.corpus.output.parts import Part, PartFolder
 from batchner.errors import BatchnerError, UsageError
 from batchner.job.array.frozen import (
     FrozenPlan,
@@ -23,6 +20,9 @@ from batchner.job.planning.tasks import Task
 from batchner.job.request import Job, Shard
 from batchner.job.runners import Runner, carry_out, start_runner
 from batchner.job.summary import Summary
+from batchner.output.footer import Settings
+from batchner.output.location import Output
+from batchner.output.parts import Part, PartFolder
 
 
 def part_folder(output: Output) -> PartFolder:

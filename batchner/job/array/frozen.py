@@ -7,9 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from batchner.corpus.discover import Listing
-from batchner.corpus.output.footer import Footer, Settings
-from batchner.corpus.output.parts import segments_of
-from batchner.corpus.output.state import State
 from batchner.corpus.s3 import is_url
 from batchner.errors import BatchnerError, UsageError
 from batchner.job.array.sharding import shares_of
@@ -18,6 +15,9 @@ from batchner.job.planning.fingerprints import digest_of
 from batchner.job.planning.plan import Plan
 from batchner.job.planning.settings import read_options
 from batchner.job.request import Job, Shard
+from batchner.output.footer import Footer, Settings
+from batchner.output.parts import segments_of
+from batchner.output.state import State
 
 _FAILED = b"failed"
 

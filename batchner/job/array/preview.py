@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from batchner.corpus.output.location import Output
 from batchner.job.array.array_shard import part_folder
 from batchner.job.array.frozen import PlanStore
 from batchner.job.closing import failure_of
@@ -12,6 +11,7 @@ from batchner.job.planning.plan import make_plan
 from batchner.job.request import Job
 from batchner.job.summary import Summary
 from batchner.options import Options
+from batchner.output.location import Output
 
 
 @dataclass(frozen=True)

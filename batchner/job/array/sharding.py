@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from batchner.corpus.output.footer import Segment
 from batchner.job.planning.plan import Plan
 from batchner.job.planning.tasks import Piece, Task, compressed_source
+from batchner.output.footer import Segment
 
 
 class Share(NamedTuple):

@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from batchner.corpus.input_file import InputFile
-from batchner.corpus.output.footer import Footer, Segment, Source
-from batchner.corpus.output.parts import COMPRESSION
 from batchner.corpus.records import Survey
 from batchner.job.array.sharding import Share, assign
 from batchner.job.planning.tasks import Piece, Task
 from batchner.job.request import Shard
+from batchner.output.footer import Footer, Segment, Source
+from batchner.output.parts import COMPRESSION
 
 _SCHEMA = pa.schema(
     {

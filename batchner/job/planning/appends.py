@@ -1,12 +1,12 @@
 """What an append does to a record that was still being written at the last run."""
 
-from batchner.corpus.output.footer import Segment
 from batchner.corpus.read import RowReader, ends_within_a_record
 from batchner.corpus.schema import settle
 from batchner.errors import BatchnerError
 from batchner.job.planning.fingerprints import Fingerprints
 from batchner.job.planning.identity import Input
 from batchner.job.planning.settings import read_options
+from batchner.output.footer import Segment
 
 
 def unaffected_stop(segment: Segment, grown: Input, prints: Fingerprints) -> int:

@@ -4,8 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from batchner.corpus.output.footer import Segment
-from batchner.corpus.output.parts import part_name
 from batchner.corpus.records import ReadOptions
 from batchner.errors import BatchnerError, UsageError
 from batchner.job.planning.fingerprints import Fingerprints
@@ -13,6 +11,8 @@ from batchner.job.planning.identity import Input
 from batchner.job.planning.ledger import Entry, gaps
 from batchner.job.planning.tasks import Piece, Task, pack_pieces
 from batchner.job.request import Job
+from batchner.output.footer import Segment
+from batchner.output.parts import part_name
 
 
 class Backlog:

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from batchner.corpus.input_file import InputFile
-from batchner.corpus.output.footer import Source
-from batchner.corpus.output.state import State
 from batchner.corpus.read import errors_naming
 from batchner.corpus.records import BLOCK_BYTES, ReadOptions, Survey
 from batchner.corpus.s3 import map_requests
 from batchner.errors import BatchnerError
 from batchner.job.planning.scan import changed_during_run, survey_files
 from batchner.model.locate import checkpoint_files
+from batchner.output.footer import Source
+from batchner.output.state import State
 
 HEAD_BYTES = 1024
 LOCAL_REVISION = "sha256:"

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from batchner.corpus.input_file import InputFile
-from batchner.corpus.output.footer import Source
 from batchner.errors import BatchnerError
 from batchner.job.planning.fingerprints import Fingerprints, digest_of
 from batchner.job.planning.matching import Matcher, partition_of
+from batchner.output.footer import Source
 
 _UNCOUNTED = -1
 

@@ -4,10 +4,10 @@ import pyarrow as pa
 
 from batchner.columns import WORDS_COLUMN
 from batchner.corpus.columns import spellings
-from batchner.corpus.output.footer import Footer, Settings
 from batchner.corpus.schema import settle
 from batchner.errors import UsageError
 from batchner.job.planning.backlog import Backlog
+from batchner.output.footer import Footer, Settings
 
 
 def settle_layout(backlog: Backlog, settings: Settings) -> Footer:

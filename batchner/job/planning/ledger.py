@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from batchner.corpus.output.footer import Segment, Settings
-from batchner.corpus.output.parts import Part
 from batchner.job.planning.appends import unaffected_stop
 from batchner.job.planning.fingerprints import Fingerprints
 from batchner.job.planning.identity import Input
 from batchner.job.planning.settings import differences
+from batchner.output.footer import Segment, Settings
+from batchner.output.parts import Part
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from batchner.corpus.input_file import InputFile
-from batchner.corpus.output.footer import Source
 from batchner.job.planning.fingerprints import HEAD_BYTES, Fingerprints, prefix_digests
+from batchner.output.footer import Source
 
 
 class Matcher:

@@ -4,9 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from batchner.corpus.discover import Listing, find_inputs
-from batchner.corpus.output.footer import Footer, Settings
-from batchner.corpus.output.location import Output
-from batchner.corpus.output.parts import Part, segments_of
 from batchner.errors import BatchnerError, UsageError
 from batchner.job.planning.backlog import Backlog
 from batchner.job.planning.fingerprints import Fingerprints
@@ -16,6 +13,9 @@ from batchner.job.planning.ledger import Entry, review
 from batchner.job.planning.settings import read_options, wanted_settings
 from batchner.job.planning.tasks import Task
 from batchner.job.request import Job
+from batchner.output.footer import Footer, Settings
+from batchner.output.location import Output
+from batchner.output.parts import Part, segments_of
 
 # Up to this many files get parts of their own; more would make a crowd of tiny parts.
 _FEW_FILES = 100

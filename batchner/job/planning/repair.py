@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from batchner.corpus.output.footer import Footer, Segment
-from batchner.corpus.output.layout import output_schema, relaid
-from batchner.corpus.output.location import Output
-from batchner.corpus.output.parts import Part
 from batchner.job.planning.plan import Plan
+from batchner.output.footer import Footer, Segment
+from batchner.output.layout import output_schema, relaid
+from batchner.output.location import Output
+from batchner.output.parts import Part
 
 # Parts are swapped in together, so that the folder is of two schemas for a moment only.
 _PARTS_PER_SWAP = 512

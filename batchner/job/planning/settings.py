@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from batchner.corpus.columns import DEFAULT_TEXT_COLUMN, fold
-from batchner.corpus.output.footer import Settings
-from batchner.corpus.output.state import State
 from batchner.corpus.records import ReadOptions
 from batchner.errors import UsageError
 from batchner.job.planning.fingerprints import LOCAL_REVISION, model_revision
 from batchner.job.request import Job
 from batchner.model.locate import locate
 from batchner.options import Options, default_overlap
+from batchner.output.footer import Settings
+from batchner.output.state import State
 
 if TYPE_CHECKING:
     from batchner.annotator.annotator import Annotator

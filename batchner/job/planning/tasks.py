@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from batchner.corpus.input_file import InputFile, format_of
-from batchner.corpus.output.footer import Segment, Source
 from batchner.corpus.records import Survey
+from batchner.output.footer import Segment, Source
 
 #: With `--part-rows`, this bounds memory and the work that a crash can cost.
 PART_BYTES = 8 << 20

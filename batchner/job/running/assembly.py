@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from batchner.corpus.output.footer import Footer, Segment, Settings
-from batchner.corpus.output.layout import with_annotations
-from batchner.corpus.output.location import Output
-from batchner.corpus.output.parts import Part
 from batchner.corpus.records import Chunk
 from batchner.errors import BatchnerError
 from batchner.job.planning.fingerprints import check_content
 from batchner.job.planning.repair import kept_rows
 from batchner.job.planning.tasks import Piece, Task
 from batchner.job.running.buffers import Buffer
+from batchner.output.footer import Footer, Segment, Settings
+from batchner.output.layout import with_annotations
+from batchner.output.location import Output
+from batchner.output.parts import Part
 
 if TYPE_CHECKING:
     from batchner.annotator.annotator import Annotations

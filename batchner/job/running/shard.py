@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from batchner.concurrency import ordered_map
-from batchner.corpus.output.footer import Footer, Settings
-from batchner.corpus.output.location import Output
 from batchner.errors import BatchnerError
 from batchner.job.planning.settings import read_options
 from batchner.job.planning.tasks import Task
 from batchner.job.running.assembly import Annotated, PartWriter
 from batchner.job.running.buffers import Buffer, PieceReader, read_buffers
+from batchner.output.footer import Footer, Settings
+from batchner.output.location import Output
 
 if TYPE_CHECKING:
     from batchner.annotator.annotator import Annotator

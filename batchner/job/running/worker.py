@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
-from batchner.corpus.output.footer import Footer, Settings
-from batchner.corpus.output.location import Output
 from batchner.job.planning.settings import annotator_options, settled_by
 from batchner.job.planning.tasks import Task
 from batchner.job.running.buffers import PieceReader
 from batchner.job.running.shard import OnProgress, Outcome, run_shard
+from batchner.output.footer import Footer, Settings
+from batchner.output.location import Output
 
 
 class Worker:

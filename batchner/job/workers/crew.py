@@ -7,12 +7,12 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any
 
-from batchner.corpus.output.footer import Footer, Settings
 from batchner.errors import BatchnerError
 from batchner.job.planning.settings import differences
 from batchner.job.planning.tasks import Task
 from batchner.job.running.shard import OnProgress, Outcome
 from batchner.job.workers.task_queue import TaskQueue
+from batchner.output.footer import Footer, Settings
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import Any
 
-from batchner.corpus.output.location import Output
 from batchner.job.children import CONTEXT, follow_parent
 from batchner.job.running.worker import Worker
 from batchner.job.workers.crew import CALLS_AT_ONCE, Call, WorkerLostError
+from batchner.output.location import Output
 
 
 @contextmanager

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from batchner.corpus.output.location import Output
 from batchner.errors import BatchnerError, UsageError
 from batchner.job.running.worker import Worker
 from batchner.job.workers.crew import CALLS_AT_ONCE, Call, WorkerLostError
+from batchner.output.location import Output
 
 # Beyond this, one process's Python threads would hold its cores back.
 _MOST_CORES = 8

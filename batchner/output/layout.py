@@ -3,8 +3,8 @@
 import pyarrow as pa
 
 from batchner.columns import SPANS, WORDS_COLUMN
-from batchner.corpus.output.footer import Footer
 from batchner.corpus.schema import conform
+from batchner.output.footer import Footer
 
 
 def output_schema(footer: Footer) -> pa.Schema:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from batchner.corpus.output.folder import Folder
+from batchner.output.folder import Folder
 
 
 @contextmanager

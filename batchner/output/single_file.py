@@ -7,11 +7,11 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from batchner.corpus.output.folder import Folder
-from batchner.corpus.output.footer import FOOTER_KEY, FORMAT_VERSION, Footer, read_versioned
-from batchner.corpus.output.layout import output_schema
-from batchner.corpus.output.parts import COMPRESSION, Part, PartFolder
 from batchner.errors import UsageError
+from batchner.output.folder import Folder
+from batchner.output.footer import FOOTER_KEY, FORMAT_VERSION, Footer, read_versioned
+from batchner.output.layout import output_schema
+from batchner.output.parts import COMPRESSION, Part, PartFolder
 
 
 class SingleFile:

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 from batchner.corpus import s3
-from batchner.corpus.output.prefix import Prefix
+from batchner.output.prefix import Prefix
 
 _RENEW_SECONDS = 3
 _EXPIRY_SECONDS = 15

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from batchner.corpus import s3
-from batchner.corpus.output.folder import Folder
-from batchner.corpus.output.footer import FORMAT_VERSION
-from batchner.corpus.output.prefix import Prefix
 from batchner.errors import UsageError
+from batchner.output.folder import Folder
+from batchner.output.footer import FORMAT_VERSION
+from batchner.output.prefix import Prefix
 
 
 class State:

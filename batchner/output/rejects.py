@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from batchner.corpus.output.folder import Folder
-from batchner.corpus.output.footer import Segment
-from batchner.corpus.output.prefix import Prefix
 from batchner.corpus.records import Reject
+from batchner.output.folder import Folder
+from batchner.output.footer import Segment
+from batchner.output.prefix import Prefix
 
 
 class RejectFolder:

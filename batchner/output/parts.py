@@ -8,11 +8,11 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from batchner.corpus.output.folder import Folder
-from batchner.corpus.output.footer import FOOTER_KEY, Footer, Segment, Source
-from batchner.corpus.output.prefix import Prefix
 from batchner.corpus.s3 import map_requests
 from batchner.errors import BatchnerError, UsageError
+from batchner.output.folder import Folder
+from batchner.output.footer import FOOTER_KEY, Footer, Segment, Source
+from batchner.output.prefix import Prefix
 
 SUCCESS = "_SUCCESS"
 EMPTY_PART = "part-00000000-000000000000-0.parquet"

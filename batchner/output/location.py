@@ -6,15 +6,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from batchner.corpus import s3
-from batchner.corpus.output.folder import Folder
-from batchner.corpus.output.leases import Leases
-from batchner.corpus.output.locks import FileLocks
-from batchner.corpus.output.parts import PartFolder
-from batchner.corpus.output.prefix import Prefix
-from batchner.corpus.output.rejects import RejectFolder
-from batchner.corpus.output.single_file import SingleFile
-from batchner.corpus.output.state import State
 from batchner.errors import BatchnerError, UsageError
+from batchner.output.folder import Folder
+from batchner.output.leases import Leases
+from batchner.output.locks import FileLocks
+from batchner.output.parts import PartFolder
+from batchner.output.prefix import Prefix
+from batchner.output.rejects import RejectFolder
+from batchner.output.single_file import SingleFile
+from batchner.output.state import State
 
 
 class Output:

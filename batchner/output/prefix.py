@@ -6,7 +6,7 @@ from contextlib import suppress
 import pyarrow as pa
 
 from batchner.corpus import s3
-from batchner.corpus.output.folder import Writer
+from batchner.output.folder import Writer
 
 
 class Prefix:
