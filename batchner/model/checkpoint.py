@@ -38,6 +38,10 @@ class Checkpoint:
     labels: tuple[str, ...]
     recorded: Mapping[str, Any]
 
+    @property
+    def config(self) -> Any:
+        return self.stock.config
+
     def fingerprint(self) -> str:
         """The same for a model under any name. Only the head counts: any training changes it."""
         encoder = set(self.stock.base_model.parameters())

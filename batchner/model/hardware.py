@@ -1,15 +1,19 @@
 """Choosing the device, the precision and the batch size from what the machine has."""
 
 import importlib.util
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
 from batchner.errors import UsageError
+from batchner.model.cores import cpu_limit
 
 _AMPERE, _ADA = (8, 0), (8, 9)
 # Small enough that a core's activations stay in its cache; the products are at full rate already.
 _CPU_BUDGET = 512
+# Each expert reads its weights once for a batch, and gets only a few of the batch's tokens.
+_CPU_BUDGET_WITH_EXPERTS = 4096
 _MOST_CPU_STREAMS = 16
 _TOKENS_PER_MULTIPROCESSOR = 256
 # Generous for a 1,024-wide model in fp32. Running out all the same only halves the batch.
@@ -36,18 +40,30 @@ class Hardware:
     def has_flash_attention(self) -> bool:
         return self.device.type == "cuda" and _capability(self.device) >= _AMPERE
 
+    def suited_to(self, config: Any) -> "Hardware":
+        """With the batch size that a model of this config runs best at."""
+        if self.device.type == "cpu" and hasattr(config, "num_local_experts"):
+            return replace(self, budget=max(self.budget, _CPU_BUDGET_WITH_EXPERTS))
+        return self
 
-def choose_hardware(device_name: str, precision: str) -> Hardware:
+
+def choose_hardware(device_name: str, precision: str, threads: int | None = None) -> Hardware:
+    """`threads` is how many cores compute on a CPU; by default, all that this process may use."""
     if device_name == "cpu" or (device_name == "auto" and not gpu_count()):
-        return _cpu(precision)
+        return _cpu(precision, threads or usable_cores())
     return _gpu(device_name, precision)
+
+
+def usable_cores() -> int:
+    """torch follows OMP_NUM_THREADS and knows which cores are twins, but sees no container."""
+    return min(torch.get_num_threads(), cpu_limit())
 
 
 def gpu_count() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
-def _cpu(precision: str) -> Hardware:
+def _cpu(precision: str, cores: int) -> Hardware:
     if precision == "fp8":
         raise UsageError("--precision fp8 needs an Ada or Hopper GPU. On a CPU use auto.")
     if precision == "int8" and not importlib.util.find_spec("openvino"):
@@ -57,7 +73,6 @@ def _cpu(precision: str) -> Hardware:
         )
     precision = _cpu_default() if precision == "auto" else precision
     # A batch for each core beats all cores on one batch, which meet after every small operation.
-    cores = torch.get_num_threads()
     threads = -(-cores // _MOST_CPU_STREAMS) if torch.backends.openmp.is_available() else cores
     return Hardware(
         torch.device("cpu"), precision, _CPU_BUDGET * threads, cores // threads, threads
