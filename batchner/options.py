@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
+
+import msgspec
 
 from batchner.errors import UsageError
 
@@ -16,11 +18,26 @@ BUFFER_BYTES = 1 << 20
 LOSSY_PRECISIONS = ("int8", "fp8")
 
 CHOICES = {
-    "aggregation": ("first", "simple", "average", "max", "token"),
+    "reading": ("auto", "raw", "words"),
+    "aggregation": ("auto", "first", "simple", "average", "max", "token"),
     "decode": ("viterbi", "argmax"),
-    "scheme": ("auto", "iob1", "iob2", "io", "bioes", "bilou"),
+    "scheme": ("auto", "iob1", "iob2", "mixed", "io", "bioes", "bilou"),
     "precision": ("auto", "fp32", "bf16", "fp16", "int8", "fp8"),
 }
+
+
+class ModelDefaults(msgspec.Struct, frozen=True):
+    """What "auto" means for one model. It is settled once for a job, and recorded."""
+
+    scheme: str
+    reading: str
+    aggregation: str
+    window: int
+    clean: bool = True
+    #: The steps of cleaning that suit the model.
+    cleaning: tuple[str, ...] = ()
+    #: The types whose entities open with I-, for the scheme "mixed".
+    iob1_types: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -30,7 +47,9 @@ class Options:
     model: str = DEFAULT_MODEL
     revision: str | None = None
     labels: Mapping[str, str] | None = None
-    aggregation: str = "first"
+    reading: str = "auto"
+    clean: bool | None = None
+    aggregation: str = "auto"
     decode: str = "viterbi"
     scheme: str = "auto"
     words: bool = False
@@ -40,6 +59,7 @@ class Options:
     overlap: int | None = None
     device: str = "auto"
     precision: str = "auto"
+    threads: int | None = None
     draft: str | None = None
 
     def __post_init__(self) -> None:
@@ -49,6 +69,10 @@ class Options:
         for name in ("window", "overlap"):
             if not isinstance(value := getattr(self, name), Integral | None):
                 raise UsageError(f"--{name} is {value!r}. Give a whole number of tokens.")
+        if self.threads is not None and not (
+            isinstance(self.threads, Integral) and self.threads > 0
+        ):
+            raise UsageError(f"--threads is {self.threads!r}. Give a whole number, 1 or more.")
         if not 0 <= self.min_score <= 1:
             raise UsageError(f"--min-score is {self.min_score}. Scores lie between 0 and 1.")
         if self.overlap is not None and self.overlap < 0:
@@ -64,6 +88,18 @@ class Options:
             object.__setattr__(self, "aggregation", "first")
         if self.labels is not None:
             object.__setattr__(self, "labels", _labels_by_text_key(self.labels))
+
+    def with_defaults(self, defaults: ModelDefaults) -> "Options":
+        """The options in force for a model. An `overlap` of None means whole sentences."""
+        settled = {
+            name: getattr(defaults, name)
+            for name in ("scheme", "reading", "aggregation", "window", "clean")
+            if getattr(self, name) in (None, "auto")
+        }
+        options = replace(self, **settled)
+        if options.overlap is None and not options.clean:
+            return replace(options, overlap=default_overlap(options.window or defaults.window))
+        return options
 
 
 def default_overlap(window: int) -> int:

@@ -12,11 +12,11 @@ from dataclasses import replace
 
 from matplotlib.figure import Figure
 
-from batchner import Annotator
-from batchner.annotator.draft import load_cascade
-from batchner.annotator.routing import Routing
+from batchner.finders.model.draft import load_cascade
+from batchner.finders.model.routing import Routing
+from batchner.finders.model.tagger import Tagger
 from batchner.learn.distill.tuning import HeldBack
-from batchner.options import DEFAULT_MODEL
+from batchner.options import DEFAULT_MODEL, Options
 from benchmarks.annotate.corpora import make_texts, read_sentences
 
 THRESHOLDS = (0.0, 0.6, 0.8, 0.9, 0.975, 0.995)
@@ -32,8 +32,8 @@ def main() -> None:
     parser.add_argument("-o", "--output", required=True)
     arguments = parser.parse_args()
 
-    exact = Annotator(arguments.model, device="cpu")
-    full = Annotator(arguments.model, device="cpu", precision="int8").tagger
+    exact = Tagger(Options(arguments.model, device="cpu"))
+    full = Tagger(Options(arguments.model, device="cpu", precision="int8"))
     cascade, sentences = load_cascade(full, arguments.draft), read_sentences(arguments.corpus)
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     panels = figure.subplots(1, 2, sharex=True, sharey=True)

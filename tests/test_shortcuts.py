@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from batchner import Annotator, UsageError
-from batchner.annotator.routing import Routing, route
+from batchner.finders.model.routing import Routing, route
 from batchner.model.batches import Batch
 from batchner.model.checkpoint import load_checkpoint
 from tests.parity import mixed_batch, one_by_one, relative_error

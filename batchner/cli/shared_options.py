@@ -71,6 +71,12 @@ def _choice(name: str, text: str) -> Callable[[Command], Command]:
     )
 
 
+threads_option = click.option(
+    "--threads",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="CPU threads for the model.  [default: the cores that this process may use]",
+)
 model_options = stacked(
     click.option(
         "--model",
@@ -86,7 +92,13 @@ model_options = stacked(
         callback=_read_labels,
         help='Names for the labels, as in {"0": "O", "1": "B-PER"}.',
     ),
-    _choice("aggregation", "How subwords become a word's label."),
+    _choice("reading", "Give the model its tokenizer's own tokens, or the text word by word."),
+    click.option(
+        "--clean/--no-clean",
+        default=None,
+        help="Read past markup, links, typography and letter case.  [default: clean]",
+    ),
+    _choice("aggregation", "How subwords become labels. auto is first, or token if it suits."),
     _choice("decode", "viterbi rules out tag sequences that the scheme forbids."),
     _choice("scheme", "The tag scheme of the model."),
     click.option(
@@ -106,13 +118,13 @@ model_options = stacked(
         "--window",
         type=click.IntRange(min=1),
         metavar="N",
-        help="Tokens that the model reads at once.  [default: the checkpoint's, or 128]",
+        help="Tokens that the model reads at once.  [default: by the model, mostly 128]",
     ),
     click.option(
         "--overlap",
         type=int,
         metavar="N",
-        help="Tokens shared by neighbouring windows.  [default: an eighth of a window]",
+        help="Tokens shared by neighbouring windows.  [default: whole sentences, no overlap]",
     ),
     click.option(
         "--device",
@@ -122,6 +134,7 @@ model_options = stacked(
         help="Where the model runs. annotate takes a list too: cuda:0,cuda:1.",
     ),
     _choice("precision", "auto is fp16 on a GPU, bf16 on a CPU that has it, else fp32."),
+    threads_option,
 )
 #: The fields of `Options`, but for `--words`, which each command explains for itself.
 annotator_options = stacked(

@@ -1,42 +1,14 @@
 """From word scores to tagged words and entities, as Arrow lists."""
 
-from dataclasses import dataclass
-
 import numpy as np
-import pyarrow as pa
 
-from batchner.columns import SPAN, SPANS
 from batchner.decode.pooling import pool
 from batchner.decode.viterbi import viterbi
 from batchner.options import Options
 from batchner.ragged import mask_of, run_ends
 from batchner.tags import TagSet
-from batchner.text.characters import Characters
+from batchner.text.spans import Spans
 from batchner.text.tokens import Tokens
-
-
-@dataclass(frozen=True)
-class Spans:
-    """Labelled stretches in text order. Positions are those of their `Characters`."""
-
-    starts: np.ndarray
-    ends: np.ndarray
-    labels: np.ndarray
-    scores: np.ndarray
-    label_names: tuple[str, ...]
-
-    def by_text(self, characters: Characters, is_null: pa.Array) -> pa.Array:
-        offsets = np.searchsorted(self.starts, characters.text_offsets)
-        origins = np.repeat(characters.text_offsets[:-1], np.diff(offsets))
-        fields = [
-            (self.starts - origins).astype(np.int32),
-            (self.ends - origins).astype(np.int32),
-            pa.array(self.label_names, pa.string()).take(self.labels),
-            characters.slices(self.starts, self.ends).cast(pa.string()),
-            self.scores.astype(np.float32),
-        ]
-        spans = pa.StructArray.from_arrays(fields, fields=list(SPAN))
-        return pa.ListArray.from_arrays(offsets.astype(np.int32), spans, SPANS, mask=is_null)
 
 
 def split_words(words: Spans, begins_word: np.ndarray, tags: TagSet) -> Spans:

@@ -40,5 +40,7 @@ class HeldOutF1:
 
     def __call__(self, model: Any) -> float:
         logits = logits_during_training(model, self._work, self._hardware)
-        _, spans = decode(self._tokens, logits[self._rows], self._tags, Options())
+        _, spans = decode(
+            self._tokens, logits[self._rows], self._tags, Options(aggregation="first")
+        )
         return score(self._layout.examples, self._layout.spans_by_example(spans))[0].f1

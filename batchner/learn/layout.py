@@ -7,9 +7,9 @@ from itertools import compress, pairwise
 import numpy as np
 import pyarrow as pa
 
-from batchner.decode.spans import Spans
 from batchner.learn.gold.examples import Example, Span
 from batchner.text.characters import Characters
+from batchner.text.spans import Spans
 from batchner.text.words import JOINT, WORD, Words, find_words
 
 
@@ -24,9 +24,12 @@ class Layout:
 
     def words(self, rule: str) -> Words:
         """The gold's own words if all examples have them, or else those of the rule."""
+        return self.given_words() or find_words(self.characters, rule)
+
+    def given_words(self) -> Words | None:
         given = [example.words for example in self.examples if example.words is not None]
         if len(given) < len(self.examples):
-            return find_words(self.characters, rule)
+            return None
         return Words.given(self.characters, *self._flat(given))
 
     def span_edges(self) -> tuple[np.ndarray, np.ndarray]:

@@ -3,14 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import groupby, islice
 
 import numpy as np
 
 from batchner.annotator.annotator import Annotator
 from batchner.annotator.texts import split_into_buffers
-from batchner.decode.spans import decode
 from batchner.learn.gold.examples import Example, Span
 from batchner.learn.layout import Layout, texts_of
 from batchner.options import Options
@@ -30,7 +29,7 @@ def predict(
     annotator: Annotator, examples: Sequence[Example], decodings: list[Options]
 ) -> Findings:
     """One pass of the model, decoded in each way."""
-    widest = max((each.aggregation for each in decodings), key=lambda name: name != "first")
+    (model,) = annotator.models
     progress = Progress(sum(len(example.text) for example in examples), len(examples))
 
     def work(buffer: list[Example], check: Callable[[], None]) -> Findings:
@@ -41,15 +40,15 @@ def predict(
             check()
             progress.advance(share * size, share * len(buffer), tokens)
 
-        words = layout.words(annotator.tagger.word_rule)
-        reading = annotator.read(layout.characters, words, widest, on_batch)
-        result = Findings([], counts=reading.counts, cut_words=layout.cut_words(words))
-        for options in decodings:
-            if options.aggregation == "token" and buffer[0].words is not None:
-                options = replace(options, aggregation="first")
-            tagged, spans = decode(reading.tokens, reading.logits, annotator.tagger.tags, options)
-            result.spans.append(layout.spans_by_example(spans))
-            result.word_ends = result.word_ends or layout.ends_by_example(tagged)
+        given = layout.given_words()
+        found = model.find_each(layout.characters, on_batch, True, decodings, given)
+        result = Findings([layout.spans_by_example(each.entities) for each in found])
+        result.counts = found[0].counts
+        assert found[0].words is not None
+        result.word_ends = layout.ends_by_example(found[0].words)
+        if model.options.aggregation != "token":
+            words = layout.words(model.tagger.preprocessor.word_rule)
+            result.cut_words = layout.cut_words(words)
         return result
 
     findings = Findings([[] for _ in decodings])

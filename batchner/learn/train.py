@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from batchner.annotator.annotator import Annotator
-from batchner.annotator.tagger import DEFAULT_WINDOW
 from batchner.errors import UsageError
+from batchner.finders.model.tagger import DEFAULT_WINDOW
 from batchner.learn.base_model import Base, load_base
 from batchner.learn.card import model_card
 from batchner.learn.destination import open_destination

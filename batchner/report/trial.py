@@ -6,7 +6,6 @@ import pyarrow as pa
 from batchner.annotator.annotator import Annotator
 from batchner.report.documents import Document
 from batchner.text.characters import Characters
-from batchner.text.words import find_words
 
 
 def try_text(annotator: Annotator, text: str, words: bool) -> Document:
@@ -19,14 +18,15 @@ def _with_subwords(annotator: Annotator, text: str) -> pa.StructArray:
     """The tagged words, each with its `subwords` and what the model makes of each one alone."""
     words = annotator.words([text])[0].values
     characters = Characters.of(pa.array([text]))
-    found = find_words(characters, annotator.tagger.word_rule)
-    reading = annotator.read(characters, found, "token", lambda *_: None)
-    starts, ends = reading.tokens.starts, reading.tokens.ends
-    odds = np.exp(reading.logits - reading.logits.max(axis=1, keepdims=True, initial=-np.inf))
+    tagger = annotator.models[0].tagger
+    work = tagger.prepare(characters, ["token"])
+    logits = tagger.score(work)
+    starts, ends = work.tokens.starts, work.tokens.ends
+    odds = np.exp(logits - logits.max(axis=1, keepdims=True, initial=-np.inf))
     subwords = pa.StructArray.from_arrays(
         [
             characters.slices(starts, ends),
-            pa.array(annotator.tagger.tags.labels).take(odds.argmax(axis=1)),
+            pa.array(tagger.tags.labels).take(odds.argmax(axis=1)),
             1 / odds.sum(axis=1),
         ],
         ["text", "label", "score"],

@@ -64,6 +64,7 @@ class Tokenizer:
         #: The special tokens that go before and after each window.
         self.prefix: list[int] = framed.ids[: content[0]]
         self.suffix: list[int] = framed.ids[content[-1] + 1 :]
+        self.special_count = len(self.prefix) + len(self.suffix)
         self._backend.post_processor = None
         # Byte BPE makes the space part of the next token; the others ignore or supply it.
         bare, spaced = self._backend.encode_batch(["a", " a"])

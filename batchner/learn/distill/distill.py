@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from batchner.annotator.annotator import Annotator
-from batchner.annotator.draft import load_cascade
-from batchner.annotator.routing import Routing
 from batchner.errors import UsageError
+from batchner.finders.model.draft import load_cascade
+from batchner.finders.model.routing import Routing
+from batchner.finders.model.tagger import Tagger
 from batchner.learn.card import model_card
 from batchner.learn.destination import open_destination
 from batchner.learn.distill.imitation import imitate, soft_targets
@@ -71,16 +71,16 @@ def distill(
     if len(passages) < 2:
         raise UsageError("The input holds too little text to train on. Give more of the corpus.")
     with open_destination(output, overwrite) as destination:
-        full = Annotator(**vars(options))
-        student = load_checkpoint(str(full.tagger.folder), None, options.labels).stock
+        full = Tagger(options)
+        student = load_checkpoint(str(full.folder), None, options.labels).stock
         layers = _settle_layers(layers, student.config.num_hidden_layers)
         is_lossy = options.precision in LOSSY_PRECISIONS
-        exact = Annotator(**vars(replace(options, precision="auto"))) if is_lossy else full
+        exact = Tagger(replace(options, precision="auto"), full.defaults) if is_lossy else full
         count = max(round(len(passages) * _HELD_BACK_SHARE), 1)
         held_back = _hold_back(passages[:count], exact)
         windows = soft_targets(passages[count:], exact)
 
-        student.config.id2label = dict(enumerate(full.tagger.tags.labels))
+        student.config.id2label = dict(enumerate(full.tags.labels))
         student.config.label2id = {name: i for i, name in student.config.id2label.items()}
         shrink(
             student,
@@ -93,21 +93,22 @@ def distill(
         )
 
         def stage(routing: Routing) -> str:
-            tagger = full.tagger
             name = Path(options.model).name if Path(options.model).is_dir() else options.model
             facts = {
-                "teacher": tagger.fingerprint,
+                "teacher": full.fingerprint,
                 "teacher_name": name,
                 "routing": asdict(routing),
             }
-            record = DraftRecord(tagger.tags.scheme, tagger.window, tagger.word_rule, facts)
-            return str(destination.stage(student, load_stock_tokenizer(tagger.folder), record))
+            record = DraftRecord(
+                full.tags.scheme, full.preprocessor.window, full.preprocessor.word_rule, facts
+            )
+            return str(destination.stage(student, load_stock_tokenizer(full.folder), record))
 
         log.info("Choosing what to send to the full model.")
-        cascade = load_cascade(full.tagger, stage(Routing(0, None)))
+        cascade = load_cascade(full, stage(Routing(0, None)))
         best = tune(cascade, held_back, agreement)
         stage(best.routing)
-        runs = full.tagger.run, replace(cascade, routing=best.routing).run
+        runs = full.runner.run, replace(cascade, routing=best.routing).run
         slow, fast = (_seconds_to_run(run, held_back.work) for run in runs)
         seconds = time.monotonic() - started
         times = seconds / (slow - fast) if fast < slow else None
@@ -132,7 +133,7 @@ def distill(
     return result
 
 
-def _hold_back(passages: list[str], exact: Annotator) -> HeldBack:
+def _hold_back(passages: list[str], exact: Tagger) -> HeldBack:
     log.info("Running the full model on the held-back text, and then on the rest.")
     held_back = HeldBack(passages, exact)
     if (spans := held_back.counts(held_back.logits)["audit_expected"]) < _FEWEST_SPANS:

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from batchner.annotator.agreement import agreement_of
-from batchner.annotator.annotator import Annotator
 from batchner.decode.pooling import log_softmax
+from batchner.finders.model.tagger import Tagger
 from batchner.learn.batching import TrainingWindows
 from batchner.learn.distill.student import scale_logits
 from batchner.learn.distill.tuning import HeldBack
@@ -21,7 +21,6 @@ from batchner.learn.targets import training_windows
 from batchner.model.forward import logits_during_training
 from batchner.progress import Progress
 from batchner.text.characters import Characters
-from batchner.text.words import find_words
 
 log = logging.getLogger(__name__)
 
@@ -35,19 +34,14 @@ _TOKENS_IN_ALL_EPOCHS = 1_400_000
 _FEWEST_EPOCHS, _MOST_EPOCHS = 2, 5
 
 
-def soft_targets(passages: list[str], exact: Annotator) -> TrainingWindows:
-    tagger, characters = exact.tagger, Characters.of(pa.array(passages, pa.large_string()))
+def soft_targets(passages: list[str], exact: Tagger) -> TrainingWindows:
+    work = exact.prepare(Characters.of(pa.array(passages, pa.large_string())), ["token"])
     with closing(Progress(1, len(passages))) as progress:
-        reading = exact.read(
-            characters,
-            find_words(characters, tagger.word_rule),
-            "token",
-            lambda tokens, share: progress.advance(share, share * len(passages), tokens),
+        logits = exact.score(
+            work, lambda tokens, share: progress.advance(share, share * len(passages), tokens)
         )
-    targets = np.ascontiguousarray(np.exp(log_softmax(reading.logits / _TEMPERATURE)))
-    return training_windows(
-        tagger.tokenizer, reading.tokens, tagger.windows(reading.tokens), targets
-    )
+    targets = np.ascontiguousarray(np.exp(log_softmax(logits / _TEMPERATURE)))
+    return training_windows(exact.tokenizer, work.tokens, work.text.windows, targets)
 
 
 def imitate(

@@ -9,13 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from batchner.annotator.agreement import agreement_of
-from batchner.annotator.annotator import Annotator
-from batchner.annotator.audit import compare
-from batchner.annotator.draft import Cascade
-from batchner.annotator.routing import Routing
-from batchner.decode.pooling import tokens_needed
+from batchner.finders.model.audit import compare
+from batchner.finders.model.draft import Cascade
+from batchner.finders.model.routing import Routing
+from batchner.finders.model.tagger import Tagger
 from batchner.text.characters import Characters
-from batchner.text.words import find_words
 
 THRESHOLDS = (0.0, *(n / 20 for n in range(10, 20)), 0.97, 0.98, 0.99, 0.995, 0.999, 1.0)
 CONTEXTS = (None, 32, 20, 12)
@@ -38,19 +36,17 @@ class Trial:
 class HeldBack:
     """Text that the draft is not trained on, with the full model's logits for it."""
 
-    def __init__(self, texts: list[str], exact: Annotator) -> None:
-        self._exact, tagger = exact, exact.tagger
+    def __init__(self, texts: list[str], exact: Tagger) -> None:
+        self._exact = exact
         characters = Characters.of(pa.array(texts, pa.large_string()))
-        tokens = tagger.tokenizer(characters, find_words(characters, tagger.word_rule))
-        wanted = tokens_needed(tokens, exact.options.aggregation)
-        self.source_tokens = len(tokens)
-        self._words = tokens.merged(wanted)
-        self.work, self._rows = tagger.pack(tokens, tagger.windows(tokens), wanted)
-        self.logits = tagger.runner.run(self.work)
+        work = exact.prepare(characters, [exact.options.aggregation])
+        self.source_tokens = len(work.text.tokens)
+        self._words, self.work, self._rows = work.tokens, work.batch, work.rows
+        self.logits = exact.runner.run(self.work)
 
     def counts(self, logits: np.ndarray) -> Counter[str]:
         found, expected = logits[self._rows], self.logits[self._rows]
-        return compare(self._words, found, expected, self._exact.tagger.tags, self._exact.options)
+        return compare(self._words, found, expected, self._exact.tags, self._exact.options)
 
     def trial(self, cascade: Cascade, draft_logits: np.ndarray) -> Trial:
         thinned, rows = cascade.route(self.work, draft_logits)

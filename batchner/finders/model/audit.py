@@ -7,8 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from batchner.annotator.tagger import Tagger
 from batchner.decode.spans import decode
+from batchner.finders.model.tagger import Tagger
+from batchner.finders.model.workload import Workload
 from batchner.model.runner import OnBatch
 from batchner.options import LOSSY_PRECISIONS, Options
 from batchner.ragged import offsets_of, ranges
@@ -30,21 +31,17 @@ class Audit:
         self._lock = threading.Lock()
         self.totals: Counter[str] = Counter()
 
-    def check(
-        self,
-        tokens: Tokens,
-        all_windows: Windows,
-        wanted: np.ndarray,
-        merged: Tokens,
-        logits: np.ndarray,
-        on_batch: OnBatch,
-    ) -> Counter[str]:
-        """`merged` and `logits` have a row for each of the `wanted` tokens."""
-        windows = self._sample(tokens, all_windows)
-        firsts, ends = (np.searchsorted(wanted, e) for e in (windows.own_starts, windows.own_ends))
-        rows = ranges(firsts, ends - firsts)
-        exact = self._exact.logits(tokens, windows, wanted[rows], on_batch)
-        sample = merged.picked(rows, offsets_of(ends - firsts))
+    def check(self, work: Workload, logits: np.ndarray, on_batch: OnBatch) -> Counter[str]:
+        windows = self._sample(work.text.tokens, work.text.windows)
+        firsts = np.searchsorted(work.wanted, windows.own_starts)
+        lengths = np.searchsorted(work.wanted, windows.own_ends) - firsts
+        rows = ranges(firsts, lengths)
+        if not len(rows):
+            return Counter()
+        text = replace(work.text, windows=windows)
+        sampled = Workload.of(text, work.wanted[rows], self._exact.tokenizer)
+        exact = self._exact.score(sampled, on_batch)
+        sample = work.tokens.picked(rows, offsets_of(lengths))
         counts = compare(sample, logits[rows], exact, self._exact.tags, self._options)
         with self._lock:
             self.totals.update(counts)
@@ -61,10 +58,10 @@ class Audit:
 
 
 def audit_for(tagger: Tagger) -> Audit | None:
-    """None where the options take no shortcut. `tagger` must be without its draft."""
+    """None where the options take no shortcut."""
     options = tagger.options
     if options.precision in LOSSY_PRECISIONS:
-        return Audit(Tagger(replace(options, precision="auto")), options)
+        return Audit(Tagger(replace(options, precision="auto"), tagger.defaults), options)
     return Audit(tagger, options) if options.draft else None
 
 

@@ -1,15 +1,15 @@
 """A small model tags everything, and the full model takes over where it is unsure."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from batchner.annotator.routing import Routing, route
-from batchner.annotator.tagger import Tagger
 from batchner.errors import UsageError
+from batchner.finders.model.routing import Routing, route
+from batchner.finders.model.tagger import Tagger
+from batchner.finders.model.workload import Workload
 from batchner.model.batches import Batch
 from batchner.model.checkpoint import load_checkpoint
 from batchner.model.engine import build_forward
@@ -21,11 +21,15 @@ DRAFT_KEY = "draft"
 
 @dataclass(frozen=True)
 class Cascade:
-    """Stands in for a `Runner`."""
-
     run_draft: Callable[[Batch, OnBatch], np.ndarray]
     full: Tagger
     routing: Routing
+
+    def score(self, work: Workload, on_batch: OnBatch) -> np.ndarray:
+        """Stands in for `Tagger.score`."""
+        if not len(work.wanted):
+            return self.full.score(work)
+        return self.run(work.batch, on_batch).take(work.rows, axis=0)
 
     def run(self, work: Batch, on_batch: OnBatch) -> np.ndarray:
         def on_half(tokens: int, share: float) -> None:
@@ -59,9 +63,3 @@ def load_cascade(full: Tagger, folder: str) -> Cascade:
         )
     forward, _ = build_forward(checkpoint, full.hardware, full.sample)
     return Cascade(full.runner.sibling(forward).run, full, Routing(**record["routing"]))
-
-
-def with_draft(full: Tagger, folder: str) -> Tagger:
-    drafted = copy.copy(full)
-    drafted.run = load_cascade(full, folder).run
-    return drafted

@@ -1,0 +1,1 @@
+"""A model as a finder. Its reading, windows, draft and audit stay behind `ModelFinder`."""
