@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from batchner.cli.shared_options import comma_separated, stacked
-from batchner.learn.gold.examples import GoldOptions
+from batchner.learn.gold.examples import OFFSET_UNITS, GoldOptions
 
 if TYPE_CHECKING:
     from batchner.learn.gold.read import Gold
@@ -21,13 +21,18 @@ gold_options = stacked(
     click.option(
         "--label-column",
         metavar="NAME",
-        help="Where the labels are; a number for CoNLL.  [default: told by its content]",
+        help="Where the labels are, by name or CoNLL number.  [default: told by its content]",
     ),
     click.option(
         "--tag-names",
         metavar="O,B-PER,...",
         callback=comma_separated,
         help="The tags in id order, for gold that holds only ids.",
+    ),
+    click.option(
+        "--offsets",
+        type=click.Choice(OFFSET_UNITS),
+        help="What the gold's offsets count.  [default: told by the spans]",
     ),
     click.option(
         "--encoding",
@@ -40,7 +45,8 @@ gold_options = stacked(
 
 
 def take_gold_options(arguments: dict[str, Any]) -> GoldOptions:
-    return GoldOptions(**{each.name: arguments.pop(each.name) for each in fields(GoldOptions)})
+    names = [each.name for each in fields(GoldOptions) if each.name in arguments]
+    return GoldOptions(**{name: arguments.pop(name) for name in names})
 
 
 def read_and_report(patterns: Sequence[str], options: GoldOptions) -> "Gold":

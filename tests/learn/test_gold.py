@@ -1,5 +1,6 @@
 import gzip
 import json
+import random
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -44,6 +45,7 @@ def noted(gold, words):
         "B-PER L-PER O U-LOC O",
         "b-PER i-PER o b-LOC o",
         "PER PER O LOC O",
+        "PER_B PER_I - LOC_B -",
     ],
 )
 @pytest.mark.parametrize(
@@ -175,3 +177,138 @@ def test_untidy_exports_are_counted(read):
 def test_bad_gold_names_cause_and_place(read, name, content, message):
     with pytest.raises(UsageError, match=message):
         read(name, content)
+
+
+def task(text, *annotations, **more):
+    def result(spans):
+        values = [{"start": a, "end": b, "text": text[a:b], "labels": [x]} for a, b, x in spans]
+        choice = {"type": "choices", "value": {"choices": ["news"]}}
+        return [choice, *({"type": "labels", "to_name": "text", "value": v} for v in values)]
+
+    done = [{"was_cancelled": each is None, "result": result(each or [])} for each in annotations]
+    return {"id": len(text), "data": {"body": text}, "annotations": done} | more
+
+
+SPANS = [[0, 8, "PER"], [14, 18, "LOC"]]
+
+
+def test_label_studio_tasks_count_once_somebody_has_submitted_them(read):
+    guess = task("Not read", [[0, 3, "X"]])["annotations"]
+    tasks = [
+        task(TEXT, [[0, 3, "PER"]], SPANS),
+        task("Nothing", []),
+        task("Skipped it", None),
+        task("Not read", predictions=guess),
+    ]
+    gold = read("a.json", json.dumps(tasks))
+    assert [(e.text, phrases(e)) for e in gold.examples] == [(TEXT, FOUND), ("Nothing", [])]
+    assert noted(gold, "skipped") == ["a.json:1, task 10", "a.json:1, task 8"]
+    assert read("a.json", json.dumps(tasks), text_column="data.body").examples == gold.examples
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options"),
+    [
+        ("a.json", json.dumps([[TEXT, {"entities": SPANS}]]), {}),
+        ("a.json", json.dumps([[TEXT, {"entities": SPANS}]], indent=1), {}),
+        ("a.json", json.dumps({"annotations": [[TEXT, {"entities": SPANS}], None]}), {}),
+        ("a.jsonl", [[TEXT, {"entities": SPANS}], ["Hi", {}]], {}),
+        ("a.csv", f'text,ner\n{TEXT},"[[0,8,""PER""],[14,18,""LOC""]]"\n[1],\n', {}),
+        ("a.jsonl", [{"doc": {"Body": TEXT}, "by": {"me": SPANS}}], {"text_column": "doc.body"}),
+        ("a.jsonl", [{"text": TEXT, "a": {"b": SPANS, "c": SPANS[:1]}}], {"label_column": "a.b"}),
+    ],
+)
+def test_spans_are_found_however_they_are_wrapped(read, name, content, options):
+    example = read(name, content, **options).examples[0]
+    assert (example.text, phrases(example)) == (TEXT, FOUND)
+
+
+@pytest.mark.parametrize(
+    "misc",
+    [
+        "name=B-PER name=I-PER name=O SpaceAfter=No|name=B-LOC name=O",
+        "NE=B-PER|Gloss=I NE=I-PER _ NE=B-LOC|SpaceAfter=No _",
+        "B-PER I-PER O SpaceAfter=No|B-LOC O",
+    ],
+)
+def test_tags_in_the_last_column_of_conllu(read, misc):
+    rows = enumerate(zip(WORDS, ["o", "B", "leave", "Oslo", "."], misc.split(), strict=True), 1)
+    lines = [f"{n}\t{w}\t{lemma}\tX\t_\t_\t0\tdep\t_\t{m}\n" for n, (w, lemma, m) in rows]
+    [example] = read("a.conllu", "".join(lines)).examples
+    assert (example.text, phrases(example)) == (TEXT, FOUND)
+
+
+def test_a_header_names_the_columns(read):
+    content = "FORM\tCOARSE\tFINE\n# about\nAda\tB-PER\tB-poet\nleft\tO\tO\n"
+    assert phrases(read("a.tsv", content).examples[0]) == [("Ada", "PER")]
+    assert phrases(read("a.tsv", content, label_column="fine").examples[0]) == [("Ada", "poet")]
+    with pytest.raises(UsageError, match="one of FORM, COARSE, FINE"):
+        read("a.tsv", content, label_column="tags")
+
+
+def test_a_column_can_number_the_sentences(read):
+    content = 'Sentence #,POS,Word,Tag\n1,N,Ada,B-PER\n,P,",",O\n2,V,Go,O\n2,N,west,O\n'
+    found = [(e.text, phrases(e)) for e in read("a.csv", content).examples]
+    assert found == [("Ada,", [("Ada", "PER")]), ("Go west", [])]
+
+
+@pytest.mark.parametrize("separator", ["\t", " "])
+def test_one_character_a_line_gives_the_text_as_written(read, separator):
+    text = "김 민수는 IBM에"
+    tags = ["B-PER", *["I-PER"] * 3, "O", "O", "B-ORG", "I-ORG", "I-ORG", "O"]
+    lines = "".join(f"{c}{separator}{tag}\n" for c, tag in zip(text, tags, strict=True))
+    for gold in (read("a.bio", lines), read("a.jsonl", [{"tokens": list(text), "tags": tags}])):
+        [example] = gold.examples
+        assert (example.text, example.words) == (text, None)
+        assert phrases(example) == [("김 민수", "PER"), ("IBM", "ORG")]
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-32-le"])
+def test_offsets_may_count_code_points_or_utf16_units(read, seed, encoding):
+    rng, rows = random.Random(seed), []
+    for _ in range(5):
+        before = (
+            " ".join(rng.choices(["🎉", "👍🏽", "so", "𝒜", "nice,"], k=rng.randint(1, 6))) + " "
+        )
+        start = len(before.encode(encoding)) // len(" ".encode(encoding))
+        rows.append({"text": f"{before}Oslo is far", "label": [[start, start + 4, "LOC"]]})
+    assert [phrases(e) for e in read("a.jsonl", rows).examples] == [[("Oslo", "LOC")]] * 5
+
+
+def test_offsets_that_fit_either_way_must_be_named(read):
+    row = {"text": "🎉我们在北京见面", "label": [[5, 7, "LOC"]]}
+    with pytest.raises(UsageError, match=r"a.jsonl:1: .*UTF-16.*--offsets"):
+        read("a.jsonl", [row])
+    for gold in (
+        read("a.jsonl", [row], offsets="utf-16"),
+        read("a.jsonl", [row | {"offsets": "utf-16"}]),
+    ):
+        assert phrases(gold.examples[0]) == [("北京", "LOC")]
+
+
+def test_spans_inside_words_stay_as_given(read):
+    [example] = read(
+        "a.jsonl", [{"text": "Ankara'da 서울에서", "label": [[0, 6, "A"], [10, 12, "B"]]}]
+    ).examples
+    assert phrases(example) == [("Ankara", "A"), ("서울", "B")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options"),
+    [
+        ("a.conllu", "1\tO\to\tDET\t2\n2\tplano\tplano\tNOUN\t0\n3\tB\tB\tNOUN\t2\n", {}),
+        ("a.conll", "He PRP B-NP\nran VBD B-VP\n. . O\n", {}),
+        ("a.conll", "Ada NNP B-PER\nran VBD O\n", {"label_column": "2"}),
+        ("a.conll", "Ada 1\nran 0\noff 0\n", {"label_column": "2"}),
+        ("a.jsonl", [{"tokens": ["Ada", "ran"], "tags": ["PROPN", "VERB"]}], {}),
+    ],
+)
+def test_a_column_that_is_not_tags_is_refused(read, name, content, options):
+    with pytest.raises(UsageError, match="such as O and B-PER"):
+        read(name, content, **options)
+
+
+def test_webanno_is_refused_by_name(read):
+    with pytest.raises(UsageError, match=r"WebAnno TSV.*CoNLL 2002"):
+        read("a.tsv", "#FORMAT=WebAnno TSV 3.3\n\n#Text=Ada\n1-1\t0-3\tAda\tPER\t\n")

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
+CODE_POINTS, UTF16 = OFFSET_UNITS = ("code-points", "utf-16")
+
 _PLACES_SHOWN = 5
 
 
@@ -36,6 +38,10 @@ class GoldOptions:
     #: The tags in id order, for files that hold only ids.
     tag_names: tuple[str, ...] | None = None
     encoding: str = "utf-8"
+    #: What character offsets count: one of `OFFSET_UNITS`, or None to tell from the spans.
+    offsets: str | None = None
+    #: Whether a run of tags that its scheme forbids is no entity, as in seqeval's strict mode.
+    strict: bool = False
 
 
 @dataclass

@@ -1,19 +1,48 @@
-"""Character spans, as doccano, Prodigy, spaCy and batchner write them."""
+"""Character spans, as doccano, Label Studio, Prodigy, spaCy and batchner write them."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchner.errors import UsageError
-from batchner.learn.gold.examples import Example, GoldOptions, Notes, Span, tidy_spans
+from batchner.learn.gold.examples import (
+    CODE_POINTS,
+    OFFSET_UNITS,
+    UTF16,
+    Example,
+    GoldOptions,
+    Notes,
+    Span,
+    tidy_spans,
+)
 from batchner.learn.gold.rows import Row, column_names, find_column
 
 SPAN_COLUMNS = ("spans", "entities", "label", "labels", "ents", "annotations")
+#: Where a row says what its offsets count. doccano hands such a field back with the corrections.
+UNIT_COLUMN = "offsets"
 _TEXT_COLUMNS = ("text", "data")
 _FIELDS = (("start", "start_offset"), ("end", "end_offset"), ("label", "type", "labels"))
 
 
+class _Mark(NamedTuple):
+    """A span in the file's own unit, with the phrase that the file says it holds."""
+
+    span: Span
+    quoted: str | None
+
+
+class _MarkedText(NamedTuple):
+    text: str
+    marks: list[_Mark]
+    place: str
+
+
 def has_spans(value: Any) -> bool:
     return isinstance(value, list) and any(isinstance(item, list | dict) for item in value)
+
+
+def is_span_list(value: Any) -> bool:
+    return has_spans(value) and all(_parse_span(item) for item in value)
 
 
 def read_offsets(
@@ -24,15 +53,14 @@ def read_offsets(
             f"{rows[0].place}: there is no text column among {', '.join(column_names(rows))}. "
             "Name it with --text-column."
         )
-    for place, values in rows:
-        text, items = values.get(text_column) or "", values.get(column) or []
-        if not (isinstance(text, str) and isinstance(items, list)):
-            raise UsageError(
-                f"{place}: {text_column!r} must be a string and {column!r} a list of spans. "
-                "Mend the row, or name other columns with --text-column and --label-column."
-            )
-        spans = [_span(item, text, place) for item in items]
-        if not all(_quotes(item, text, span) for item, span in zip(items, spans, strict=True)):
+    texts = [_marked_text(row, text_column, column) for row in rows]
+    declared = [row.values.get(UNIT_COLUMN) for row in rows]
+    units = [options.offsets or (unit if unit in OFFSET_UNITS else None) for unit in declared]
+    unsettled = [text for text, unit in zip(texts, units, strict=True) if unit is None]
+    likely_unit = _tell_unit(unsettled, notes)
+    for (text, marks, place), unit in zip(texts, units, strict=True):
+        spans = [_placed(mark.span, text, unit or likely_unit, place) for mark in marks]
+        if not all(_quotes(mark, text, span) for mark, span in zip(marks, spans, strict=True)):
             notes.add("Rows with a span whose offsets disagree with its text, left out", place)
         elif text.strip():
             yield Example(text, tidy_spans(text, spans, place, notes), place)
@@ -40,7 +68,26 @@ def read_offsets(
             notes.add("Rows without text, left out", place)
 
 
-def _span(item: Any, text: str, place: str) -> Span:
+def _marked_text(row: Row, text_column: str, column: str) -> _MarkedText:
+    text, items = row.values.get(text_column) or "", row.values.get(column) or []
+    if not (isinstance(text, str) and isinstance(items, list)):
+        raise UsageError(
+            f"{row.place}: {text_column!r} must be a string and {column!r} a list of spans. "
+            "Mend the row, or name other columns with --text-column and --label-column."
+        )
+    marks = []
+    for item in items:
+        if (span := _parse_span(item)) is None:
+            raise UsageError(
+                f"{row.place}: {str(item)[:80]} is not a span. "
+                'Write [0, 4, "PER"] or {"start": 0, "end": 4, "label": "PER"}.'
+            )
+        quoted = item.get("text") if isinstance(item, dict) else None
+        marks.append(_Mark(span, quoted if isinstance(quoted, str) else None))
+    return _MarkedText(text, marks, row.place)
+
+
+def _parse_span(item: Any) -> Span | None:
     fields = item
     if isinstance(item, dict):
         fields = [
@@ -49,19 +96,9 @@ def _span(item: Any, text: str, place: str) -> Span:
     match fields:
         case [start, end, str(label) | [str(label)], *_] if label.strip():
             start, end = _whole_number(start), _whole_number(end)
-        case _:
-            start = end = None
-    if start is None or end is None:
-        raise UsageError(
-            f"{place}: {str(item)[:80]} is not a span. "
-            'Write [0, 4, "PER"] or {"start": 0, "end": 4, "label": "PER"}.'
-        )
-    if not start <= end <= len(text):
-        raise UsageError(
-            f"{place}: a span runs from {start} to {end} in a text of {len(text)} characters. "
-            "Offsets must count code points (not bytes or UTF-16 units), with the end exclusive."
-        )
-    return Span(start, end, label.strip())
+            if start is not None and end is not None:
+                return Span(start, end, label.strip())
+    return None
 
 
 def _whole_number(value: Any) -> int | None:
@@ -70,6 +107,69 @@ def _whole_number(value: Any) -> int | None:
     return int(digits) if digits.isdecimal() else None
 
 
-def _quotes(item: Any, text: str, span: Span) -> bool:
-    quoted = item.get("text") if isinstance(item, dict) else None
-    return not isinstance(quoted, str) or quoted.split() == text[span.start : span.end].split()
+def _quotes(mark: _Mark, text: str, span: Span) -> bool:
+    if mark.quoted is None:
+        return True
+    # Label Studio quotes a line break as a backslash and an n.
+    quoted, found = (s.replace("\\n", " ") for s in (mark.quoted, text[span.start : span.end]))
+    return quoted.split() == found.split()
+
+
+def _placed(span: Span, text: str, unit: str, place: str) -> Span:
+    if (placed := _in_code_points(span, text, unit)) is None:
+        raise UsageError(
+            f"{place}: a span runs from {span.start} to {span.end} in a text of {len(text)} "
+            "characters. Offsets must count code points or, throughout the file, UTF-16 units "
+            "(not bytes), with the end exclusive."
+        )
+    return placed
+
+
+def _in_code_points(span: Span, text: str, unit: str) -> Span | None:
+    """None for a span that does not lie in the text, or that holds half a character."""
+    if unit == CODE_POINTS:
+        return span if span.start <= span.end <= len(text) else None
+    units = text.encode("utf-16-le")
+    if not span.start <= span.end <= len(units) // 2:
+        return None
+    try:
+        start, end = (len(units[: 2 * edge].decode("utf-16-le")) for edge in span[:2])
+    except UnicodeDecodeError:
+        return None
+    return Span(start, end, span.label)
+
+
+def _tell_unit(texts: Sequence[_MarkedText], notes: Notes) -> str:
+    """Tools that run in a browser count an emoji as two. The spans after one show which it is."""
+    votes: Counter[str | None] = Counter()
+    first_place = None
+    for text, marks, place in texts:
+        for mark in marks if max(text, default="") > "\uffff" else ():
+            as_points, as_units = (_in_code_points(mark.span, text, unit) for unit in OFFSET_UNITS)
+            if as_points != as_units:
+                first_place = first_place or place
+                lead = _fit(mark, text, as_units) - _fit(mark, text, as_points)
+                votes[UTF16 if lead > 0 else CODE_POINTS if lead < 0 else None] += 1
+    if first_place is None or votes[CODE_POINTS] > 2 * votes[UTF16]:
+        return CODE_POINTS
+    if votes[UTF16] > 2 * votes[CODE_POINTS]:
+        notes.add("Files whose offsets count UTF-16 units, converted", first_place)
+        return UTF16
+    raise UsageError(
+        f"{first_place}: the spans after an emoji do not show whether offsets count code points, "
+        "as in Python, or UTF-16 units, as in doccano. Say which with --offsets "
+        f"{' or --offsets '.join(OFFSET_UNITS)}."
+    )
+
+
+def _fit(mark: _Mark, text: str, span: Span | None) -> int:
+    """How well a reading fits: by the quoted phrase, or else by the edges of words that it has."""
+    if span is None or span.start == span.end or not _quotes(mark, text, span):
+        return -1
+    first, last = text[span.start], text[span.end - 1]
+    before, after = text[max(span.start - 1, 0) : span.start], text[span.end : span.end + 1]
+    # Only letters with case are sure to be written with spaces between words.
+    return sum(
+        inner.isalnum() + (not inner.isspace() and outer.lower() == outer.upper())
+        for inner, outer in ((first, before), (last, after))
+    )

@@ -2,23 +2,34 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 from batchner.corpus.discover import find_inputs
 from batchner.corpus.input_file import FORMATS, InputFile, format_of
 from batchner.corpus.records import ReadOptions
 from batchner.errors import UsageError
-from batchner.learn.gold.brackets import has_brackets
-from batchner.learn.gold.conll import has_tag_columns, read_conll
+from batchner.learn.gold.brackets import has_brackets, read_brackets
+from batchner.learn.gold.conll import has_tag_columns, read_conll, split_lines
 from batchner.learn.gold.examples import Example, GoldOptions, Notes, as_documents
-from batchner.learn.gold.records import Labelling, find_labelling, read_records
-from batchner.learn.gold.rows import Row, column_names, read_lines, read_rows
-from batchner.learn.gold.token_lists import DATASET_INFO
+from batchner.learn.gold.offsets import SPAN_COLUMNS, has_spans, is_span_list, read_offsets
+from batchner.learn.gold.rows import Row, column_names, find_column, read_lines, read_rows
+from batchner.learn.gold.token_lists import (
+    DATASET_INFO,
+    TAG_COLUMNS,
+    WORD_COLUMNS,
+    has_tags,
+    read_token_lists,
+)
+from batchner.learn.gold.tools import unwrap
 
 _CONLL_SUFFIXES = ("conll", "conllu", "iob", "iob1", "iob2", "bio", "bioes", "bilou", "bmes", "ner")
 _FORMATS = FORMATS | dict.fromkeys(_CONLL_SUFFIXES, "text")
+_SHORTEST_RUN = 20
+_CHANCE_OF_RUN = 1e-4
 
 
 @dataclass(frozen=True)
@@ -30,7 +41,7 @@ class Gold:
 def read_gold(patterns: Sequence[str], options: GoldOptions | None = None) -> Gold:
     options, notes = options or GoldOptions(), Notes()
     ReadOptions(encoding=options.encoding)  # refuses an unknown encoding
-    contents = [(file, _content(file, options)) for file in _find_files(patterns, notes)]
+    contents = [(file, _content(file, options, notes)) for file in _find_files(patterns, notes)]
     known = [c.labelling for _, c in contents if isinstance(c, _Table) and c.labelling]
     examples: list[Example] = []
     for file, content in contents:
@@ -38,7 +49,7 @@ def read_gold(patterns: Sequence[str], options: GoldOptions | None = None) -> Go
             examples += content
         elif content.rows:
             labelling = content.labelling or _borrow_labelling(file, content.rows, known)
-            examples += read_records(content.rows, labelling, file, options, notes)
+            examples += _read_table(content.rows, labelling, file, options, notes)
     if not any(example.spans for example in examples):
         raise UsageError(
             " ".join([f"{', '.join(patterns)}: no usable row has an entity.", *notes.lines()])
@@ -53,10 +64,15 @@ def read_documents(patterns: Sequence[str], options: GoldOptions | None = None) 
     return as_documents(read_gold(patterns, options).examples)
 
 
-@dataclass(frozen=True)
-class _Table:
+class _Labelling(NamedTuple):
+    column: str
+    format: Literal["tags", "offsets", "brackets"]
+
+
+class _Table(NamedTuple):
     rows: list[Row]
-    labelling: Labelling | None
+    #: None where no row has a label, so that the file cannot tell.
+    labelling: _Labelling | None
 
 
 def _find_files(patterns: Sequence[str], notes: Notes) -> list[InputFile]:
@@ -77,17 +93,85 @@ def _find_files(patterns: Sequence[str], notes: Notes) -> list[InputFile]:
     return list({Path(file.path).resolve(): file for file in each()}.values())
 
 
-def _content(file: InputFile, options: GoldOptions) -> _Table | list[Example]:
-    if file.format in ("text", "tsv"):
-        lines = read_lines(file, options.encoding)
-        is_inline = any(map(has_brackets, lines))
+def _content(file: InputFile, options: GoldOptions, notes: Notes) -> _Table | list[Example]:
+    """A file with a word on each line is read at once. Any other is a table."""
+    if file.format in ("text", "tsv", "csv"):
+        texts = read_lines(file, options.encoding)
+        lines, is_inline = split_lines(texts, file), any(map(has_brackets, texts))
         if has_tag_columns(lines) or (file.format == "text" and not is_inline):
-            return read_conll(lines, file.path, options.label_column)
+            return read_conll(lines, file.path, options)
     if file.format == "text":
-        rows = [Row(f"{file.path}:{n}", {"line": line}) for n, line in enumerate(lines, 1)]
+        rows = [Row(f"{file.path}:{n}", {"line": text}) for n, text in enumerate(texts, 1)]
     else:
-        rows = read_rows(file, options.encoding)
-    return _Table(rows, find_labelling(rows, options.label_column, file.path) if rows else None)
+        rows = unwrap(read_rows(file, options.encoding), notes)
+    return _Table(rows, _find_labelling(rows, options.label_column, file.path) if rows else None)
+
+
+def _find_labelling(rows: Sequence[Row], chosen: str | None, path: str) -> _Labelling | None:
+    names = column_names(rows)
+    if column := find_column(rows, chosen, ()):
+        names = span_names = tag_names = [column]
+    else:
+        span_names = list(SPAN_COLUMNS)
+        has_words = any(name in names for name in WORD_COLUMNS)
+        tag_names = [name for name in TAG_COLUMNS if has_words and name in names][:1]
+
+    def column_where(shows: Callable[[Any], bool], candidates: Sequence[str]) -> str | None:
+        counts = {name: sum(shows(row.values.get(name)) for row in rows) for name in candidates}
+        # A stray "[sic: ...]" does not make a column of plain text a rival.
+        found = [name for name, count in counts.items() if 2 * count > max(counts.values())]
+        if len(found) > 1:
+            raise UsageError(
+                f"{path}: the labels could be in {' or '.join(map(repr, found))}. "
+                "Choose with --label-column."
+            )
+        return found[0] if found else None
+
+    if column := column_where(has_tags, tag_names):
+        return _Labelling(column, "tags")
+    if column := column_where(has_spans, span_names) or column_where(is_span_list, names):
+        return _Labelling(column, "offsets")
+    if column := column_where(has_brackets, names):
+        return _Labelling(column, "brackets")
+    return None
+
+
+def _borrow_labelling(file: InputFile, rows: list[Row], known: list[_Labelling]) -> _Labelling:
+    """A file without any entity is read as its fellows are."""
+    names = column_names(rows)
+    for labelling in known:
+        if labelling.column in names:
+            return labelling
+    raise UsageError(
+        f"{file.path}: no labels found in the columns {', '.join(names)[:300]}. Give brackets as "
+        'in [city : Oslo], a JSON list of spans as in [[0, 4, "LOC"]], lists of tokens and '
+        "ner_tags, or a word and its tag on each line. Name other columns with --label-column."
+    )
+
+
+def _read_table(
+    rows: Sequence[Row], labelling: _Labelling, file: InputFile, options: GoldOptions, notes: Notes
+) -> list[Example]:
+    if labelling.format == "tags":
+        return list(read_token_lists(rows, labelling.column, options, file))
+    read = read_brackets if labelling.format == "brackets" else read_offsets
+    examples = list(read(rows, labelling.column, options, notes))
+    _note_unlabelled_runs(examples, notes)
+    return examples
+
+
+def _note_unlabelled_runs(examples: Sequence[Example], notes: Notes) -> None:
+    """Exports include rows that nobody reached, and these teach a model to find nothing."""
+    bare = sum(not example.spans for example in examples)
+    for is_labelled, group in groupby(examples, lambda example: bool(example.spans)):
+        run = list(group)
+        if not is_labelled and len(run) >= _SHORTEST_RUN:
+            share_elsewhere = (bare - len(run) + 1) / (len(examples) - len(run) + 1)
+            if len(examples) * share_elsewhere ** len(run) < _CHANCE_OF_RUN:
+                notes.add(
+                    "Long runs of rows without a label; remove them if nobody has read them",
+                    f"{len(run):,} rows from {run[0].place}",
+                )
 
 
 def _note_lookalike_types(examples: Sequence[Example], notes: Notes) -> None:
@@ -99,16 +183,3 @@ def _note_lookalike_types(examples: Sequence[Example], notes: Notes) -> None:
     for alike in spellings.values():
         if len(alike) > 1:
             notes.add("Types that are spelt alike and count as different", " and ".join(alike))
-
-
-def _borrow_labelling(file: InputFile, rows: list[Row], known: list[Labelling]) -> Labelling:
-    """A file without any entity is read as its fellows are."""
-    names = column_names(rows)
-    for labelling in known:
-        if labelling[0] in names:
-            return labelling
-    raise UsageError(
-        f"{file.path}: no labels found in the columns {', '.join(names)[:300]}. Below a header on "
-        "the first line, give brackets as in [city : Oslo]; or in JSON or Parquet, tokens and "
-        "ner_tags, or text and a list of spans. Name other columns with --label-column."
-    )

@@ -1,7 +1,8 @@
 """The lines or records of a gold file, each with its place."""
 
+import json
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 import pyarrow.parquet as pq
@@ -18,8 +19,12 @@ from batchner.errors import UsageError
 
 class Row(NamedTuple):
     place: str
-    #: By folded column name.
+    #: By folded column name. A field of a nested object is also there as `a.b`.
     values: dict[str, Any]
+
+    @classmethod
+    def of(cls, place: str, record: dict[str, Any]) -> "Row":
+        return cls(place, dict(_fields(record)))
 
 
 def read_lines(file: InputFile, encoding: str) -> list[str]:
@@ -38,8 +43,18 @@ def read_rows(file: InputFile, encoding: str) -> list[Row]:
     for place, values, problem in records:
         if problem:
             raise UsageError(f"{place}: {problem} Mend or remove the row.")
-        rows.append(Row(place, {fold(name): value for name, value in values.items()}))
+        rows.append(Row.of(place, values))
+    for name in column_names(rows):
+        _decode_lists(rows, name)
     return rows
+
+
+def pair_as_record(value: Any) -> dict[str, Any] | None:
+    """spaCy's `[text, {"entities": [...]}]`."""
+    match value:
+        case [str(text), dict(annotations)]:
+            return {"entities": []} | annotations | {"text": text}
+    return None
 
 
 def column_names(rows: Sequence[Row]) -> list[str]:
@@ -70,4 +85,32 @@ def _records(file: InputFile, encoding: str) -> Iterator[tuple[str, dict[str, An
             yield f"{file.path}:{row.line}", cells, row.problem and row.problem + hint
     else:
         for record in read_json_records(file, encoding):
-            yield f"{file.path}:{record.line}", record.value, record.problem
+            place = f"{file.path}:{record.line}"
+            if record.problem and (pair := pair_as_record(_json_or_none(record.raw))):
+                yield place, pair, None
+            else:
+                yield place, record.value, record.problem
+
+
+def _fields(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in record.items():
+        yield prefix + fold(name), value
+        if isinstance(value, dict):
+            yield from _fields(value, f"{prefix}{fold(name)}.")
+
+
+def _decode_lists(rows: Sequence[Row], column: str) -> None:
+    """CSV has no lists, so tools write them as JSON. One text that looks like a list is a text."""
+    filled = [row.values for row in rows if row.values.get(column)]
+    if all(isinstance(values[column], str) and values[column][0] == "[" for values in filled):
+        lists = [_json_or_none(values[column]) for values in filled]
+        if any(lists):
+            for values, items in zip(filled, lists, strict=True):
+                # A broken cell stays a string, which the reader of that column refuses by row.
+                values[column] = values[column] if items is None else items
+
+
+def _json_or_none(content: str | bytes) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(content)
+    return None

@@ -1,6 +1,8 @@
 """From words with one tag each to text with spans."""
 
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,6 +15,10 @@ from batchner.tags import TagSet, possible_schemes
 from batchner.text.classes import UNSPACED, classes_of
 
 _PREFIXED = re.compile(r"([BIESLUM])(?:[-_](\S.*))?|([bieslum])-(\S.*)")
+_SUFFIXED = re.compile(r"(\S.*)[-_]([BIESLUM])")
+_OUTSIDE = ("O", "o", "0")
+# What tables hold for "no value".
+_BLANKS = ("_", "-")
 _CLINGS_LEFT = re.compile(r"[.,;:!?%)\]}”]|[.!?]{2,}|n['’]t|['’](s|d|m|ll|re|ve)", re.IGNORECASE)
 _CLINGS_RIGHT = ("(", "[", "{", "$", "„")
 _WIDE_PUNCTUATION = re.compile("[\u3001-\u303f\uff01-\uff0f\uff1a-\uff20]")
@@ -28,39 +34,74 @@ class Sentence(NamedTuple):
 
 
 def is_tag(value: str) -> bool:
-    return value in ("O", "o", "0") or bool(_PREFIXED.fullmatch(value))
+    return value in _OUTSIDE or bool(_PREFIXED.fullmatch(value) or _SUFFIXED.fullmatch(value))
 
 
-def examples_of(sentences: Sequence[Sentence]) -> Iterator[Example]:
+def are_tags(column: Counter[str]) -> bool:
+    """Whether values are entity tags, and not lemmas, parts of speech or numbers.
+
+    Types without a prefix, such as PER, are known only by the many O between them.
+    """
+    cells = Counter({cell: count for cell, count in column.items() if cell not in _BLANKS})
+    if set(cells) <= {"0"} or any(cell.isdecimal() and cell != "0" for cell in cells):
+        return False
+    # A lone letter such as S is a part of speech as often as it is a tag.
+    certain = sum(n for cell, n in cells.items() if cell in _OUTSIDE or (cell[1:] and is_tag(cell)))
+    has_many_outside = 4 * (cells["O"] + cells["0"]) >= cells.total()
+    return all(map(is_tag, cells)) or 2 * certain >= cells.total() or has_many_outside
+
+
+def entity_words(column: Counter[str]) -> int:
+    return sum(count for tag, count in column.items() if tag not in (*_OUTSIDE, *_BLANKS))
+
+
+def examples_of(sentences: Sequence[Sentence], strict: bool = False) -> Iterator[Example]:
     """Spans are read as conlleval reads them, which suits every scheme."""
-    for sentence, runs in zip(sentences, _word_runs(sentences), strict=True):
-        words = [word.strip() for word in sentence.words]
-        text = sentence.text or ""
-        if (bounds := _find_in(text, words)) is None:
-            text, bounds = _join(words)
+    words = Counter(word for sentence in sentences for word in sentence.words)
+    by_character = _are_characters(words)
+    # Characters that include the spaces are a text as it was written, and not its words.
+    is_raw_text = by_character and " " in words
+    for sentence, runs in zip(sentences, _word_runs(sentences, strict), strict=True):
+        text, bounds = _lay_out(sentence, by_character)
         spans = []
         for first, end, label in runs:
             if inked := [(start, stop) for start, stop in bounds[first:end] if start < stop]:
                 spans.append(Span(inked[0][0], inked[-1][1], label))
         if kept := tuple((start, end) for start, end in bounds if start < end):
-            yield Example(text, tuple(spans), sentence.place, kept, sentence.document)
+            given = None if is_raw_text else kept
+            yield Example(text, tuple(spans), sentence.place, given, sentence.document)
 
 
-def _word_runs(sentences: Sequence[Sentence]) -> list[list[Span]]:
+def _are_characters(words: Counter[str]) -> bool:
+    """Korean and Chinese gold is often tagged character by character."""
+    single = sum(count for word, count in words.items() if _is_character(word))
+    return single > 0.9 * words.total() and (" " in words or not "".join(words).isascii())
+
+
+def _is_character(word: str) -> bool:
+    return len(unicodedata.normalize("NFC", word)) == 1
+
+
+def _word_runs(sentences: Sequence[Sentence], strict: bool) -> list[list[Span]]:
     """Each sentence's entities, counted in words."""
-    names = sorted({tag for sentence in sentences for tag in sentence.tags} | {"O"})
-    _check_tags(names, sentences)
+    counts = Counter(tag for sentence in sentences for tag in sentence.tags)
+    _check_tags(counts, sentences)
+    names = sorted({*counts, "O"})
     # The spare label settles that S-PER has a prefix even where no entity has two words.
     labels = [*map(_standard_spelling, names), "B-spare"]
     tags = TagSet(labels, possible_schemes(labels)[0])
     ids = {name: index for index, name in enumerate(names)}
     path = np.array([ids[tag] for sentence in sentences for tag in sentence.tags], np.int64)
     offsets = offsets_of(np.array([len(sentence.tags) for sentence in sentences], np.int64))
-    firsts = np.flatnonzero(tags.span_starts(path, mask_of(offsets, len(path))))
+    starts_sentence = mask_of(offsets, len(path))
+    firsts = np.flatnonzero(tags.span_starts(path, starts_sentence))
     ends = run_ends(firsts, len(path))
 
     runs: list[list[Span]] = [[] for _ in sentences]
     named = tags.is_entity[path[firsts]]
+    if strict and not _is_iob1(path, starts_sentence, tags):
+        named &= ~tags.continues[path[firsts]]
+        named &= (tags.scheme == "iob2") | ~tags.stays_open[path[ends - 1]]
     for first, end in zip(firsts[named].tolist(), ends[named].tolist(), strict=True):
         owner = int(np.searchsorted(offsets, first, "right")) - 1
         origin, label = int(offsets[owner]), tags.types[tags.type_of[path[first]]]
@@ -68,10 +109,26 @@ def _word_runs(sentences: Sequence[Sentence]) -> list[list[Span]]:
     return runs
 
 
-def _check_tags(names: Sequence[str], sentences: Sequence[Sentence]) -> None:
+def _is_iob1(path: np.ndarray, starts_sentence: np.ndarray, tags: TagSet) -> bool:
+    """There I- opens an entity, and B- only parts two neighbours of one type."""
+    kinds = tags.type_of[path]
+    follows_its_type = (kinds == np.roll(kinds, 1)) & ~starts_sentence
+    begins = tags.is_entity[path] & ~tags.continues[path]
+    opens_inside = tags.continues[path] & ~follows_its_type
+    return tags.scheme == "iob2" and opens_inside.any() and follows_its_type[begins].all()
+
+
+def _check_tags(counts: Counter[str], sentences: Sequence[Sentence]) -> None:
     """Bare types such as PER are a scheme of their own, but a slip among prefixed tags."""
-    has_prefixes = any(name.upper().startswith(("B-", "I-", "B_", "I_")) for name in names)
-    wrong = {name for name in names if not is_tag(name) and (has_prefixes or not name)}
+    if entity_words(counts) and not are_tags(counts):
+        commonest = ", ".join(repr(tag) for tag, _ in counts.most_common(5))
+        raise UsageError(
+            f"{sentences[0].place}: the labels ({commonest}) are not entity tags such as O and "
+            "B-PER. Name the column of tags with --label-column."
+        )
+    has_prefixes = any(name.upper().startswith(("B-", "I-", "B_", "I_")) for name in counts)
+    others = {name for name in counts if not is_tag(name) and name not in _BLANKS}
+    wrong = others if has_prefixes else others & {""}
     for sentence in sentences if wrong else ():
         for word, tag in zip(sentence.words, sentence.tags, strict=True):
             if tag in wrong:
@@ -82,10 +139,32 @@ def _check_tags(names: Sequence[str], sentences: Sequence[Sentence]) -> None:
 
 
 def _standard_spelling(tag: str) -> str:
-    if not (match := _PREFIXED.fullmatch(tag)):
-        return tag
-    prefix, name = (match[1] or match[3]).upper().replace("M", "I"), match[2] or match[4]
+    if match := _PREFIXED.fullmatch(tag):
+        prefix, name = match[1] or match[3], match[2] or match[4]
+    elif match := _SUFFIXED.fullmatch(tag):
+        name, prefix = match.groups()
+    else:
+        return "O" if tag in _BLANKS else tag
+    prefix = prefix.upper().replace("M", "I")
     return f"{prefix}-{name}" if name else prefix
+
+
+def _lay_out(sentence: Sentence, by_character: bool) -> tuple[str, list[tuple[int, int]]]:
+    """The text, and each word's start and end in it. White space makes an empty word."""
+    words = [word.strip() for word in sentence.words]
+    if sentence.text and (bounds := _find_in(sentence.text, words)) is not None:
+        return sentence.text, bounds
+    # Words are spaced as people write them, since that is the text a model will meet.
+    text, bounds, previous = "", [], ""
+    for given, word in zip(sentence.words, words, strict=True):
+        is_next_character = by_character and any(map(_is_character, (previous, word)))
+        if word and previous and not is_next_character and _is_spaced(previous, word):
+            text += " "
+        bounds.append((len(text), len(text) + len(word)))
+        written = given if by_character and not word else word
+        text += written
+        previous = written or previous
+    return text, bounds
 
 
 def _find_in(text: str, words: Sequence[str]) -> list[tuple[int, int]] | None:
@@ -98,18 +177,6 @@ def _find_in(text: str, words: Sequence[str]) -> list[tuple[int, int]] | None:
         position = start + len(word)
         bounds.append((start, position))
     return None if text[position:].strip() else bounds
-
-
-def _join(words: Sequence[str]) -> tuple[str, list[tuple[int, int]]]:
-    """Space the words as people write them, since that is the text a model will meet."""
-    text, bounds, previous = "", [], ""
-    for word in words:
-        if word and previous and _is_spaced(previous, word):
-            text += " "
-        bounds.append((len(text), len(text) + len(word)))
-        text += word
-        previous = word or previous
-    return text, bounds
 
 
 def _is_spaced(left: str, right: str) -> bool:

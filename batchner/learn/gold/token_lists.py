@@ -60,7 +60,7 @@ def read_token_lists(
         text = values["text"] if isinstance(values.get("text"), str) else None
         tags = [name_of(tag, place) for tag in tags]
         sentences.append(Sentence(list(map(str, words)), tags, place, text))
-    return examples_of(sentences)
+    return examples_of(sentences, options.strict)
 
 
 def _class_names(file: InputFile, column: str) -> list[str]:
