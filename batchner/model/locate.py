@@ -1,13 +1,16 @@
 """From a hub name or a path to a folder of checkpoint files. Does not import torch."""
 
 import json
-import os
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from batchner.errors import BatchnerError, UsageError
 
 _VOCABULARIES = ["tokenizer.json", "vocab.txt", "vocab.json", "*.model"]
-_SMALL_FILES = ["*.json", "*.txt", "*.model"]
+_TOKENIZER_FILES = ["tokenizer*.json", "special_tokens_map.json", "added_tokens.json"]
+_TOKENIZER_SOURCES = ["*vocab*.txt", "*vocab*.json", "merges.txt", "*.model"]
+_PATIENCE_SECONDS = 3
 _WEIGHTS = ["model.safetensors", "pytorch_model.bin"]
 
 
@@ -32,33 +35,23 @@ def locate(model: str, revision: str | None = None) -> Path:
 
 
 def checkpoint_files(folder: Path) -> list[Path]:
-    """The files that decide what a checkpoint computes."""
+    """The files that decide what a checkpoint computes. Outputs record a digest of just these."""
     patterns = [*_VOCABULARIES, "config.json", "tokenizer_config.json", "merges.txt"]
     return sorted({path for p in patterns for path in folder.glob(p)} | set(_weight_files(folder)))
 
 
 def _download(name: str, revision: str | None) -> Path:
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    from huggingface_hub import constants, errors, hf_hub_download, snapshot_download
+    from huggingface_hub import constants, errors, hf_hub_download
 
-    # The variable is read at import, which the calling program may have done already.
     constants.HF_HUB_DISABLE_TELEMETRY = True
     remedy = "Check the name or path; a private or gated model also needs HF_TOKEN."
     try:
         # This one request settles the commit, and falls back on the cache if the hub is away.
-        folder = Path(
-            hf_hub_download(name, "config.json", revision=revision, etag_timeout=3)
-        ).parent
-        if not (_has_tokenizer(folder) and _weight_files(folder)):
-            for weights in _WEIGHTS:
-                stem, suffix = weights.split(".")
-                wanted = [*_SMALL_FILES, weights, f"{stem}-*.{suffix}"]
-                snapshot_download(
-                    name, revision=folder.name, allow_patterns=wanted, ignore_patterns="*/*"
-                )
-                if _weight_files(folder):
-                    break
-        return folder
+        config = hf_hub_download(
+            name, "config.json", revision=revision, etag_timeout=_PATIENCE_SECONDS
+        )
+        _complete(name, Path(config).parent)
+        return Path(config).parent
     except errors.RevisionNotFoundError:
         raise UsageError(
             f"The model {name} has no revision {revision}. Check --revision."
@@ -72,9 +65,68 @@ def _download(name: str, revision: str | None) -> Path:
                 f"No such model: {name} is not a folder, and the hub does not offer it. {remedy}"
             ) from None
         raise BatchnerError(
-            f"The model {name} is not a folder or in the cache, and the hub could not be reached "
+            f"The model {name} is not a folder or whole in the cache, and could not be downloaded "
             f"({type(error).__name__}). Check the name and the network, or give a local folder."
         ) from error
+
+
+def _complete(name: str, folder: Path) -> None:
+    """Fetches what the snapshot lacks, by the hub client's own list of the commit's files."""
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import tqdm
+
+    if not _is_listed(name, folder) and not _hub_answers(name, folder):
+        _require_usable(name, folder)
+        return
+
+    class BarIfSlow(tqdm):
+        def __init__(self, *arguments: Any, **settings: Any) -> None:
+            super().__init__(*arguments, **settings, delay=1)
+
+    # One form of the tokenizer and of the weights is enough, so one that is cached is kept.
+    sources = [] if (folder / "tokenizer.json").is_file() else _TOKENIZER_SOURCES
+    cached = [path.suffix for path in _weight_files(folder)]
+    for weights in sorted(map(Path, _WEIGHTS), key=lambda each: each.suffix not in cached):
+        shards = [f"{weights}.index.json", f"{weights.stem}-*{weights.suffix}"]
+        snapshot_download(
+            name,
+            revision=folder.name,
+            allow_patterns=[*_TOKENIZER_FILES, *sources, str(weights), *shards],
+            ignore_patterns="*/*",
+            tqdm_class=BarIfSlow,
+        )
+        if _weight_files(folder):
+            break
+    if not _is_listed(name, folder):
+        _require_usable(name, folder)
+
+
+def _is_listed(name: str, folder: Path) -> bool:
+    from huggingface_hub import errors, get_cached_repo_tree
+
+    with suppress(errors.CachedRepoTreeNotFoundError):
+        return bool(get_cached_repo_tree(name, revision=folder.name))
+    return False
+
+
+def _hub_answers(name: str, folder: Path) -> bool:
+    """Asked first, since the request for a list of files has no time limit."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    with suppress(Exception):  # as in `_download`
+        url = hf_hub_url(name, "config.json", revision=folder.name)
+        return bool(get_hf_file_metadata(url, timeout=_PATIENCE_SECONDS))
+    return False
+
+
+def _require_usable(name: str, folder: Path) -> None:
+    """With no list of files to go by, as in a cache that transformers filled."""
+    from huggingface_hub import errors, try_to_load_from_cache
+
+    # Without its settings a tokenizer still loads, but reads differently. None means "not known".
+    settings = try_to_load_from_cache(name, "tokenizer_config.json", revision=folder.name)
+    if settings is None or not (_has_tokenizer(folder) and _weight_files(folder)):
+        raise errors.LocalEntryNotFoundError(f"{folder} is not whole.")
 
 
 def _has_tokenizer(folder: Path) -> bool:

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from huggingface_hub import constants
 
+from batchner import BatchnerError
+from batchner.model.locate import locate
 from tests.job.files import append, column, lines
 
 OLD, NEW = "a" * 40, "b" * 40
@@ -24,6 +26,9 @@ class Hub(BaseHTTPRequestHandler):
             return
         kind, commit = match[1], self.server.main if match[2] == "main" else match[2]
         files = {path.name: path.read_bytes() for path in self.server.commits[commit].iterdir()}
+        if kind == "resolve" and match[3] in self.server.refused:
+            self.send_error(400)
+            return
         if kind == "resolve":
             body = files[match[3]]
         elif kind == "tree":
@@ -58,7 +63,7 @@ def tag_of(data):
 def hub(tiny_model, tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.commits = {OLD: Path(tiny_model()), NEW: Path(tiny_model(seed=1))}
-        server.main, server.requests, server.agents = OLD, [], set()
+        server.main, server.requests, server.agents, server.refused = OLD, [], set(), []
         url = f"http://127.0.0.1:{server.server_port}"
         template = url + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr(constants, "ENDPOINT", url)
@@ -89,6 +94,57 @@ def test_a_cached_model_needs_no_hub(annotate, hub):
     hub.shutdown()
     hub.server_close()
     assert annotate(*MODEL, "-o", "again").json["documents"] == 1
+
+
+def offer(hub, tmp_path, *names):
+    hub.commits[OLD] = Path(shutil.copytree(hub.commits[OLD], tmp_path / "offered"))
+    for name in names:
+        (hub.commits[OLD] / name).write_text(name)
+
+
+def test_a_failed_download_is_made_up_and_never_passed_over(hub, monkeypatch):
+    hub.refused = ["tokenizer_config.json"]
+    for is_offline in (False, False, True):
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", is_offline)
+        with pytest.raises(BatchnerError, match="whole in the cache") as failure:
+            locate("some/tagger")
+        assert failure.value.exit_code == 1
+    hub.refused = []
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    assert (locate("some/tagger") / "tokenizer_config.json").is_file()
+
+
+def test_a_cache_without_a_list_of_files_serves_offline_if_it_is_usable(hub):
+    folder = locate("some/tagger")
+    shutil.rmtree(folder.parent.parent / "trees")
+    hub.shutdown()
+    hub.server_close()
+    shutil.move(constants.HF_HUB_CACHE, "moved")  # the client also remembers lists by their path
+    constants.HF_HUB_CACHE = str(Path("moved").resolve())
+    folder = locate("some/tagger")
+    (folder / "tokenizer_config.json").unlink()
+    with pytest.raises(BatchnerError, match="whole in the cache"):
+        locate("some/tagger")
+
+
+def test_one_format_of_weights_is_fetched_and_a_pinned_model_asks_nothing_more(hub, tmp_path):
+    offer(hub, tmp_path, "pytorch_model.bin", "tf_model.h5", "model.onnx", "trainer_state.json")
+    fetched = {path.name for path in locate("some/tagger").iterdir()}
+    assert fetched == {
+        "config.json",
+        "model.safetensors",
+        "tokenizer.json",
+        "tokenizer_config.json",
+    }
+    hub.requests.clear()
+    locate("some/tagger", OLD)
+    assert not hub.requests
+
+
+def test_weights_that_are_only_in_torchs_format_are_fetched(hub, tmp_path):
+    offer(hub, tmp_path, "pytorch_model.bin")
+    (hub.commits[OLD] / "model.safetensors").unlink()
+    assert (locate("some/tagger") / "pytorch_model.bin").is_file()
 
 
 def test_the_hub_hears_only_of_the_files_wanted(annotate, hub):
