@@ -11,6 +11,7 @@ SAMPLE_TEXTS = [
     json.loads(line)["text"] for line in (SAMPLE_DATA / "documents.jsonl").read_bytes().splitlines()
 ]
 BIO = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC", "B-creative-work", "I-creative-work"]
+#: Those that the fused GPU kernels cover.
 PACKED_FAMILIES = ["bert", "distilbert", "roberta", "xlm-roberta", "modernbert"]
 
 # WordPiece, byte BPE and Unigram, each with its own special tokens.
@@ -20,6 +21,7 @@ _TOKENIZERS = {
     "roberta": transformers.RobertaTokenizer,
     "xlm-roberta": transformers.XLMRobertaTokenizer,
     "modernbert": transformers.RobertaTokenizer,
+    "openai_privacy_filter": lambda: transformers.GPT2Tokenizer(pad_token="<|endoftext|>"),
 }
 _EXTRAS = {
     "distilbert": {"hidden_dim": 96},
@@ -30,7 +32,25 @@ _EXTRAS = {
         "global_attn_every_n_layers": 2,
         **dict.fromkeys(["bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"], 0),
     },
-    "deberta-v2": {"relative_attention": True, "pos_att_type": ["p2c", "c2p"]},
+    # As DeBERTa-v3 is configured.
+    "deberta-v2": {
+        "relative_attention": True,
+        "pos_att_type": "p2c|c2p",
+        "position_buckets": 32,
+        "share_att_key": True,
+        "norm_rel_ebd": "layer_norm",
+        "position_biased_input": False,
+    },
+    "electra": {"embedding_size": 32},
+    "openai_privacy_filter": {
+        "num_attention_heads": 6,
+        "num_key_value_heads": 2,
+        "head_dim": 16,
+        "num_local_experts": 16,
+        "sliding_window": 12,
+        "eos_token_id": 0,
+        "dtype": "bfloat16",
+    },
 }
 
 

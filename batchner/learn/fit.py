@@ -37,9 +37,9 @@ class Fitted:
     best_epoch: int
 
 
-def training_hardware(device: str, precision: str) -> Hardware:
+def training_hardware(device: str, precision: str, threads: int | None = None) -> Hardware:
     """As for annotating, but in bf16 on a GPU that has it: gradients need its range."""
-    hardware = choose_hardware(device, precision)
+    hardware = choose_hardware(device, precision, threads)
     if precision == "auto" and hardware.has_flash_attention:
         return replace(hardware, precision="bf16")
     if hardware.precision == "fp16" and hardware.device.type == "cpu":

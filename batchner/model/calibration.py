@@ -16,12 +16,12 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from batchner.model.batches import Batch
+from batchner.model.blocks import Mlp, Weights
 from batchner.model.digest import weights_digest
 from batchner.model.encoder import Encoder
 from batchner.model.forward import packed_forward
 from batchner.model.kernels.onednn import OneDnnKernels
 from batchner.model.kernels.plain import Linear
-from batchner.model.weights import Weights
 
 
 def calibration_texts() -> list[str]:
@@ -65,8 +65,9 @@ class _Recorder(OneDnnKernels):
 
 def _key(weights: Weights, sample: Batch) -> str:
     """Training moves every row, so one row of each matrix tells checkpoints apart."""
-    products = [
-        each for layer in weights.layers for each in (*layer.qkv, layer.out, layer.up, layer.down)
-    ]
+    products = []
+    for layer in weights.layers:
+        assert isinstance(layer.mlp, Mlp)
+        products += [*layer.qkv, layer.out, layer.mlp.up, layer.mlp.down]
     rows = [weights.words[sample.ids], *(product.weight[0] for product in products)]
     return weights_digest(rows, sample.ids.tobytes())

@@ -25,6 +25,14 @@ _ROBERTA_KIN = re.compile(
     r".*roberta.*|camembert|data2vec-text|esm|ibert|layoutlmv3|lilt|longformer|luke|markuplm"
     r"|mpnet|xmod"
 )
+# What tagging never reads: poolers, the heads of pre-training, and stored constants.
+_DISPENSABLE = re.compile(
+    r"(^|\.)(pooler|cls|lm_head|lm_predictions|mask_predictions|predictions|sop_classifier"
+    r"|vocab_(transform|layer_norm|projector)|(discriminator|generator)_\w+|entity_predictions"
+    r"|lm_loss|pred_layer|sequence_summary|mlm|loss\w*|criterion)\."
+    r"|^decoder\.(weight|bias)$"
+    r"|(^|\.)(position_ids|token_type_ids|inv_freq|masked_bias|attn\.bias|class_weights)$"
+)
 # transformers patches its own classes while it loads, and two loads at once leave them patched.
 _ONE_LOAD_AT_A_TIME = threading.RLock()
 
@@ -32,7 +40,7 @@ _ONE_LOAD_AT_A_TIME = threading.RLock()
 @dataclass(frozen=True)
 class Checkpoint:
     folder: Path
-    #: transformers' own model, in fp32 on the CPU.
+    #: transformers' own model, which computes in fp32 on the CPU.
     stock: Any
     tokenizer: Tokenizer
     labels: tuple[str, ...]
@@ -53,15 +61,22 @@ def load_checkpoint(
 ) -> Checkpoint:
     folder = locate(model, revision)
     with loading(model):
-        stock, untrained = load_stock_model(folder)
+        stock, report = load_lean_model(folder)
         stock_tokenizer = load_stock_tokenizer(folder)
         tokenizer = Tokenizer.of(stock_tokenizer)
+    untrained = sorted(report["missing_keys"])
     saved_as = stock.config.architectures or ["TokenClassification"]
     if untrained or any(name.endswith("SequenceClassification") for name in saved_as):
-        found = f"lacks {', '.join(untrained[:3])}" if untrained else f"is a {saved_as[0]}"
+        found = f"lacks {_some_of(untrained)}" if untrained else f"is a {saved_as[0]}"
         raise UsageError(
             f"The model {model} has no trained token-classification head: it {found}. "
             "Choose a model fine-tuned for NER, or train one."
+        )
+    if unused := sorted(key for key in report["unexpected_keys"] if not _DISPENSABLE.search(key)):
+        raise UsageError(
+            f"The model {model} has trained weights that transformers' {type(stock).__name__} "
+            f"would not use: {_some_of(unused)}. Without them its tags would be wrong. Run it with "
+            "the code that trained it, or choose another model."
         )
     if unknown := _tokens_without_embedding(stock_tokenizer, stock.config):
         raise UsageError(
@@ -71,6 +86,10 @@ def load_checkpoint(
     labels = name_labels(model, stock.config.id2label, label_names)
     record = checked_record(model, getattr(stock.config, RECORD_KEY, None) or {})
     return Checkpoint(folder, stock, tokenizer, labels, record)
+
+
+def _some_of(keys: list[str]) -> str:
+    return ", ".join(keys[:3]) + (f" and {len(keys) - 3} more" if len(keys) > 3 else "")
 
 
 def _tokens_without_embedding(tokenizer: Any, config: Any) -> list[str]:
@@ -85,24 +104,51 @@ def load_stock_tokenizer(folder: Path) -> Any:
     return transformers.AutoTokenizer.from_pretrained(folder, **_SAFE_LOADING)
 
 
-def load_stock_model(folder: Path, **overrides: Any) -> tuple[Any, list[str]]:
-    """The model, and the names of the weights that the checkpoint did not supply."""
+def load_stock_model(folder: Path) -> tuple[Any, list[str]]:
+    """The model in fp32, and the names of the weights that the checkpoint did not supply."""
+    stock, report = _load(folder, torch.float32)
+    return stock, sorted(report["missing_keys"])
+
+
+def load_lean_model(folder: Path) -> tuple[Any, dict[str, Any]]:
+    """A model that computes in fp32 but is not for training, and transformers' report on it.
+
+    privacy-filter's experts and word table, nearly all of its weights, stay as they are stored.
+    """
+    config = transformers.AutoConfig.from_pretrained(folder, **_SAFE_LOADING)
+    if config.model_type != "openai_privacy_filter":
+        return _load(folder, torch.float32)
+    stock, report = _load(folder, "auto")
+    for name, weight in stock.named_parameters():
+        # transformers widens each expert as it uses it.
+        if ".experts." not in name and ".embed_tokens." not in name:
+            weight.data = weight.data.float()
+    stock.get_input_embeddings().register_forward_hook(lambda _, __, rows: rows.float())
+    return stock, report
+
+
+def _load(folder: Path, dtype: torch.dtype | str) -> tuple[Any, dict[str, Any]]:
     stock, report = transformers.AutoModelForTokenClassification.from_pretrained(
         folder,
-        dtype=torch.float32,
+        dtype=dtype,
         output_loading_info=True,
         return_dict=True,
         # Or the error only points to a report that is not shown.
         ignore_mismatched_sizes=True,
-        # A config may name an attention kernel on the hub, which would be remote code.
+        # Kernels from the hub are remote code, and a config may ask for them too.
+        use_kernels=False,
         attn_implementation=None,
+        experts_implementation=None,
         **_SAFE_LOADING,
-        **overrides,
     )
     if report["mismatched_keys"]:
         name, found, wanted = min(report["mismatched_keys"])
         raise ValueError(f"{name} has shape {list(found)}, and config.json says {list(wanted)}.")
-    return stock.eval(), sorted(report["missing_keys"])
+    return stock.eval(), report
+
+
+def has_experts(config: Any) -> bool:
+    return hasattr(config, "num_experts_per_tok")
 
 
 def longest_window(config: Any) -> int | None:

@@ -10,7 +10,7 @@ import torch
 
 from batchner.errors import BatchnerError, UsageError
 from batchner.model.batches import Batch
-from batchner.model.checkpoint import Checkpoint, load_stock_model, loading
+from batchner.model.checkpoint import Checkpoint, has_experts, load_lean_model, loading
 from batchner.model.encoder import Encoder
 from batchner.model.forward import Forward, packed_forward, stock_forward
 from batchner.model.hardware import Hardware, has_onednn
@@ -28,6 +28,8 @@ _PROBE_TOKENS = 72
 # The relative error that rounding alone stays well below.
 _TOLERANCES = {"fp32": 1e-3, "fp16": 0.02, "bf16": 0.05, "int8": 0.25, "fp8": 0.25}
 _SAME_IN_FP32 = 1e-4
+# Where a router finds two experts nearly equal, rounding alone sends the token to the other.
+_REROUTED_SHARE = 0.2
 _CPU = torch.device("cpu")
 
 
@@ -44,11 +46,12 @@ def build_forward(checkpoint: Checkpoint, hardware: Hardware, sample: Batch) -> 
     with loading(str(folder)):
         expected = stock_forward(checkpoint.stock, _CPU, torch.float32, pads=False)(probe)
     require_finite(expected)
+    spared = _REROUTED_SHARE if has_experts(checkpoint.config) else 0
 
     def stock_in_fp32() -> Forward:
         # Afresh, because the checkpoint's own weights may have been narrowed.
         with loading(str(folder)):
-            stock, _ = load_stock_model(folder)
+            stock, _ = load_lean_model(folder)
         return _stock(stock, hardware.device, torch.float32, probe)
 
     candidates = list(_packed(checkpoint.stock, hardware, sample))
@@ -61,7 +64,7 @@ def build_forward(checkpoint: Checkpoint, hardware: Hardware, sample: Batch) -> 
     for name, build in candidates:
         try:
             forward = build()
-            error = _relative_error(forward(probe), expected)
+            error = _relative_error(forward(probe), expected, spared)
         except Exception as failure:  # drivers, compilers and kernels each fail in their own way
             problem = f"it fails here ({type(failure).__name__}: {str(failure)[:200].strip()})"
         else:
@@ -98,7 +101,7 @@ def _packed(
 
         yield "packed encoder on OpenVINO", partial(Int8Forward, weights, hardware, sample)
         return
-    if hardware.has_flash_attention and dtype != torch.float32:
+    if hardware.has_flash_attention and dtype != torch.float32 and weights.is_classic:
         from batchner.model.graphs import GraphForward
         from batchner.model.kernels.cuda import FlashKernels, Fp8Kernels, FusedKernels
 
@@ -112,6 +115,8 @@ def _packed(
             return
         yield "packed encoder with CUDA graphs and Triton", partial(graphed, FusedKernels)
         yield "packed encoder with CUDA graphs", partial(graphed, FlashKernels)
+    if hardware.precision == "fp8":
+        return
     plain = OneDnnKernels if device.type == "cpu" and has_onednn(dtype) else Kernels
     yield "packed encoder", lambda: packed_forward(Encoder(weights, plain(device, dtype)))
 
@@ -124,5 +129,9 @@ def _stock(stock: Any, device: torch.device, dtype: torch.dtype, probe: Batch) -
     return stock_forward(stock, device, dtype, _relative_error(padded, alone) < _SAME_IN_FP32)
 
 
-def _relative_error(found: np.ndarray, expected: np.ndarray) -> float:
-    return float(np.linalg.norm(found - expected) / (np.linalg.norm(expected) + 1e-9))
+def _relative_error(found: np.ndarray, expected: np.ndarray, spared: float = 0) -> float:
+    """Leaves out the `spared` share of tokens that differ most, if their logits are finite."""
+    errors = np.sort(np.linalg.norm(found - expected, axis=1))
+    if np.isfinite(errors).all():
+        errors = errors[: len(errors) - int(spared * len(errors))]
+    return float(np.linalg.norm(errors) / (np.linalg.norm(expected) + 1e-9))

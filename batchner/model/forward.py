@@ -28,7 +28,7 @@ def packed_forward(encoder: Encoder) -> Forward:
             torch.from_numpy(np.pad(each, (0, -len(each) % _ROW_MULTIPLE))).to(device)
             for each in (batch.ids, batch.positions, batch.wanted)
         )
-        logits = encoder(ids, positions, Layout.grouped(batch, len(ids), device), wanted)
+        logits = encoder(ids, positions, Layout.of(batch, device), wanted)
         return logits[: len(batch.wanted)].cpu().numpy()
 
     return forward

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from batchner.errors import UsageError
+from batchner.model.checkpoint import has_experts
 from batchner.model.cores import cpu_limit
 
 _AMPERE, _ADA = (8, 0), (8, 9)
@@ -42,7 +43,7 @@ class Hardware:
 
     def suited_to(self, config: Any) -> "Hardware":
         """With the batch size that a model of this config runs best at."""
-        if self.device.type == "cpu" and hasattr(config, "num_local_experts"):
+        if self.device.type == "cpu" and has_experts(config):
             return replace(self, budget=max(self.budget, _CPU_BUDGET_WITH_EXPERTS))
         return self
 

@@ -7,12 +7,13 @@ import numpy as np
 
 from batchner.errors import UsageError
 from batchner.model.batches import Batch
+from batchner.model.blocks import Weights
 from batchner.model.calibration import activation_ranges
 from batchner.model.encoder import Encoder
 from batchner.model.hardware import Hardware
 from batchner.model.kernels import Layout
 from batchner.model.kernels.openvino_graph import GraphKernels, openvino
-from batchner.model.weights import UnsupportedModelError, Weights
+from batchner.model.weights import UnsupportedModelError
 
 # Padding goes through the products here, so groups are tighter than for attention alone.
 _LEAST_FILL = 0.85
@@ -23,8 +24,8 @@ class Int8Forward:
     """A `Forward`."""
 
     def __init__(self, weights: Weights, hardware: Hardware, sample: Batch) -> None:
-        if weights.pre_norm:
-            raise UnsupportedModelError("its activations are too uneven for 8 bits")
+        if not all(layer.attention.is_classic and not layer.rotary for layer in weights.layers):
+            raise UnsupportedModelError("this family in 8 bits")
         graph = GraphKernels(activation_ranges(weights, sample))
         layout = Layout(graph.mask, 0)
         logits = Encoder(weights, graph)(graph.ids, graph.positions, layout, graph.wanted)

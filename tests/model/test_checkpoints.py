@@ -9,7 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import sentencepiece
+import torch
 import transformers
+from safetensors.torch import load_file, save_file
 
 from batchner import Annotator, BatchnerError, UsageError
 from batchner.model import engine
@@ -48,6 +51,65 @@ def test_a_wrong_config_is_explained(folder, changes, message):
 def test_a_config_may_ask_for_tuples(tiny_model, folder):
     expected = Annotator(tiny_model()).annotate(SAMPLE_TEXTS)
     assert Annotator(configured(folder, return_dict=False)).annotate(SAMPLE_TEXTS) == expected
+
+
+def with_weights(folder, *names):
+    weights = load_file(folder / "model.safetensors") | {name: torch.ones(3) for name in names}
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    return folder
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "crf.transitions",
+        "bilstm.weight_ih_l0",
+        "bert.encoder.layer.0.attention.self.distance_embedding.weight",
+        "bert.encoder.layer.2.output.dense.weight",
+    ],
+)
+def test_trained_weights_that_would_go_unused_are_refused_by_name(folder, name):
+    with pytest.raises(UsageError, match=f"would not use: {name}"):
+        load_checkpoint(str(with_weights(folder, name)))
+
+
+def test_a_pooler_or_a_language_models_head_is_no_reason_to_refuse(folder):
+    spare = ["bert.pooler.dense.weight", "cls.predictions.bias", "cls.seq_relationship.weight"]
+    spare += ["lm_head.dense.bias", "vocab_projector.weight", "bert.embeddings.position_ids"]
+    assert load_checkpoint(str(with_weights(folder, *spare))).labels == tuple(BIO)
+
+
+@pytest.mark.parametrize(
+    ("family", "name", "special_ids"),
+    [
+        ("xlm-roberta", "sentencepiece.bpe.model", {}),
+        ("deberta-v2", "spm.model", {"control_symbols": ["[PAD]", "[CLS]", "[SEP]", "[MASK]"]}),
+        ("albert", "spiece.model", {"control_symbols": ["<pad>", "[CLS]", "[SEP]", "[MASK]"]}),
+    ],
+)
+def test_a_sentencepiece_file_is_tokenizer_enough(tiny_model, tmp_path, family, name, special_ids):
+    shutil.copytree(tiny_model(family), tmp_path / "model", ignore=shutil.ignore_patterns("tok*"))
+    with (tmp_path / "model" / name).open("wb") as file:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(SAMPLE_TEXTS),
+            model_writer=file,
+            vocab_size=200,
+            minloglevel=2,
+            **special_ids,
+        )
+    pieces = sentencepiece.SentencePieceProcessor(str(tmp_path / "model" / name))
+    text = "the rail in the city"
+    assert load_stock_tokenizer(tmp_path / "model").tokenize(text) == pieces.encode_as_pieces(text)
+    words = Annotator(tmp_path / "model").words([text]).flatten()
+    assert words.field("text").to_pylist() == text.split()
+
+
+def test_no_kernel_comes_from_the_hub(tiny_model, tmp_path):
+    folder = Path(shutil.copytree(tiny_model("openai_privacy_filter"), tmp_path / "model"))
+    configured(folder, attn_implementation="some/kernel", experts_implementation="sonicmoe")
+    stock = load_checkpoint(str(folder)).stock
+    assert not stock.use_kernels
+    assert stock.config._attn_implementation == stock.config._experts_implementation == "eager"
 
 
 def test_a_damaged_list_of_shards_is_named(folder):

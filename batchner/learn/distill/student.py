@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from batchner.model.blocks import Mlp
 from batchner.model.weights import UnsupportedModelError, weights_of
 
 
@@ -20,6 +21,8 @@ def shrink(stock: Any, layers: int, width_share: float, sample: list[np.ndarray]
     if getattr(config, "layer_types", None):
         config.layer_types = config.layer_types[:layers]
     config.num_hidden_layers = layers
+    # Experts are loaded in 16 bits, which are too few to train in.
+    stock.float()
     # A family whose layout is unknown keeps its width.
     with suppress(UnsupportedModelError):
         _narrow(stock, width_share, sample)
@@ -31,8 +34,10 @@ def shrink(stock: Any, layers: int, width_share: float, sample: list[np.ndarray]
 
 @torch.no_grad()
 def _narrow(stock: Any, share: float, sample: list[np.ndarray]) -> None:
-    weights = weights_of(stock)
-    seen: dict[nn.Module, list[Tensor]] = {layer.down: [] for layer in weights.layers}
+    mlps = [layer.mlp for layer in weights_of(stock).layers if isinstance(layer.mlp, Mlp)]
+    if not mlps:
+        return
+    seen: dict[nn.Module, list[Tensor]] = {mlp.down: [] for mlp in mlps}
     hooks = [
         down.register_forward_pre_hook(lambda module, inputs: seen[module].append(inputs[0][0]))
         for down in seen
@@ -42,13 +47,13 @@ def _narrow(stock: Any, share: float, sample: list[np.ndarray]) -> None:
     for hook in hooks:
         hook.remove()
 
-    width = weights.layers[0].down.in_features
+    width = mlps[0].down.in_features
     count = min(-(-int(width * share) // 16) * 16, width)
-    for layer in weights.layers:
-        up, down, activations = layer.up, layer.down, torch.cat(seen[layer.down])
+    for mlp in mlps:
+        up, down, activations = mlp.up, mlp.down, torch.cat(seen[mlp.down])
         order = (activations.std(0) * down.weight.norm(dim=0)).argsort(descending=True)
         kept, dropped = order[:count], order[count:]
-        rows = torch.cat([kept, kept + width]) if weights.gated else kept
+        rows = torch.cat([kept, kept + width]) if mlp.gated else kept
         if down.bias is not None:
             down.bias.add_(down.weight[:, dropped] @ activations.mean(0)[dropped])
         if up.bias is not None:

@@ -4,12 +4,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention.varlen import varlen_attn
 
+from batchner.model.blocks import Attention, Norm
 from batchner.model.kernels.layout import Layout
-from batchner.model.kernels.plain import AddNorm, Kernels, Linear
+from batchner.model.kernels.plain import AddNorm, Attend, Kernels, Linear
 
 
 class FlashKernels(Kernels):
-    """Needs 16 bits and an Ampere card or later. Nothing here reads `Layout.groups`."""
+    """Needs 16 bits and an Ampere card or later. Nothing here reads `Layout.batch`."""
 
     def product(self, weight: Tensor, bias: Tensor | None, gelu: bool) -> Linear:
         if gelu and bias is not None:
@@ -17,24 +18,28 @@ class FlashKernels(Kernels):
             return lambda x: torch._addmm_activation(bias, x, weight.t(), use_gelu=True)
         return super().product(weight, bias, gelu)
 
-    def attend(self, q: Tensor, k: Tensor, v: Tensor, layout: Layout, reach: int | None) -> Tensor:
-        offsets, longest = layout.offsets, layout.longest
-        window = (-1, -1) if reach is None else (reach, reach)
-        output = varlen_attn(q, k, v, offsets, offsets, longest, longest, window_size=window)
-        assert isinstance(output, Tensor)
-        return output.flatten(1)
+    def attention(self, block: Attention) -> Attend:
+        window = (-1, -1) if block.reach is None else (block.reach, block.reach)
+
+        def attend(q: Tensor, k: Tensor, v: Tensor, layout: Layout) -> Tensor:
+            offsets, longest = layout.offsets, layout.longest
+            output = varlen_attn(q, k, v, offsets, offsets, longest, longest, window_size=window)
+            assert isinstance(output, Tensor)
+            return output.flatten(1)
+
+        return attend
 
 
 class FusedKernels(FlashKernels):
     """Also needs Triton, which torch ships on Linux and which calls the system's C compiler."""
 
-    def add_norm(self, norm: nn.LayerNorm, pre_norm: bool) -> AddNorm:
+    def add_norm(self, norm: Norm) -> AddNorm:
         from batchner.model.kernels.triton_rows import add_norm
 
-        unfused = super().add_norm(norm, pre_norm)
+        unfused = super().add_norm(norm)
         weight = self.table(norm.weight)
         bias = torch.zeros_like(weight) if norm.bias is None else self.table(norm.bias)
-        eps = norm.eps
+        eps, pre_norm = norm.eps, norm.pre_norm
 
         def run(x: Tensor, stream: Tensor | None) -> tuple[Tensor, Tensor]:
             if stream is None or x.dtype != self.dtype:

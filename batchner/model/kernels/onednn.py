@@ -3,7 +3,9 @@
 import torch
 from torch import Tensor
 
-from batchner.model.kernels.plain import Kernels, Linear
+from batchner.model.blocks import Attention
+from batchner.model.kernels.attention import TiledAttention
+from batchner.model.kernels.plain import Attend, Kernels, Linear
 
 _TYPICAL_ROWS = 512
 _LONGEST_UNFUSED = 512
@@ -16,10 +18,7 @@ class OneDnnKernels(Kernels):
         multiply = torch.ops.mkldnn._linear_pointwise.default
         return lambda x: multiply(x, packed, bias, activation, [], variant)
 
-    def attend_padded(self, q: Tensor, k: Tensor, v: Tensor, *, sees: Tensor) -> Tensor:
-        # While the scores are small, two products are up to three times faster than SDPA.
-        if q.shape[2] > _LONGEST_UNFUSED or self.dtype == torch.float32:
-            return super().attend_padded(q, k, v, sees=sees)
-        scores = (q @ k.mT).float()
-        torch.add(torch.where(sees, 0, -torch.inf), scores, alpha=q.shape[3] ** -0.5, out=scores)
-        return scores.softmax(-1).to(self.dtype) @ v
+    def attention(self, block: Attention) -> Attend:
+        # While the scores are small, two 16-bit products are up to three times faster than SDPA.
+        longest_unfused = 0 if self.dtype == torch.float32 else _LONGEST_UNFUSED
+        return TiledAttention(block, self.device, self.dtype, longest_unfused)

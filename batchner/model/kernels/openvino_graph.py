@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from batchner.model.blocks import Attention, Norm
 from batchner.model.kernels.layout import Layout
-from batchner.model.kernels.plain import AddNorm, Kernels, Linear
+from batchner.model.kernels.plain import AddNorm, Attend, Heads, Kernels, Linear
 from batchner.model.quantize import quantize
 
 # OpenVINO reports its own import over the network if it can load this package.
@@ -54,27 +55,34 @@ class GraphKernels(Kernels):
 
         return run
 
-    def classifier(self, layer: nn.Linear) -> Linear:
+    def exact_linear(self, layer: nn.Linear) -> Linear:
         weight, bias = _constant(layer.weight), _constant(layer.bias)
         return lambda stream: ops.add(ops.matmul(stream, weight, False, True), bias)
 
-    def add_norm(self, norm: nn.LayerNorm, pre_norm: bool) -> AddNorm:
+    def add_norm(self, norm: Norm) -> AddNorm:
+        assert norm.bias is not None
+        weight, bias = norm.weight, norm.bias
+
         def run(x: Node, stream: Node) -> tuple[Node, Node]:
             centred = ops.mvn(ops.add(x, stream), [-1], True, norm.eps, "inside_sqrt")
-            normed = _affine(centred, norm.weight, norm.bias)
+            normed = _affine(centred, weight, bias)
             return normed, normed
 
         return run
 
-    def split_heads(self, qkv: Node, heads: int, head_size: int) -> tuple[Node, ...]:
-        parts = ops.split(qkv, -1, 3).outputs()
-        return tuple(_swap(ops.reshape(each, [0, 0, heads, head_size], True)) for each in parts)
+    def heads(self, qkv: list[nn.Linear], block: Attention) -> Heads:
+        project, shape = self.linear(qkv), [0, 0, block.heads, block.head_size]
+        return lambda x: tuple(
+            _swap(ops.reshape(each, shape, True)) for each in ops.split(project(x), -1, 3).outputs()
+        )
 
-    def attend(self, q: Node, k: Node, v: Node, layout: Layout, reach: int | None) -> Node:
-        heads, head_size = (q.get_output_partial_shape(0)[axis].get_length() for axis in (1, 3))
-        scores = ops.multiply(ops.matmul(q, k, False, True), np.float32(head_size**-0.5))
-        output = ops.matmul(ops.softmax(ops.add(scores, self.mask), 3), v, False, False)
-        return ops.reshape(_swap(output), [0, 0, heads * head_size], True)
+    def attention(self, block: Attention) -> Attend:
+        def attend(q: Node, k: Node, v: Node, layout: Layout) -> Node:
+            scores = ops.multiply(ops.matmul(q, k, False, True), np.float32(block.scale))
+            output = ops.matmul(ops.softmax(ops.add(scores, self.mask), 3), v, False, False)
+            return ops.reshape(_swap(output), [0, 0, block.heads * block.head_size], True)
+
+        return attend
 
 
 def _constant(values: Tensor) -> Node:

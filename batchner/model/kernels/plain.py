@@ -1,20 +1,29 @@
 """The encoder's operations in plain torch, which runs on any device."""
 
 from collections.abc import Callable
-from functools import partial
+from copy import deepcopy
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from batchner.model.blocks import Attention, Convolution, Experts, Mlp, Norm
+from batchner.model.kernels.attention import TiledAttention
+from batchner.model.kernels.experts import SortedExperts
 from batchner.model.kernels.layout import Layout
 
 Linear = Callable[[Tensor], Tensor]
 #: Takes a block's output and the residual stream; gives the new stream and the next block's input.
 AddNorm = Callable[[Tensor, Tensor | None], tuple[Tensor, Tensor]]
+#: Gives queries, keys and values, each (tokens, heads, head size).
+Heads = Callable[[Tensor], tuple[Tensor, ...]]
+#: Takes those; gives (tokens, width).
+Attend = Callable[[Tensor, Tensor, Tensor, Layout], Tensor]
 
 
 class Kernels:
+    """Each method takes a block's weights, and gives the function that computes the block."""
+
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
         self.device = device
         self.dtype = dtype
@@ -24,14 +33,14 @@ class Kernels:
     def table(self, weight: Tensor) -> Tensor:
         return weight.detach().to(self.device, self.stream_dtype)
 
-    def lookup(self, weight: Tensor) -> Callable[[Tensor], Tensor]:
-        return partial(self.rows, self.table(weight))
+    def lookup(self, weight: Tensor) -> Linear:
+        # A table that is stored in 16 bits stays so.
+        is_narrow = weight.dtype.itemsize < self.stream_dtype.itemsize
+        table = weight.detach().to(self.device) if is_narrow else self.table(weight)
+        return lambda indices: self.rows(table, indices).to(self.stream_dtype)
 
     def rows(self, x: Tensor, indices: Tensor) -> Tensor:
         return x.index_select(0, indices)
-
-    def split_heads(self, qkv: Tensor, heads: int, head_size: int) -> tuple[Tensor, ...]:
-        return qkv.view(-1, 3, heads, head_size).unbind(1)
 
     def linear(self, parts: list[nn.Linear], gelu: bool = False) -> Linear:
         """One product for all `parts`, their outputs side by side."""
@@ -42,58 +51,61 @@ class Kernels:
             return lambda x: functional.gelu(functional.linear(x, weight, bias))
         return lambda x: functional.linear(x, weight, bias)
 
-    def activated_linear(self, layer: nn.Linear, gated: bool) -> Linear:
-        if not gated:
-            return self.linear([layer], gelu=True)
-        both = self.linear([layer])
-
-        def gated_gelu(x: Tensor) -> Tensor:
-            values, gates = both(x).chunk(2, -1)
-            return functional.gelu(values).mul_(gates)
-
-        return gated_gelu
-
-    def classifier(self, layer: nn.Linear) -> Linear:
-        """In fp32: rounding the logits themselves would decide close calls."""
+    def exact_linear(self, layer: nn.Linear) -> Linear:
+        """In fp32, for scores that are compared: rounding them would decide close calls."""
         exact = Kernels(self.device, torch.float32).linear([layer])
-        return lambda stream: exact(stream.float())
+        return lambda x: exact(x.float())
 
-    def add_norm(self, norm: nn.LayerNorm, pre_norm: bool) -> AddNorm:
+    def heads(self, qkv: list[nn.Linear], block: Attention) -> Heads:
+        project, counts = self.linear(qkv), [block.heads, block.key_heads, block.key_heads]
+        return lambda x: project(x).unflatten(1, (-1, block.head_size)).split(counts, 1)
+
+    def attention(self, block: Attention) -> Attend:
+        return TiledAttention(block, self.device, self.dtype)
+
+    def mlp(self, block: Mlp) -> Linear:
+        up, down = self.linear([block.up], gelu=not block.gated), self.linear([block.down])
+        if not block.gated:
+            return lambda x: down(up(x))
+
+        def gated(x: Tensor) -> Tensor:
+            values, gates = up(x).chunk(2, -1)
+            return down(functional.gelu(values).mul_(gates))
+
+        return gated
+
+    def experts(self, block: Experts) -> Linear:
+        return SortedExperts(block, self.exact_linear(block.router), self.device, self.dtype)
+
+    def convolution(self, block: Convolution) -> Callable[[Tensor, Layout], Tensor]:
+        filters, activation = deepcopy(block.filters).to(self.device, self.dtype), block.activation
+        gap = filters.kernel_size[0] // 2
+
+        def run(x: Tensor, layout: Layout) -> Tensor:
+            # Rows of zeros between the sequences keep each from its neighbours.
+            rows = torch.arange(len(x), device=x.device)
+            places = rows + gap * torch.searchsorted(layout.offsets, rows, right=True)
+            apart = x.new_zeros(len(x) + gap * len(layout.offsets), x.shape[1])
+            apart[places] = x
+            return activation(filters(apart.T).T[places])
+
+        return run
+
+    def add_norm(self, norm: Norm) -> AddNorm:
         weight = self.table(norm.weight)
         bias = None if norm.bias is None else self.table(norm.bias)
-        eps = norm.eps
 
         def run(x: Tensor, stream: Tensor | None) -> tuple[Tensor, Tensor]:
             total = x.to(self.stream_dtype)
             if stream is not None:
                 total += stream
-            normed = functional.layer_norm(total, weight.shape, weight, bias, eps)
-            return total if pre_norm else normed, normed.to(self.dtype)
+            if norm.centred:
+                normed = functional.layer_norm(total, weight.shape, weight, bias, norm.eps)
+            else:
+                normed = functional.rms_norm(total, weight.shape, weight, norm.eps)
+            return total if norm.pre_norm else normed, normed.to(self.dtype)
 
         return run
-
-    def attend(self, q: Tensor, k: Tensor, v: Tensor, layout: Layout, reach: int | None) -> Tensor:
-        """Attention within each sequence. From (tokens, heads, head size) to (tokens, width)."""
-        assert layout.places is not None
-        outputs = []
-        for group in layout.groups:
-            shape = (q.shape[1], *group.rows.shape, q.shape[2])
-            padded = (
-                each.transpose(0, 1).index_select(1, group.rows.view(-1)).view(shape)
-                for each in (q, k, v)
-            )
-            sees = group.is_token[:, None]
-            if reach is not None:
-                places = torch.arange(shape[2], device=self.device)
-                # Padding may look anywhere: a row that sees nothing would be NaN.
-                sees = sees & (((places[:, None] - places).abs() <= reach) | ~sees.mT)
-            outputs.append(self.attend_padded(*padded, sees=sees).flatten(1, 2))
-        output = torch.cat(outputs, 1) if len(outputs) > 1 else outputs[0]
-        return output.transpose(0, 1).index_select(0, layout.places).flatten(1)
-
-    def attend_padded(self, q: Tensor, k: Tensor, v: Tensor, *, sees: Tensor) -> Tensor:
-        """Tensors are (heads, sequences, length, head size); `sees` is the same for all heads."""
-        return functional.scaled_dot_product_attention(q, k, v, attn_mask=sees[None])
 
 
 def joined(
