@@ -8,6 +8,8 @@ import pyarrow.compute as pc
 
 #: A control character, so it parts words as a space does.
 END_OF_TEXT = 0x03
+# Bounds the 64-bit positions that NumPy makes on the way, for a very long text.
+_BLOCK_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,24 @@ class Characters:
         utf8 = np.frombuffer(data or b"", np.uint8, offsets[-1])
         if utf8.max(initial=0) < 0x80:
             return cls(utf8, offsets, utf8, None)
+        byte_offsets = _byte_offsets(utf8)
         code_points = np.frombuffer(str(utf8.data, "utf-8").encode("utf-32-le"), np.uint32)
-        byte_offsets = np.flatnonzero(np.append(utf8 & 0xC0 != 0x80, True))
-        text_offsets = np.searchsorted(byte_offsets, offsets)
-        return cls(
-            code_points, text_offsets, utf8, byte_offsets.astype(np.min_scalar_type(len(utf8)))
-        )
+        text_offsets = np.searchsorted(byte_offsets, offsets.astype(byte_offsets.dtype))
+        return cls(code_points, text_offsets, utf8, byte_offsets)
+
+    @classmethod
+    def from_code_points(cls, code_points: np.ndarray, text_offsets: np.ndarray) -> "Characters":
+        if code_points.max(initial=0) < 0x80:
+            utf8 = code_points.astype(np.uint8)
+            return cls(utf8, text_offsets, utf8, None)
+        code_points = code_points.astype(np.uint32, copy=False)
+        utf8 = np.frombuffer(str(code_points.data, "utf-32-le").encode(), np.uint8)
+        return cls(code_points, text_offsets, utf8, _byte_offsets(utf8))
+
+    @property
+    def text(self) -> str:
+        """All the texts, each with its `END_OF_TEXT`."""
+        return str(self.utf8.data, "utf-8")
 
     def slices(self, starts: np.ndarray, ends: np.ndarray) -> pa.Array:
         """The stretches must be in text order, and must not overlap."""
@@ -48,3 +62,17 @@ class Characters:
         buffers = [None, pa.py_buffer(edges), pa.py_buffer(self.utf8)]
         gaps_and_slices = pa.Array.from_buffers(pa.large_string(), len(edges) - 1, buffers)
         return gaps_and_slices.take(np.arange(1, len(edges), 2))
+
+    def is_one_of(self, positions: np.ndarray, options: str) -> np.ndarray:
+        """A position past either end counts as that end."""
+        found = self.code_points.take(positions, mode="clip")
+        return np.isin(found, [ord(option) for option in options], kind="table")
+
+
+def _byte_offsets(utf8: np.ndarray) -> np.ndarray:
+    kind = np.min_scalar_type(len(utf8))
+    blocks = [
+        (np.flatnonzero(utf8[first : first + _BLOCK_BYTES] & 0xC0 != 0x80) + first).astype(kind)
+        for first in range(0, len(utf8), _BLOCK_BYTES)
+    ]
+    return np.concatenate([*blocks, np.array([len(utf8)], kind)])

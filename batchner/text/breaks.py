@@ -1,0 +1,103 @@
+"""Where the layout of a text parts its words: blank lines, tabs, and the line ends of a list."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from batchner.ragged import mask_of, run_ends
+from batchner.text.characters import Characters
+from batchner.text.classes import CAPITAL, DIGIT, LETTER, SPACE, UNSPACED, classes_of
+
+#: What ends a sentence before a space, and what ends one even without a space.
+STOPS, UNSPACED_STOPS = ".!?…؟।", "。！？"
+_LINE_ENDS = "\n\r\x85\u2028"
+_SEPARATORS = "\t\v\f\u2029"
+_BULLETS = "-*+•·‣◦▪–"
+# Running text is rarely wrapped wider. A longer line is a link, or was never wrapped.
+_WIDEST_WRAP = 80
+# Type of uneven width fills its lines unevenly, counted in characters.
+_LEAST_FILL = 0.6
+_FEWEST_WORDS = 3
+
+
+@dataclass(frozen=True)
+class _Chunks:
+    """What stands between white space. Gap `i` is the white space before chunk `i`."""
+
+    starts: np.ndarray
+    ends: np.ndarray
+
+
+def find_breaks(characters: Characters, lists: bool = True) -> np.ndarray:
+    """The positions at which the white space of a break begins."""
+    code_points = characters.code_points
+    classes = classes_of(code_points)
+    spaces = np.flatnonzero((classes == SPACE) & (code_points != ord(" ")))
+    is_crlf = characters.is_one_of(spaces, "\r") & characters.is_one_of(spaces + 1, "\n")
+    line_ends = spaces[characters.is_one_of(spaces, _LINE_ENDS) & ~is_crlf]
+    separators = spaces[characters.is_one_of(spaces, _SEPARATORS)]
+    if not len(line_ends) + len(separators):
+        return line_ends
+
+    edges = np.flatnonzero(np.diff(classes != SPACE, prepend=False))
+    chunks = _Chunks(edges[::2], edges[1::2])
+    count = len(chunks.starts)
+    lines_ended = np.bincount(np.searchsorted(chunks.starts, line_ends), minlength=count)[:count]
+    opens_text = mask_of(np.searchsorted(chunks.starts, characters.text_offsets), count)
+    is_break = (lines_ended > 1) | mask_of(np.searchsorted(chunks.starts, separators), count)
+    opens_paragraph = opens_text | (lines_ended > 1)
+    opens_line = opens_text | (lines_ended > 0)
+    if lists and (opens_line != opens_paragraph).any():
+        firsts = np.flatnonzero(opens_line)
+        is_wrapped = _continues_line(characters, classes, chunks, firsts, opens_paragraph[firsts])
+        is_break[firsts[~is_wrapped]] = True
+    return chunks.ends[np.flatnonzero(is_break & ~opens_text) - 1]
+
+
+def _continues_line(
+    characters: Characters,
+    classes: np.ndarray,
+    chunks: _Chunks,
+    firsts: np.ndarray,
+    opens_paragraph: np.ndarray,
+) -> np.ndarray:
+    """For each line, given by its first chunk: whether it follows a full line of running text."""
+    stops = run_ends(firsts, len(chunks.starts))
+    widths = chunks.ends[stops - 1] - chunks.starts[firsts]
+    first_widths = chunks.ends[firsts] - chunks.starts[firsts]
+    paragraphs = np.flatnonzero(opens_paragraph)
+    paragraph_of = np.cumsum(opens_paragraph) - 1
+    line_counts = run_ends(paragraphs, len(firsts)) - paragraphs
+    is_prose = _is_prose(characters, classes, chunks, firsts[paragraphs], line_counts)
+
+    widest = np.maximum.reduceat(widths, paragraphs)[paragraph_of]
+    unwrapped_width = np.roll(widths, 1) + 1 + first_widths
+    usual_width = np.maximum(np.minimum(widest, _WIDEST_WRAP), widths)
+    has_words = np.roll(stops - firsts, 1) >= _FEWEST_WORDS
+    is_nearly_full = has_words & (unwrapped_width > _LEAST_FILL * usual_width)
+    is_full = (unwrapped_width > widest) | is_nearly_full
+
+    starts = chunks.starts[firsts]
+    is_bullet = (first_widths == 1) & characters.is_one_of(starts, _BULLETS)
+    is_numbered = (first_widths <= 3) & (classes[starts] == DIGIT)
+    is_numbered &= characters.is_one_of(chunks.ends[firsts] - 1, ".)")
+    return is_prose[paragraph_of] & is_full & ~is_bullet & ~is_numbered
+
+
+def _is_prose(
+    characters: Characters,
+    classes: np.ndarray,
+    chunks: _Chunks,
+    firsts: np.ndarray,
+    line_counts: np.ndarray,
+) -> np.ndarray:
+    """For each paragraph: whether it has more words that are not names than a list would."""
+    initials, seconds = classes[chunks.starts], classes[chunks.starts + 1]
+    is_in_capitals = (initials == CAPITAL) & (seconds == CAPITAL)
+    is_plain = (initials == LETTER) | (initials == UNSPACED) | is_in_capitals
+    ends_sentence = characters.is_one_of(chunks.ends - 1, STOPS + UNSPACED_STOPS + '"”')
+    word_counts = run_ends(firsts, len(initials)) - firsts
+    plain_share = np.add.reduceat(is_plain, firsts, dtype=np.int64) / word_counts
+    has_sentence = np.logical_or.reduceat(ends_sentence, firsts)
+    has_words = word_counts >= _FEWEST_WORDS * line_counts
+    return np.where(has_sentence, plain_share >= 1 / 4, (plain_share >= 1 / 2) & has_words)
