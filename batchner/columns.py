@@ -12,4 +12,9 @@ SPAN = pa.struct(
     ]
 )
 SPANS = pa.list_(SPAN)
+NAMED_SPANS = pa.list_(pa.struct([*SPAN, ("name", pa.string())]))
 WORDS_COLUMN = "words"
+
+
+def entities_type(names: bool) -> pa.DataType:
+    return NAMED_SPANS if names else SPANS

@@ -1,15 +1,19 @@
 """What a caller may choose about tagging. Importing this is cheap."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
+from os import PathLike
+from typing import Any
 
 import msgspec
 
 from batchner.errors import UsageError
 
 DEFAULT_MODEL = "dslim/bert-base-NER"
+NO_MODEL = "none"
+PATTERNS = ("EMAIL", "PHONE", "CARD", "IBAN", "IP", "URL", "SSN")
 DEFAULT_PART_ROWS = 100_000
 #: The text annotated at once: enough to fill a large GPU's batches several times over.
 BUFFER_BYTES = 1 << 20
@@ -23,6 +27,14 @@ CHOICES = {
     "decode": ("viterbi", "argmax"),
     "scheme": ("auto", "iob1", "iob2", "mixed", "io", "bioes", "bilou"),
     "precision": ("auto", "fp32", "bf16", "fp16", "int8", "fp8"),
+}
+#: The options that cannot hold for several models, each with its value when it is not given.
+_OF_THE_FIRST_MODEL: dict[str, Any] = {
+    "revision": None,
+    "labels": None,
+    "scheme": "auto",
+    "draft": None,
+    "words": False,
 }
 
 
@@ -44,7 +56,8 @@ class ModelDefaults(msgspec.Struct, frozen=True):
 class Options:
     """The options of `Annotator`, named as on the command line. None and "auto" mean: decide."""
 
-    model: str = DEFAULT_MODEL
+    #: A tuple only for several models.
+    model: str | tuple[str, ...] = DEFAULT_MODEL
     revision: str | None = None
     labels: Mapping[str, str] | None = None
     reading: str = "auto"
@@ -61,6 +74,11 @@ class Options:
     precision: str = "auto"
     threads: int | None = None
     draft: str | None = None
+    terms: tuple[str, ...] = ()
+    patterns: tuple[str, ...] = ()
+    #: Each as LABEL=REGEX.
+    pattern: tuple[str, ...] = ()
+    names: bool = False
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -69,9 +87,7 @@ class Options:
         for name in ("window", "overlap"):
             if not isinstance(value := getattr(self, name), Integral | None):
                 raise UsageError(f"--{name} is {value!r}. Give a whole number of tokens.")
-        if self.threads is not None and not (
-            isinstance(self.threads, Integral) and self.threads > 0
-        ):
+        if self.threads is not None and not (isinstance(self.threads, int) and self.threads > 0):
             raise UsageError(f"--threads is {self.threads!r}. Give a whole number, 1 or more.")
         if not 0 <= self.min_score <= 1:
             raise UsageError(f"--min-score is {self.min_score}. Scores lie between 0 and 1.")
@@ -81,13 +97,40 @@ class Options:
             raise UsageError(f"--device is {self.device!r}. Use auto, cpu, cuda or cuda:N.")
 
         # One spelling for each choice, so that equal jobs compare equal.
-        object.__setattr__(self, "model", str(self.model))
+        object.__setattr__(self, "model", _one_or_several_models(self.model))
+        object.__setattr__(self, "terms", _strings(self.terms))
+        object.__setattr__(self, "patterns", _pattern_names(self.patterns))
+        object.__setattr__(self, "pattern", _labelled_patterns(self.pattern))
         object.__setattr__(self, "draft", self.draft and str(self.draft))
         object.__setattr__(self, "types", _sorted_types(self.types))
         if self.aggregation == "simple":
             object.__setattr__(self, "aggregation", "first")
         if self.labels is not None:
             object.__setattr__(self, "labels", _labels_by_text_key(self.labels))
+        if not self.models:
+            self._check_rules_alone()
+
+    def _check_rules_alone(self) -> None:
+        if not (self.terms or self.patterns or self.pattern):
+            raise UsageError(
+                "--model none leaves nothing to find with. Add --terms, --patterns or --pattern."
+            )
+        for name, unset in _OF_THE_FIRST_MODEL.items():
+            if getattr(self, name) != unset:
+                raise UsageError(f"--{name} needs a model. Drop it, or drop --model none.")
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        if isinstance(self.model, str):
+            return () if self.model == NO_MODEL else (self.model,)
+        return self.model
+
+    def each_model(self) -> list["Options"]:
+        """The options for each model alone. Types are chosen after the merge, not by a model."""
+        return [
+            replace(self, model=model, types=None, **(_OF_THE_FIRST_MODEL if number else {}))
+            for number, model in enumerate(self.models)
+        ]
 
     def with_defaults(self, defaults: ModelDefaults) -> "Options":
         """The options in force for a model. An `overlap` of None means whole sentences."""
@@ -104,6 +147,44 @@ class Options:
 
 def default_overlap(window: int) -> int:
     return window // 8
+
+
+def _strings(given: Any) -> tuple[str, ...]:
+    """None, one or several, as a tuple without repeats."""
+    if isinstance(given, str | PathLike) or not isinstance(given, Iterable):
+        given = [] if given is None else [given]
+    return tuple(dict.fromkeys(map(str, given)))
+
+
+def _one_or_several_models(given: Any) -> str | tuple[str, ...]:
+    models = [NO_MODEL if name.lower() == NO_MODEL else name for name in _strings(given)]
+    if len(models) < 2:
+        return models[0] if models else NO_MODEL
+    if NO_MODEL in models:
+        raise UsageError("--model none means no model at all. Drop it, or drop the others.")
+    return tuple(models)
+
+
+def _pattern_names(given: Any) -> tuple[str, ...]:
+    names = {name.strip().upper() for each in _strings(given) for name in each.split(",")}
+    if unknown := names - {*PATTERNS, "ALL", "NONE", ""}:
+        raise UsageError(
+            f"--patterns has no {', '.join(sorted(unknown))}. Use all, or some of "
+            f"{','.join(PATTERNS)}. Give your own as --pattern LABEL=REGEX."
+        )
+    return tuple(name for name in PATTERNS if names & {name, "ALL"})
+
+
+def _labelled_patterns(given: Any) -> tuple[str, ...]:
+    if isinstance(given, Mapping):
+        given = [f"{label}={regex}" for label, regex in given.items()]
+    patterns = _strings(given)
+    for number, pattern in enumerate(patterns, 1):
+        if not re.match(r"\w([\w .-]*\w)?=.", pattern, re.DOTALL):
+            raise UsageError(
+                f"--pattern number {number} is not LABEL=REGEX. Write it as in 'ORDER=ORD-\\d+'."
+            )
+    return patterns
 
 
 def _sorted_types(types: str | tuple[str, ...] | None) -> tuple[str, ...] | None:

@@ -2,36 +2,37 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import CancelledError
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from batchner.annotator.agreement import agreement_of
 from batchner.annotator.copies import Origin, safely_after_fork
+from batchner.annotator.finders import Finders
 from batchner.annotator.frames import with_columns
-from batchner.annotator.pieces import Pieces
-from batchner.annotator.texts import as_strings, split_into_buffers
-from batchner.columns import SPANS, WORDS_COLUMN
+from batchner.annotator.texts import as_strings, buffers_of_documents
+from batchner.columns import SPANS, WORDS_COLUMN, entities_type
 from batchner.concurrency import ordered_map
 from batchner.errors import UsageError
-from batchner.finders.model.finder import ModelFinder
-from batchner.finders.model.tagger import Tagger
-from batchner.model.runner import OnBatch
-from batchner.options import BUFFER_BYTES, DEFAULT_MODEL, ModelDefaults, Options
+from batchner.finders.finder import OnBatch
+from batchner.finders.names import with_names
+from batchner.options import DEFAULT_MODEL, ModelDefaults, Options
 from batchner.text.characters import Characters
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from batchner.finders.model.finder import ModelFinder
 
-_CPU_PORTION_BYTES = 192 << 10
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Annotations:
-    """The results for one buffer of texts."""
+    """The results for some texts: a list for each, or null for a null text."""
 
     entities: pa.Array
     words: pa.Array | None
@@ -41,50 +42,71 @@ class Annotations:
 class Annotator:
     """Finds named entities. The keyword arguments are the fields of `batchner.options.Options`."""
 
-    def __init__(self, model: str = DEFAULT_MODEL, **options: Any) -> None:
-        safely_after_fork(lambda: self._load(Options(model, **options)))
+    def __init__(self, model: Any = DEFAULT_MODEL, **options: Any) -> None:
+        self._load(Origin(Options(model, **options)))
 
     @classmethod
-    def of(cls, options: Options, defaults: Sequence[ModelDefaults] = ()) -> "Annotator":
-        """`defaults` are those that a job has settled, one for each model."""
+    def of(
+        cls,
+        options: Options,
+        defaults: Sequence[ModelDefaults] = (),
+        revisions: Sequence[str | None] = (),
+    ) -> "Annotator":
+        """`defaults` and `revisions` are those that a job has settled, one for each model."""
         annotator = cls.__new__(cls)
-        safely_after_fork(lambda: annotator._load(options, defaults))
+        annotator._load(Origin(options, tuple(defaults), tuple(revisions)))
         return annotator
 
+    def _load(self, origin: Origin) -> None:
+        self.finders = safely_after_fork(
+            lambda: Finders(origin.options, origin.defaults, origin.revisions)
+        )
+        self._origin = origin.pinned(self.finders.models)
+
     def __getstate__(self) -> dict[str, Any]:
-        kept = {"_origin": self._origin, "_defaults": self._defaults}
-        return {"options": self._origin.options, **kept}
+        return {"_origin": self._origin}
 
     @cached_property
-    def models(self) -> list[ModelFinder]:
+    def finders(self) -> Finders:
         """An unpickled copy loads at first use: an error while unpickling would hang a pool."""
-        safely_after_fork(lambda: self._load(self.options, self._defaults))
-        return self.models
+        self._load(self._origin)
+        return self.finders
 
     @property
-    def tagger(self) -> Tagger:
+    def models(self) -> "list[ModelFinder]":
+        return self.finders.models
+
+    @property
+    def tagger(self) -> Any:
         return self.models[0].tagger
 
-    def _load(self, requested: Options, defaults: Sequence[ModelDefaults] = ()) -> None:
-        model = ModelFinder(requested, *defaults)
-        #: The options in force, with nothing left to decide.
-        self.options = model.options
-        self._origin = Origin.of(self.options, model.folder)
-        self._defaults = [model.defaults]
-        self.models = [model]
+    @property
+    def types(self) -> tuple[str, ...]:
+        """The labels that the finders can give."""
+        return self.finders.types
+
+    @property
+    def options(self) -> Options:
+        """The options in force. With several models, each has its own: see `models`."""
+        asked = self._origin.options
+        return (
+            replace(self.models[0].options, types=asked.types) if len(self.models) == 1 else asked
+        )
 
     @property
     def agreement(self) -> float | None:
         """With a draft or 8-bit products: span F1 against the exact way, on a sample so far."""
-        return agreement_of(self.models[0].audit_counts)
+        return agreement_of(sum((model.audit_counts for model in self.models), Counter()))
 
     def annotate(self, texts: Iterable[str | None]) -> pa.Array:
         """One list of entities for each text, or null for a null text."""
-        return _joined(result.entities for result in self._annotate_all(texts, words=False))
+        return self._annotate_all(as_strings(texts), words=False).entities
 
     def words(self, texts: Iterable[str | None]) -> pa.Array:
         """One list of tagged words for each text."""
-        return _joined(result.words for result in self._annotate_all(texts, words=True))
+        if not self.models:
+            raise UsageError('Only a model tags words. Load one in place of "none".')
+        return self._annotate_all(as_strings(texts), words=True).words
 
     def __call__(
         self, data: T, text_column: str | None = None, output_column: str = "entities"
@@ -95,33 +117,24 @@ class Annotator:
         names = [output_column, *[WORDS_COLUMN] * self.options.words]
         return with_columns(data, names, self._columns, text_column)
 
-    def annotate_buffer(self, texts: pa.Array, on_batch: OnBatch, words: bool) -> Annotations:
-        """Annotate texts that fit in memory together. `on_batch` may raise to stop."""
-        # The arrays in between are fifty times the text, and a CPU's batches are full with less.
-        portion_bytes = 2 * BUFFER_BYTES if self._is_on_gpu else _CPU_PORTION_BYTES
-        pieces, results = Pieces.of(texts), []
-        for portion in split_into_buffers(pieces.texts, portion_bytes):
+    def annotate_buffer(
+        self, texts: pa.Array, on_batch: OnBatch, words: bool, documents: np.ndarray | None = None
+    ) -> Annotations:
+        """Annotate texts that fit in memory together. `on_batch` may raise to stop.
 
-            def on_portion_batch(tokens: int, share: float, rows: int = len(portion)) -> None:
-                on_batch(tokens, share * rows / len(pieces.texts))
-
-            results.append(self._annotate_portion(portion, on_portion_batch, words))
-        return Annotations(
-            pieces.joined(_joined(result.entities for result in results)),
-            pieces.joined(_joined(result.words for result in results)) if words else None,
-            sum((result.counts for result in results), Counter()),
-        )
-
-    @property
-    def _is_on_gpu(self) -> bool:
-        return self.options.device.startswith("cuda")
-
-    def _annotate_portion(self, texts: pa.Array, on_batch: OnBatch, words: bool) -> Annotations:
+        `documents` numbers the document of each text, where one may have several.
+        """
         characters, is_null = Characters.of(texts), texts.is_null()
-        found = self.models[0].find(characters, on_batch, words)
+        found = self.finders.find(characters, on_batch, words)
+        entities = self.finders.merge(found.of_rules, found.of_models)
+        if self._origin.options.names:
+            documents = np.arange(len(texts)) if documents is None else documents
+            entities = with_names(entities, characters, documents)
+        else:
+            entities = replace(entities, names=None)
         return Annotations(
-            found.entities.by_text(characters, is_null),
-            found.words.by_text(characters, is_null) if found.words else None,
+            entities.by_text(characters, is_null),
+            None if found.words is None else found.words.by_text(characters, is_null),
             found.counts,
         )
 
@@ -138,23 +151,29 @@ class Annotator:
             if stopped.is_set():
                 raise CancelledError
 
-        workers = 8 if self._is_on_gpu else 3
+        workers = 8 if self.finders.on_gpu else 3
         return ordered_map(lambda buffer: work(buffer, check), buffers, workers, stopped.set)
 
     def _columns(self, texts: pa.Array) -> list[pa.Array]:
-        """The entities, and the words if the options ask for them, from one pass of the model."""
-        results = list(self._annotate_all(texts, self.options.words))
-        columns = [_joined(result.entities for result in results)]
-        if self.options.words:
-            columns.append(_joined(result.words for result in results))
-        return columns
+        result = self._annotate_all(texts, self.options.words)
+        return [result.entities, *[result.words] * self.options.words]
 
-    def _annotate_all(self, texts: Iterable[str | None], words: bool) -> Iterator[Annotations]:
-        def work(buffer: pa.Array, check: Callable[[], None]) -> Annotations:
-            return self.annotate_buffer(buffer, lambda *_: check(), words)
+    def _annotate_all(
+        self, texts: pa.Array, words: bool, documents: np.ndarray | None = None
+    ) -> Annotations:
+        numbers = np.arange(len(texts)) if documents is None else documents
 
-        return self.map_buffers(work, split_into_buffers(as_strings(texts)))
+        def work(rows: slice, check: Callable[[], None]) -> Annotations:
+            return self.annotate_buffer(texts[rows], lambda *_: check(), words, numbers[rows])
+
+        results = list(self.map_buffers(work, buffers_of_documents(texts, numbers)))
+        kind = entities_type(self._origin.options.names)
+        return Annotations(
+            _joined([result.entities for result in results], kind),
+            _joined([result.words for result in results], SPANS) if words else None,
+            sum((result.counts for result in results), Counter()),
+        )
 
 
-def _joined(arrays: Iterable[pa.Array]) -> pa.Array:
-    return pa.concat_arrays([pa.array([], SPANS), *arrays])
+def _joined(arrays: list[pa.Array], kind: pa.DataType) -> pa.Array:
+    return pa.chunked_array(arrays, kind).combine_chunks()

@@ -1,14 +1,18 @@
 """What an annotator needs to work in another process, whether pickled or forked into it."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
+from batchner.corpus.input_file import InputFile
 from batchner.model.locate import checkpoint_files
-from batchner.options import Options
+from batchner.options import ModelDefaults, Options
+
+if TYPE_CHECKING:
+    from batchner.finders.model.finder import ModelFinder
 
 T = TypeVar("T")
 
@@ -17,24 +21,47 @@ _FIRST_PROCESS = os.getpid()
 
 @dataclass(frozen=True)
 class Origin:
-    """Options that name the same model from any folder and on any day."""
+    """What an annotator is loaded from."""
 
     options: Options
+    #: One for each model, once they are settled.
+    defaults: tuple[ModelDefaults, ...] = ()
+    revisions: tuple[str | None, ...] = ()
     #: `datasets` caches results by the pickle, which must change when a folder is trained anew.
-    stamps: tuple[tuple[str, int, int], ...]
+    stamps: tuple[tuple[str, int, int], ...] = ()
 
-    @classmethod
-    def of(cls, options: Options, folder: Path) -> "Origin":
-        is_local = Path(options.model).expanduser().is_dir()
-        pinned = replace(
-            options,
-            model=str(folder.resolve()) if is_local else options.model,
-            revision=None if is_local else folder.name,
-            draft=options.draft and str(Path(options.draft).expanduser().resolve()),
+    def pinned(self, models: Sequence["ModelFinder"]) -> "Origin":
+        """One that names the same models and term lists from any folder and on any day."""
+        options = replace(
+            self.options,
+            model=tuple(map(_absolute, self.options.models)),
+            draft=self.options.draft and _absolute(self.options.draft),
+            terms=tuple(map(_absolute, self.options.terms)),
         )
-        local = [pinned.model if is_local else None, pinned.draft]
-        files = [file for each in local if each for file in checkpoint_files(Path(each))]
-        return cls(pinned, tuple((f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files))
+        local = [*options.models, options.draft]
+        folders = [Path(name) for name in local if name and _is_folder(name)]
+        paths = [str(path) for folder in folders for path in checkpoint_files(folder)]
+        return Origin(
+            options,
+            tuple(model.defaults for model in models),
+            tuple(
+                None if _is_folder(name) else model.folder.name
+                for name, model in zip(options.models, models, strict=True)
+            ),
+            tuple(
+                (f.path, f.size, f.mtime_ns) for f in map(InputFile.at, [*paths, *options.terms])
+            ),
+        )
+
+
+def _absolute(name: str) -> str:
+    """Hub names and URLs stay as they are."""
+    path = Path(name).expanduser()
+    return str(path.resolve()) if path.exists() else name
+
+
+def _is_folder(name: str) -> bool:
+    return Path(name).expanduser().is_dir()
 
 
 def safely_after_fork(compute: Callable[[], T]) -> T:

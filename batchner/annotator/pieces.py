@@ -1,74 +1,73 @@
-"""A long text is worked through in pieces: the arrays in between are fifty times its size."""
+"""A model works through texts a portion at a time: its arrays are fifty times their size."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from batchner.ragged import offsets_of
+from batchner.annotator.texts import buffer_slices
+from batchner.finders.finder import Finder, Findings, OnBatch
+from batchner.text.characters import Characters
+from batchner.text.spans import Spans
 
-PIECE_BYTES = 128 << 10
+PIECE_CHARACTERS = 128 << 10
 # Where a cut does least harm, best first.
-_SEAMS = tuple(seam.encode() for seam in ("\n\n", "\n\r\n", "</p>", ".\n", ". ", "。", "\n", " "))
+_SEAMS = ("\n\n", "\n\r\n", "</p>", ".\n", ". ", "。", "\n", " ")
 
 
-@dataclass(frozen=True)
-class Pieces:
-    """The cuts depend only on the text itself."""
+@dataclass
+class InPieces:
+    """A finder that is given `portion` characters at once, and long texts in pieces."""
 
-    whole: pa.Array
-    texts: pa.Array
-    #: The first piece of each whole text, and then their number.
-    firsts: np.ndarray
+    finder: Finder
+    portion: int
 
-    @classmethod
-    def of(cls, texts: pa.Array) -> "Pieces":
-        sizes = pc.binary_length(texts).fill_null(0).to_numpy()
-        long_rows = np.flatnonzero(sizes > PIECE_BYTES).tolist()
-        counts = np.ones(len(texts), np.int64)
-        if not long_rows:
-            return cls(texts, texts, offsets_of(counts))
-        texts = texts.cast(pa.large_string())
-        _, offset_buffer, data = texts.buffers()
-        offsets = np.frombuffer(offset_buffer, np.int64, len(texts) + 1, 8 * texts.offset)
-        cuts = [_cuts(data, offsets[row], offsets[row + 1]) for row in long_rows]
-        counts[long_rows] += [len(each) for each in cuts]
-        edges = np.sort(np.concatenate([offsets, *cuts]))
-        buffers = [None, pa.py_buffer(edges), data]
-        pieces = pa.Array.from_buffers(pa.large_string(), len(edges) - 1, buffers)
-        return cls(texts, pieces, offsets_of(counts))
+    def __post_init__(self) -> None:
+        self.types = self.finder.types
 
-    def joined(self, lists: pa.Array) -> pa.Array:
-        """From a list of spans for each piece, to one for each whole text."""
-        if self.texts is self.whole:
-            return lists
-        origins = offsets_of(pc.utf8_length(self.texts).to_numpy())
-        origins = origins[:-1] - np.repeat(origins[self.firsts[:-1]], np.diff(self.firsts))
-        offsets = lists.offsets.to_numpy()
-        shifts = np.repeat(origins.astype(np.int32), np.diff(offsets))
-        spans = lists.flatten()
-        fields = dict(zip(spans.type.names, spans.flatten(), strict=True))
-        for edge in ("start", "end"):
-            fields[edge] = pc.add(fields[edge], shifts)
-        moved = pa.StructArray.from_arrays(list(fields.values()), fields=list(spans.type))
-        return pa.ListArray.from_arrays(
-            offsets[self.firsts] - offsets[0], moved, lists.type, mask=self.whole.is_null()
-        )
+    def find(self, characters: Characters, on_batch: OnBatch, words: bool = False) -> Findings:
+        starts, ends = pieces_of(characters)
+        sizes = ends - starts + 1
+        entities, tagged, counts = [], [], Counter[str]()
+        for rows in buffer_slices(sizes, self.portion):
+            portion = Characters.of(characters.slices(starts[rows], ends[rows]))
+            found = self.finder.find(
+                portion, scaled(on_batch, sizes[rows].sum() / sizes.sum()), words
+            )
+            entities.append(_moved(found.entities, portion, starts[rows]))
+            if found.words is not None:
+                tagged.append(_moved(found.words, portion, starts[rows]))
+            counts += found.counts
+        return Findings(Spans.joined(entities), Spans.joined(tagged) if words else None, counts)
 
 
-def _cuts(data: pa.Buffer, start: int, end: int) -> list[int]:
-    cuts = []
-    while end - start > PIECE_BYTES:
-        start += PIECE_BYTES // 2
-        start += _last_seam(data.slice(start, PIECE_BYTES // 2).to_pybytes())
-        cuts.append(start)
-    return cuts
+def scaled(on_batch: OnBatch, part: float) -> OnBatch:
+    """For work that is only a part of the whole."""
+    return lambda tokens, share: on_batch(tokens, share * part)
 
 
-def _last_seam(stretch: bytes) -> int:
+def pieces_of(characters: Characters) -> tuple[np.ndarray, np.ndarray]:
+    """The starts and ends. Where a text is cut depends only on that text."""
+    starts, ends = characters.text_offsets[:-1], characters.text_offsets[1:] - 1
+    positions = []
+    for row in np.flatnonzero(ends - starts > PIECE_CHARACTERS):
+        position, half = starts[row], PIECE_CHARACTERS // 2
+        while ends[row] - position > PIECE_CHARACTERS:
+            position += half
+            stretch = characters.code_points[position : position + half]
+            position += _last_seam(str(stretch.astype("<u4").data, "utf-32-le"))
+            positions.append(position)
+    cuts = np.array(positions, int)
+    return np.sort(np.append(starts, cuts)), np.sort(np.append(ends, cuts))
+
+
+def _last_seam(stretch: str) -> int:
     for seam in _SEAMS:
         if (position := stretch.rfind(seam)) >= 0:
             return position + len(seam)
-    continuation_bytes = bytes(range(0x80, 0xC0))
-    return len(stretch.rstrip(continuation_bytes)) - 1
+    return len(stretch)
+
+
+def _moved(spans: Spans, portion: Characters, origins: np.ndarray) -> Spans:
+    shifts = (origins - portion.text_offsets[:-1])[spans.texts_in(portion)]
+    return replace(spans, starts=spans.starts + shifts, ends=spans.ends + shifts)

@@ -1,6 +1,7 @@
 """A caller's texts, as buffers of Arrow strings."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,22 @@ def as_strings(texts: Any) -> pa.Array:
 
 
 def split_into_buffers(texts: pa.Array, size: int = BUFFER_BYTES) -> Iterator[pa.Array]:
-    sizes = pc.binary_length(texts).fill_null(0).to_numpy() + 1
+    return (texts[rows] for rows in buffer_slices(_sizes(texts), size))
+
+
+def buffers_of_documents(texts: pa.Array, documents: np.ndarray) -> list[slice]:
+    """The texts of one document stay together."""
+    is_last = np.diff(documents, append=-1) != 0
+    sizes = np.zeros(len(texts), np.int64)
+    sizes[is_last] = np.diff(np.cumsum(_sizes(texts))[is_last], prepend=0)
+    return buffer_slices(sizes, BUFFER_BYTES)
+
+
+def buffer_slices(sizes: np.ndarray, size: int) -> list[slice]:
+    """Runs of items that add up to about `size`."""
     firsts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // size, prepend=-1))
-    for first, count in zip(firsts, np.diff(firsts, append=len(texts)), strict=True):
-        yield texts.slice(first, count)
+    return [slice(first, end) for first, end in pairwise([*firsts.tolist(), len(sizes)])]
+
+
+def _sizes(texts: pa.Array) -> np.ndarray:
+    return pc.binary_length(texts).fill_null(0).to_numpy() + 1

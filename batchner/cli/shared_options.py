@@ -1,14 +1,14 @@
 """Options that several commands take."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from batchner.options import CHOICES, DEFAULT_MODEL, Options
+from batchner.options import CHOICES, DEFAULT_MODEL, PATTERNS, Options
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -26,6 +26,13 @@ text_column_option = click.option(
     "--text-column",
     metavar="NAME",
     help="Where the text is; a.b for a nested field.  [default: text]",
+)
+text_columns_option = click.option(
+    "--text-column",
+    "text_columns",
+    multiple=True,
+    metavar="NAME",
+    help="Where the text is: a.b in a struct, a[].b in a list. May be repeated.  [default: text]",
 )
 encoding_option = click.option(
     "--encoding",
@@ -77,14 +84,8 @@ threads_option = click.option(
     metavar="N",
     help="CPU threads for the model.  [default: the cores that this process may use]",
 )
-model_options = stacked(
-    click.option(
-        "--model",
-        metavar="NAME_OR_DIR",
-        default=DEFAULT_MODEL,
-        show_default=True,
-        help="A token-classification checkpoint.",
-    ),
+#: How a model is loaded, read and decoded.
+tuning_options = stacked(
     click.option("--revision", metavar="REV", help="A branch, tag or commit of a hub model."),
     click.option(
         "--labels",
@@ -136,14 +137,65 @@ model_options = stacked(
     _choice("precision", "auto is fp16 on a GPU, bf16 on a CPU that has it, else fp32."),
     threads_option,
 )
+draft_option = click.option(
+    "--draft",
+    metavar="DIR",
+    help="A small model from batchner distill, which tags all that it is sure of.",
+)
+#: For a command that works on exactly one model.
+model_options = stacked(
+    click.option(
+        "--model",
+        metavar="NAME_OR_DIR",
+        default=DEFAULT_MODEL,
+        show_default=True,
+        help="A token-classification checkpoint.",
+    ),
+    tuning_options,
+)
+
+
+def finder_options(models: Sequence[str], patterns: str) -> Callable[[Command], Command]:
+    """What to find with, and the command's defaults for that."""
+    return stacked(
+        click.option(
+            "--model",
+            multiple=True,
+            metavar="NAME_OR_DIR|none",
+            default=models,
+            show_default=True,
+            help="A token-classification checkpoint. May be repeated: --revision, --labels, "
+            "--scheme, --draft and --words then belong to the first.",
+        ),
+        click.option(
+            "--terms",
+            multiple=True,
+            metavar="TERMS.csv",
+            help="Find these too. The columns are term, label and, if wanted, name.",
+        ),
+        click.option(
+            "--patterns",
+            multiple=True,
+            metavar="NAMES|all|none",
+            default=[patterns],
+            show_default=True,
+            help=f"Find these too: any of {','.join(PATTERNS)}.",
+        ),
+        click.option(
+            "--pattern",
+            multiple=True,
+            metavar="LABEL=REGEX",
+            help="Find your own pattern too, in RE2's syntax. May be repeated.",
+        ),
+        tuning_options,
+        draft_option,
+    )
+
+
 #: The fields of `Options`, but for `--words`, which each command explains for itself.
 annotator_options = stacked(
-    model_options,
-    click.option(
-        "--draft",
-        metavar="DIR",
-        help="A small model from batchner distill, which tags all that it is sure of.",
-    ),
+    finder_options([DEFAULT_MODEL], patterns="none"),
+    click.option("--names/--no-names", help="Give each entity a name to group it by."),
 )
 
 

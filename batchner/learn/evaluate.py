@@ -49,7 +49,7 @@ def evaluate(
             replace(each, spans=tuple(s for s in each.spans if s.label in options.types))
             for each in examples
         ]
-    differences = _compare_types(types_of(examples), options.types or annotator.models[0].types)
+    differences = _compare_types(types_of(examples), options.types or annotator.types)
     presplit = sum(example.words is not None for example in examples)
     others = _variants(options, presplit == len(examples)) if compare else []
     findings = predict(annotator, examples, [options, *others])

@@ -3,17 +3,20 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby, islice
 
 import numpy as np
 
 from batchner.annotator.annotator import Annotator
+from batchner.annotator.pieces import scaled
 from batchner.annotator.texts import split_into_buffers
+from batchner.finders.finder import OnBatch
 from batchner.learn.gold.examples import Example, Span
 from batchner.learn.layout import Layout, texts_of
 from batchner.options import Options
 from batchner.progress import Progress
+from batchner.text.words import DEFAULT_WORD_RULE
 
 
 @dataclass
@@ -28,8 +31,7 @@ class Findings:
 def predict(
     annotator: Annotator, examples: Sequence[Example], decodings: list[Options]
 ) -> Findings:
-    """One pass of the model, decoded in each way."""
-    (model,) = annotator.models
+    """One pass of each model, decoded in each way, and merged with the terms and patterns."""
     progress = Progress(sum(len(example.text) for example in examples), len(examples))
 
     def work(buffer: list[Example], check: Callable[[], None]) -> Findings:
@@ -40,16 +42,7 @@ def predict(
             check()
             progress.advance(share * size, share * len(buffer), tokens)
 
-        given = layout.given_words()
-        found = model.find_each(layout.characters, on_batch, True, decodings, given)
-        result = Findings([layout.spans_by_example(each.entities) for each in found])
-        result.counts = found[0].counts
-        assert found[0].words is not None
-        result.word_ends = layout.ends_by_example(found[0].words)
-        if model.options.aggregation != "token":
-            words = layout.words(model.tagger.preprocessor.word_rule)
-            result.cut_words = layout.cut_words(words)
-        return result
+        return _predict_buffer(annotator, layout, decodings, on_batch)
 
     findings = Findings([[] for _ in decodings])
     with closing(progress), closing(annotator.map_buffers(work, _buffers(examples))) as results:
@@ -60,6 +53,35 @@ def predict(
             findings.counts += result.counts
             findings.cut_words += result.cut_words
     return findings
+
+
+def _predict_buffer(
+    annotator: Annotator, layout: Layout, decodings: list[Options], on_batch: OnBatch
+) -> Findings:
+    models, given = annotator.models, layout.given_words()
+    by_model = []
+    for model in models:
+        own_decodings = [
+            replace(model.options, aggregation=each.aggregation, decode=each.decode)
+            for each in decodings
+        ]
+        settled = [each.with_defaults(model.defaults) for each in own_decodings]
+        on_own_batch = scaled(on_batch, 1 / len(models))
+        by_model.append(model.find_each(layout.characters, on_own_batch, True, settled, given))
+
+    of_rules = annotator.finders.find_by_rules(layout.characters)
+    merged = (
+        annotator.finders.merge(of_rules, [found[number].entities for found in by_model])
+        for number in range(len(decodings))
+    )
+    result = Findings([layout.spans_by_example(entities) for entities in merged])
+    result.counts = sum((found[0].counts for found in by_model), Counter())
+    words = layout.words(models[0].tagger.preprocessor.word_rule if models else DEFAULT_WORD_RULE)
+    tagged = by_model[0][0].words if models else None
+    result.word_ends = layout.ends_by_example(words if tagged is None else tagged)
+    if models and models[0].options.aggregation != "token":
+        result.cut_words = layout.cut_words(words)
+    return result
 
 
 def _buffers(examples: Sequence[Example]) -> Iterator[list[Example]]:

@@ -5,24 +5,31 @@ import pytest
 
 from batchner import Annotator
 from batchner.annotator import pieces
-from batchner.annotator.pieces import Pieces
+from batchner.text.characters import Characters
 from tests.random_text import random_texts
 
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 64)
+    monkeypatch.setattr(pieces, "PIECE_CHARACTERS", 64)
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_pieces_are_small_and_spell_their_text(seed):
+def test_pieces_are_small_and_spell_their_texts(seed):
     texts = [*random_texts(seed), "中" * 500, "." * 500, ""]
     random.Random(seed).shuffle(texts)
-    cut = Pieces.of(pa.array(texts)[1:])
-    parts = cut.texts.to_pylist()
-    assert max(len(part.encode()) for part in parts) <= 64
-    bounds = zip(cut.firsts[:-1], cut.firsts[1:], strict=True)
-    assert ["".join(parts[first:end]) for first, end in bounds] == texts[1:]
+    characters = Characters.of(pa.array(texts))
+    parts = characters.slices(*pieces.pieces_of(characters)).to_pylist()
+    assert max(map(len, parts)) <= 64
+    assert "".join(parts) == "".join(texts)
+
+
+def test_no_cut_parts_a_pattern(tiny_model):
+    card = "4111 1111 1111 1111"
+    annotator = Annotator(tiny_model(), patterns="CARD", types="CARD")
+    assert (
+        annotator.annotate([f"{card} and " * 50]).flatten().field("text").to_pylist() == [card] * 50
+    )
 
 
 def test_offsets_count_from_the_start_of_the_whole_text(tiny_model):

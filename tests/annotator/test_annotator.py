@@ -136,7 +136,7 @@ def test_identical_windows_are_computed_once(real_annotator):
         ({"window": 600}, "to 512 tokens"),
         ({"window": 16.5}, "whole number"),
         ({"window": 16, "overlap": 14}, "Lower --overlap"),
-        ({"types": ["ORG"]}, "It has LOC, PER, creative-work"),
+        ({"types": ["ORG"]}, "Choose from LOC, PER, creative-work"),
         ({"aggregation": "mean"}, "first, simple"),
         ({"labels": {"9": "O"}}, "ids 0 to 6"),
         ({"device": "cuda:99"}, "needs a GPU"),
@@ -153,7 +153,7 @@ def test_numbered_labels_need_names(tiny_model):
     with pytest.raises(UsageError, match="--labels"):
         Annotator(model)
     for labels in (["O", "B-X", "I-X"], {0: "O", "1": "B-X", "LABEL_2": "I-X"}):
-        assert Annotator(model, labels=labels).tagger.tags.labels == ("O", "B-X", "I-X")
+        assert Annotator(model, labels=labels).models[0].tagger.tags.labels == ("O", "B-X", "I-X")
 
 
 def test_a_checkpoint_may_record_its_own_choices(tmp_path):

@@ -1,0 +1,104 @@
+"""A name to group each entity by: that of its term, or else its fullest mention in the document."""
+
+import html
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from batchner.text.characters import Characters
+from batchner.text.spans import Spans
+
+PERSON, ORGANISATION = "PER", "ORG"
+_KINDS = {
+    PERSON: re.compile(r"pers?|name|(.*_)?person(_name)?", re.IGNORECASE),
+    ORGANISATION: re.compile(r"org|organi[sz]ation|company|corporation", re.IGNORECASE),
+}
+_WORD = re.compile(r"[^\s.,·・]+")
+
+
+class _Mention(NamedTuple):
+    spelling: str
+    #: The same for all spellings that differ only in case or by a possessive.
+    key: str
+    name_of_term: str | None
+
+
+def with_names(entities: Spans, characters: Characters, documents: np.ndarray) -> Spans:
+    """`documents` has the number of each text's document."""
+    texts = characters.slices(entities.starts, entities.ends).to_pylist()
+    of_terms = [None] * len(texts) if entities.names is None else entities.names.to_pylist()
+    mentions = list(map(_mention, texts, of_terms))
+
+    kinds = [kind_of(label) for label in entities.label_names]
+    homes = documents[entities.texts_in(characters)].tolist()
+    groups = defaultdict(list)
+    for row, label in enumerate(entities.labels.tolist()):
+        groups[homes[row], kinds[label]].append(row)
+
+    names = [mention.name_of_term or mention.spelling for mention in mentions]
+    for (_, kind), rows in groups.items():
+        unnamed = [row for row in rows if not of_terms[row]]
+        if unnamed and len(rows) > 1:
+            name_of = _names_by_key([mentions[row] for row in rows], kind)
+            for row in unnamed:
+                names[row] = name_of[mentions[row].key]
+    return replace(entities, names=pa.array(names, pa.string()))
+
+
+def kind_of(label: str) -> str:
+    """Models and term lists have several labels for people, and for organisations."""
+    return next((kind for kind, labels in _KINDS.items() if labels.fullmatch(label)), label)
+
+
+@lru_cache(maxsize=1 << 14)
+def _mention(text: str, name_of_term: str | None) -> _Mention:
+    spelling = " ".join(html.unescape(text).split()) or text
+    key = spelling.casefold().replace("’", "'").removesuffix("'s")
+    return _Mention(spelling, key, name_of_term)
+
+
+def _names_by_key(mentions: Sequence[_Mention], kind: str) -> dict[str, str]:
+    """Only people and organisations have short forms: "Sudan" is not "South Sudan"."""
+    names: dict[str, str] = {}
+    for mention in sorted(dict.fromkeys(mentions), key=_best_spelling_first):
+        names.setdefault(mention.key, mention.name_of_term or mention.spelling)
+    if kind not in _KINDS:
+        return names
+
+    of_terms = {mention.key for mention in mentions if mention.name_of_term}
+    words_of = {key: _WORD.findall(key) for key in names}
+    full_forms: dict[str, list[str]] = defaultdict(list)
+    for key in sorted(names, key=lambda key: (-len(words_of[key]), -len(key))):
+        words = words_of[key]
+        # An initial is no word of the full form.
+        with_word = [full_forms[word] for word in words if len(word) > 1 or len(words) == 1]
+        fuller = {
+            names[full]
+            for full in min(with_word, key=len, default=[])
+            if _is_short_for(words, words_of[full], kind)
+        }
+        if len(fuller) == 1 and key not in of_terms:
+            names[key] = fuller.pop()
+        elif not fuller:
+            for word in words:
+                full_forms[word].append(key)
+    return names
+
+
+def _best_spelling_first(mention: _Mention) -> tuple[bool, bool, int]:
+    spelling = mention.spelling
+    return not mention.name_of_term, spelling.isupper() or spelling.islower(), len(spelling)
+
+
+def _is_short_for(short: Sequence[str], full: Sequence[str], kind: str) -> bool:
+    """An organisation drops its last words. A person drops any, or leaves their initials."""
+    if kind == ORGANISATION:
+        return short == full[: len(short)]
+    rest = iter(full)
+    return all(any(word in (other, other[0]) for other in rest) for word in short)

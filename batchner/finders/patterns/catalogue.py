@@ -1,0 +1,115 @@
+"""The built-in patterns. Each regex gives the layout, and its check the rest."""
+
+import ipaddress
+import re
+from collections import defaultdict
+from functools import cache
+
+from stdnum import iban, luhn, numdb
+from stdnum.us import ssn
+
+from batchner.finders.patterns.pattern import DASH, DIGITS, SPACE, Pattern, after_cue
+from batchner.finders.patterns.phones import PHONE
+
+_GAP = f"(?:{SPACE}|{DASH})"
+# Scripts without spaces are left out: nothing would tell an address from the sentence around it.
+_ALPHANUMERIC = r"0-9A-Za-z\x{C0}-\x{D6}\x{D8}-\x{F6}\x{F8}-\x{24F}\x{300}-\x{52F}\x{1E00}-\x{1EFF}"
+_NOT_DIGITS = re.compile(r"\D+")
+_luhn_sum = cache(luhn.checksum)
+
+
+def _email() -> Pattern:
+    mailbox = rf"[{_ALPHANUMERIC}_%+\-]+(?:[.'’][{_ALPHANUMERIC}_%+\-]+)*"
+    ending = r"(?:xn--[a-z0-9]+|[A-Za-z]{2,}|[\x{430}-\x{44F}]{2,})"
+    return Pattern(rf"{mailbox}@(?:[{_ALPHANUMERIC}\-]+\.)+{ending}", ("@",))
+
+
+def _url() -> Pattern:
+    """Punctuation at the end belongs to the sentence, and so does a bracket without its pair."""
+    last = rf"[{_ALPHANUMERIC}/#=&%+~$@_\-]"
+    inner = rf"(?:{last}|[.,;:!?'*|])"
+    bracketed = rf"\({inner}*\)|\[{inner}*\]"
+    rest = f"(?:{inner}|{bracketed})*(?:{last}|{bracketed})"
+    bare_host = r"(?:[a-z0-9\-]+\.)+(?:com|org|net|edu|gov|io|ly|me|co|uk|de|fr|eu)/"
+    return Pattern(rf"\b(?:(?i:(?:https?|s?ftp)://|www\.)|{bare_host}){rest}", ("/", "ww.", "WW."))
+
+
+def _card() -> Pattern:
+    issuer = r"(?:[3-6]\d{3}|2[2-7]\d\d|1800|2131)"
+    fours = rf"(?:{_GAP}\d{{4}}){{2}}{_GAP}(?:\d{{4}}(?:{_GAP}\d{{3}})?|\d{{1,3}})"
+    amex = rf"{_GAP}\d{{6}}{_GAP}\d{{4,5}}"
+    return Pattern(rf"\b{issuer}(?:\d{{8,15}}|{fours}|{amex})\b", DIGITS, 12, _check_card, ".-")
+
+
+def _check_card(match: str) -> tuple[int, int] | None:
+    digits = _NOT_DIGITS.sub("", match)
+    # Luhn's sum is that of its groups of four, and the library is asked once for each of those.
+    padded = digits.zfill(20)
+    if sum([_luhn_sum(padded[start : start + 4]) for start in range(0, 20, 4)]) % 10 == 0:
+        return 0, len(match)
+    # A fifth group may be the security code.
+    has_fifth_group = len(match) - len(digits) == 4
+    return _check_card(match[:-4]) if has_fifth_group else None
+
+
+def _iban() -> Pattern:
+    """Each country has its length, which tells where a number in groups ends."""
+    countries = defaultdict(list)
+    for _, country, _, facts, _ in numdb.get("iban").prefixes:
+        countries[sum(map(int, re.findall(r"\d+", facts["bban"])))].append(country)
+    layouts = (
+        rf"(?:{'|'.join(codes)})\d\d(?:{_GAP}?[0-9A-Z]){{{length}}}"
+        for length, codes in countries.items()
+    )
+    return Pattern(rf"\b(?i:{'|'.join(layouts)})\b", DIGITS, 7, _check_iban)
+
+
+def _check_iban(match: str) -> tuple[int, int] | None:
+    is_valid = iban.is_valid(re.sub(r"\W", "", match), check_country=False)
+    return (0, len(match)) if is_valid else None
+
+
+def _ip() -> Pattern:
+    byte = r"(?:25[0-5]|2[0-4]\d|1\d\d|0?\d\d?)"
+    version_4 = rf"{byte}(?:\.{byte}){{3}}"
+    group = "[0-9A-Fa-f]{1,4}"
+    groups = f"{group}(?::{group})*"
+    ending = f"(?:(?:{group}:)*{version_4}|{groups})"
+    version_6 = rf"\b(?:{group}:){{7}}{group}\b|(?:\b{groups})?::{ending}\b|\b{group}:{groups}::"
+    return Pattern(rf"\b{version_4}\b|{version_6}", (*DIGITS, ":"), 3, _check_ip, ".")
+
+
+def _check_ip(match: str) -> tuple[int, int] | None:
+    if ":" in match:
+        try:
+            ipaddress.IPv6Address(match)
+        except ValueError:
+            return None
+        # Without a digit it is program code, such as "Face::add".
+        if _NOT_DIGITS.fullmatch(match):
+            return None
+    return 0, len(match)
+
+
+def _ssn() -> Pattern:
+    grouped = "|".join(rf"\b\d{{3}}{gap}\d\d{gap}\d{{4}}" for gap in (DASH, SPACE))
+    bare = after_cue("ssn|social security") + r"\d{9}"
+    return Pattern(rf"(?:{grouped}|{bare})\b", DIGITS, 9, _check_ssn, ".-")
+
+
+def _check_ssn(match: str) -> tuple[int, int] | None:
+    cue = _NOT_DIGITS.match(match)
+    is_valid = ssn.is_valid(_NOT_DIGITS.sub("", match))
+    return (cue.end() if cue else 0, len(match)) if is_valid else None
+
+
+#: Of two that match the same stretch, the earlier wins.
+BUILT_IN = {
+    "EMAIL": _email(),
+    "URL": _url(),
+    "IBAN": _iban(),
+    "CARD": _card(),
+    "SSN": _ssn(),
+    "IP": _ip(),
+    "PHONE": PHONE,
+}

@@ -1,0 +1,83 @@
+"""Finding the terms of a list, however long, in one pass over the text."""
+
+from itertools import chain, pairwise
+
+import numpy as np
+import pyarrow as pa
+from ahocorasick_rs import BytesAhoCorasick, Implementation
+
+from batchner.finders.finder import Findings, OnBatch
+from batchner.finders.merge import NO_ENTITY
+from batchner.finders.terms.folding import EDGE, Folded, fold
+from batchner.ragged import offsets_of, ranges
+from batchner.text.characters import Characters
+from batchner.text.classes import MARK, UNSPACED, classes_of
+from batchner.text.spans import Spans
+
+#: The characters folded at once, which bounds the memory that a long document takes.
+_STRETCH = 1 << 18
+#: What white space and invisible characters may add to a term that crosses into the next stretch.
+_SLACK = 1 << 12
+
+
+class TermFinder:
+    """A term with a capital letter matches only with its own capitals; others match any case."""
+
+    def __init__(self, terms: pa.Table) -> None:
+        labels = terms["label"].combine_chunks().dictionary_encode()
+        self._labels, self._label_names = labels.indices.to_numpy(), labels.dictionary.to_pylist()
+        self._names = terms["name"].combine_chunks()
+        self.types = tuple(name for name in self._label_names if name != NO_ENTITY)
+
+        characters = Characters.of(terms["term"].combine_chunks())
+        folded = fold(characters.code_points)
+        self._offsets, self._capitals = folded.offsets[characters.text_offsets], folded.capitals
+        self._is_cased = np.logical_or.reduceat(self._capitals, self._offsets[:-1])
+        self._reach = int(np.diff(self._offsets).max()) + _SLACK
+        utf8 = folded.utf8.tobytes()
+        self._automaton = BytesAhoCorasick(
+            (utf8[start : end - 1] for start, end in pairwise(self._offsets.tolist())),
+            implementation=Implementation.ContiguousNFA,
+        )
+
+    def find(self, characters: Characters, on_batch: OnBatch, words: bool = False) -> Findings:
+        found = [np.zeros((3, 0), np.int64)]
+        for first in range(0, len(characters.code_points), _STRETCH):
+            origin = max(first - _SLACK, 0)
+            code_points = characters.code_points[origin : first + _STRETCH + self._reach]
+            terms, starts, ends = self._search(code_points)
+            starts, ends = starts + origin, ends + origin
+            is_own = (first <= starts) & (starts < first + _STRETCH)
+            found.append(np.stack([terms, starts, ends])[:, is_own])
+        terms, starts, ends = matches = np.concatenate(found, axis=1)
+        # Of terms that match the same words, the merge keeps the first: "Apple" before "apple".
+        terms, starts, ends = matches[:, np.lexsort((terms, ~self._is_cased[terms], starts))]
+        scores, names = np.ones(len(terms), np.float32), self._names.take(terms)
+        labels = self._labels[terms]
+        return Findings(Spans(starts, ends, labels, scores, tuple(self._label_names), names))
+
+    def _search(self, code_points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        text = fold(code_points)
+        hits = self._automaton.find_matches_as_indexes(text.utf8.data, overlapping=True)
+        terms, firsts, stops = np.fromiter(chain.from_iterable(hits), np.int32).reshape(-1, 3).T
+        fits = self._has_its_capitals(terms, firsts, stops, text)
+        terms, firsts, stops = terms[fits], firsts[fits], stops[fits]
+
+        stops = stops - (text.utf8[stops - 1] == EDGE)
+        starts = np.searchsorted(text.offsets, firsts, "right") - 1
+        ends = np.searchsorted(text.offsets, stops)
+        following = np.minimum(np.searchsorted(text.offsets, stops, "right"), len(code_points)) - 1
+        first, last, after = (classes_of(code_points[at]) for at in (starts, ends - 1, following))
+        # A match may still stop short of an accent, or touch a word with a symbol: "ASP.NET".
+        is_whole = (text.offsets[ends] == stops) & (after != MARK)
+        is_whole &= (first == UNSPACED) | (starts == 0) | ~text.in_word[starts - 1]
+        is_whole &= (last == UNSPACED) | ~text.in_word[following]
+        return terms[is_whole], starts[is_whole], ends[is_whole]
+
+    def _has_its_capitals(
+        self, terms: np.ndarray, firsts: np.ndarray, stops: np.ndarray, text: Folded
+    ) -> np.ndarray:
+        sizes = stops - firsts
+        wanted = self._capitals[ranges(self._offsets[terms], sizes)]
+        differs = wanted != text.capitals[ranges(firsts, sizes)]
+        return ~(self._is_cased[terms] & np.logical_or.reduceat(differs, offsets_of(sizes)[:-1]))

@@ -1,0 +1,98 @@
+"""A user's term lists, read into one table."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from batchner.corpus import s3
+from batchner.corpus.columns import fold
+from batchner.corpus.formats.csv_records import read_csv_records
+from batchner.corpus.formats.source import ENCODING_REMEDY
+from batchner.corpus.input_file import InputFile, format_of
+from batchner.corpus.read import errors_naming
+from batchner.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+_ROW = pa.struct(
+    {"term": pa.string(), "label": pa.string(), "name": pa.string(), "line": pa.int64()}
+)
+_BLANKS = r"[\p{Z}\p{Cc}\x{200B}\x{FEFF}]+"
+
+
+def term_file(path: str) -> InputFile:
+    try:
+        file = InputFile.at(path if s3.is_url(path) else str(Path(path).expanduser()))
+    except OSError as error:
+        raise UsageError(f"--terms {path}: {error.strerror or error}. Check the path.") from None
+    if not file.is_remote and not Path(file.path).is_file():
+        raise UsageError(f"--terms {path} is not a file. Give a CSV file.")
+    return replace(file, format="tsv" if format_of(path) == "tsv" else "csv")
+
+
+def read_terms(paths: Sequence[str]) -> pa.Table:
+    """Each term once, with its `label` and `name`. Of two rows for one term, the first counts."""
+    table = pa.concat_tables(_read(term_file(path)) for path in paths).combine_chunks()
+    numbers = table["term"].chunk(0).dictionary_encode().indices.to_numpy()
+    firsts = np.unique(numbers, return_index=True)[1]
+    overruled = table.filter(pc.not_equal(table["label"], table["label"].take(firsts[numbers])))
+    if len(overruled):
+        log.warning(
+            "Terms that have another label in an earlier row, which is the one that counts: "
+            f"{len(overruled):,}. The first is on line {overruled['line'][0]} "
+            f"of {overruled['file'][0]}."
+        )
+    return table.take(firsts).select(["term", "label", "name"])
+
+
+def _read(file: InputFile) -> pa.Table:
+    with errors_naming(file):
+        rows = pa.table(pa.array(_rows(file), _ROW))
+        if not len(rows):
+            raise UsageError("No terms. Put the header term,label first, and then a term a line.")
+        term, label, name = (_tidied(rows[column]) for column in ("term", "label", "name"))
+        for column, cells in {"term": term, "label": label}.items():
+            is_blank = pc.match_substring_regex(cells, r"^[\p{Cf}\p{M} ]*$")
+            if (row := pc.index(is_blank, True).as_py()) >= 0:
+                raise UsageError(f"Line {rows['line'][row]} has no {column}. Mend or remove it.")
+    name = pc.if_else(pc.equal(name, ""), term, name)
+    table = pa.table({"term": term, "label": label, "name": name, "line": rows["line"]})
+    return table.append_column("file", pa.repeat(file.path, len(table)).dictionary_encode())
+
+
+def _rows(file: InputFile) -> Iterator[tuple[str, str, str, int]]:
+    positions = None
+    try:
+        for header, record in read_csv_records(file):
+            term, label, name = positions = positions or _positions(header.names)
+            cells = record.cells
+            # People leave out the comma before a name that they do not give.
+            is_short = len(cells) < len(header.names) and record.raw.count(b'"') % 2 == 0
+            if record.problem and not is_short:
+                raise UsageError(
+                    f"Line {record.line}: {record.problem} Put quotes around a term with a comma."
+                )
+            cells += [""] * (len(header.names) + 1 - len(cells))
+            yield cells[term], cells[label], cells[name], record.line
+    except UsageError as error:
+        raise UsageError(str(error).replace(ENCODING_REMEDY, "Save it as UTF-8.")) from None
+
+
+def _positions(header: Sequence[str]) -> list[int]:
+    """Without a column `name`, the empty cell past the last stands in."""
+    names = [*map(fold, header), "name"]
+    if "term" not in names or "label" not in names:
+        raise UsageError(
+            "The first line must name the columns term, label and, if wanted, name. "
+            "Add or mend that header."
+        )
+    return [names.index(column) for column in ("term", "label", "name")]
+
+
+def _tidied(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.utf8_trim(pc.replace_substring_regex(cells, _BLANKS, " "), " ")
