@@ -1,1 +1,1 @@
-"""Finding, reading and typing inputs, and publishing output parts."""
+"""Finding, reading and typing inputs."""

@@ -1,35 +1,45 @@
 """Turn files, folders, globs and S3 URLs into an ordered list of input files."""
 
-import glob
 import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote
 
+from msgspec.structs import replace
+
 from batchner.corpus import s3
+from batchner.corpus.folders import Bucket, Disk, Entry, Folders
+from batchner.corpus.formats.reader import SPREADSHEET_REFUSAL
 from batchner.corpus.input_file import FORMATS, InputFile, format_of
-from batchner.corpus.s3_search import find_objects
+from batchner.corpus.tables import Partition, Table, open_table
 from batchner.errors import BatchnerError, UsageError
 
 _NEVER_DATA = re.compile(
-    r"\..*|.*\.batchner|__MACOSX|lost\+found|Thumbs\.db|desktop\.ini"
+    r"\..*|~\$.*|.*\.batchner|__MACOSX|lost\+found|Thumbs\.db|desktop\.ini"
     r"|_SUCCESS|_(common_)?metadata|_(started|committed)_\d+"
+    r"|dataset_(dict|infos?)\.json|cache-[0-9a-f]{16}.*\.arrow"
     r"|(readme|licen[cs]e|copying)(\.(txt|md|rst))?",
     re.IGNORECASE,
 )
+_SPREADSHEETS = dict.fromkeys(("xlsx", "xlsm", "xlsb", "xls", "ods", "numbers"), "spreadsheet")
 _PARTITION = re.compile(r"([^=]+)=(.*)")
+_WILDCARD = re.compile(r"[*?\[]")
 
 
 @dataclass(frozen=True)
 class Listing:
     files: list[InputFile] = field(default_factory=list)
     passed_over: list[tuple[str, str]] = field(default_factory=list)
-    #: By path, what could not be looked into.
+    #: By path, what could not be looked into, or is refused.
     failures: dict[str, BatchnerError] = field(default_factory=dict)
+    #: By root, the paths of all current files of each Delta table, among `files` or not.
+    tables: dict[str, frozenset[str]] = field(default_factory=dict)
 
 
 def find_inputs(
@@ -39,122 +49,193 @@ def find_inputs(
     formats: Mapping[str, str] = FORMATS,
 ) -> Listing:
     """List the data files in argument order, leaving out everything under `exclude`."""
-    search = _Search(exclude, formats)
-    try:
-        for pattern in patterns:
-            s3.check_address(pattern)
-            if s3.is_url(pattern):
-                search.visit_url(pattern)
-                continue
-            for path, name, named in _expand(pattern):
-                search.visit(str(path), name, str(path.resolve()), named)
-    except OSError as error:
-        raise _unlistable(error.filename, error) from error
-    if not search.files and not may_be_empty:
-        skipped = "".join(f" Passed over {name}: {why}." for name, why in search.passed_over[:3])
+    listing = Listing()
+    on_disk, on_s3 = (_Search(each, listing, exclude, formats) for each in (Disk(), Bucket()))
+    for pattern in patterns:
+        s3.check_address(pattern)
+        if s3.is_url(pattern):
+            on_s3.add(pattern)
+        # Links stay as they are, since they name the files.
+        elif not pattern or not on_disk.add(os.path.abspath(Path(pattern).expanduser())):  # noqa: PTH100
+            raise UsageError(f"No file or folder matches {pattern!r}. Check the path.")
+    if not listing.files and listing.failures:
+        raise next(iter(listing.failures.values()))
+    if not listing.files and not may_be_empty:
+        skipped = "".join(f" Passed over {name}: {why}." for name, why in listing.passed_over[:3])
         raise UsageError(
             f"No data file in {', '.join(patterns)}.{skipped} "
             f"Give files that end in .{', .'.join(formats)} and lie outside the output."
         )
-    return Listing(_with_unique_names(search.files), search.passed_over, search.failures)
-
-
-def _unlistable(path: str, error: OSError) -> BatchnerError:
-    return BatchnerError(
-        f"Cannot list {path}: {error.strerror or error}. Make it readable or move it away."
-    )
-
-
-def _expand(pattern: str) -> Iterator[tuple[Path, str, bool]]:
-    """Yield each match, its name, and whether the user spelled it out."""
-    path = Path(os.path.abspath(Path(pattern).expanduser()))  # noqa: PTH100 (keeps links)
-    if pattern and path.exists():
-        yield path, "" if path.is_dir() else path.name, True
-        return
-    root = next(parent for parent in [*path.parents, path] if parent.is_dir())
-    wildcards = str(path.relative_to(root))
-    matches = glob.glob(wildcards, root_dir=root, recursive=True)  # noqa: PTH207 (as a shell does)
-    if not pattern or not matches:
-        raise UsageError(f"No file or folder matches {pattern!r}. Check the path.")
-    for match in sorted(map(Path, matches)):
-        name = _up_to_closed_folder(match.as_posix())
-        yield root / name, name, False
-
-
-def _up_to_closed_folder(name: str) -> str:
-    """A wildcard or a flat listing gets no further into a folder than a walk would."""
-    steps = name.split("/")
-    depth = next((at + 1 for at, step in enumerate(steps) if _is_closed(step)), None)
-    return "/".join(steps[:depth])
+    listing.files[:] = _with_unique_names(listing.files)
+    return listing
 
 
 class _Search:
-    def __init__(self, exclude: Sequence[str], formats: Mapping[str, str]) -> None:
-        self._formats = formats
-        self.files: list[InputFile] = []
-        self.passed_over: list[tuple[str, str]] = []
-        self.failures: dict[str, BatchnerError] = {}
+    """Adds to a listing."""
+
+    def __init__(
+        self, folders: Folders, listing: Listing, exclude: Sequence[str], formats: Mapping[str, str]
+    ) -> None:
+        self._folders, self._listing, self._formats = folders, listing, formats
         self._excluded = tuple(f"{p if s3.is_url(p) else Path(p).resolve()}/" for p in exclude)
         self._seen: set[str] = set()
+        self._tables: dict[str, Table | None] = {}
 
-    def visit(self, path: str, name: str, real_path: str, named: bool = False) -> None:
-        location = Path(path)
-        is_folder = location.is_dir()
-        if not self._admits(location.name, name, real_path, named, is_folder):
+    def add(self, pattern: str) -> bool:
+        """Whether anything matches."""
+        path = pattern.rstrip("/")
+        try:
+            if entry := self._folders.entry(path):
+                root = path if entry.is_folder else path.rpartition("/")[0]
+                self._visit(path, root, self._folders.real_path(path), named=True)
+                return True
+            if path.count("/") == 2 and s3.is_url(path):
+                return False  # no such bucket
+            root, failures = self._folder_above(path), len(self._listing.failures)
+            matches = set(self._matches(root, path[len(root) + 1 :].split("/"), frozenset()))
+        except OSError as error:
+            raise _unlistable(path, error) from error
+        for match in sorted(matches, key=lambda match: match.split("/")):
+            with self._noting_failure(match):
+                self._visit(match, root, self._folders.real_path(match))
+        return bool(matches) or len(self._listing.failures) > failures
+
+    def _folder_above(self, pattern: str) -> str:
+        """The nearest that exists as it is spelled, even if that is with brackets."""
+        folder = pattern.rpartition("/")[0]
+        is_top = folder.count("/") <= (2 if s3.is_url(pattern) else 0)
+        return folder if is_top or self._folders.is_folder(folder) else self._folder_above(folder)
+
+    def _matches(self, folder: str, steps: list[str], above: frozenset[str]) -> Iterator[str]:
+        """As in a shell, but a folder that cannot be read is a failure and not an empty one."""
+        real_path = self._folders.real_path(folder)
+        if real_path in above or self._is_excluded(real_path):
             return
-        if is_folder:
-            self._visit_folder(path, name, real_path)
-        elif location.is_file():
-            stat = location.stat()
-            self._add_file(path, name, stat.st_size, stat.st_mtime_ns)
+        step, rest = steps[0], steps[1:]
+        if step == "**" and rest:
+            yield from self._matches(folder, rest, above)
+        names = self._folders.names(folder) if _WILDCARD.search(step) else [step]
+        for name in names:
+            if not fnmatchcase(name, step) or (name.startswith(".") and not step.startswith(".")):
+                continue
+            path = f"{folder}/{name}"
+            with self._noting_failure(path):
+                if not rest:
+                    if name != step or self._folders.entry(path):
+                        yield path
+                elif not self._folders.is_folder(path):
+                    continue
+                elif _NEVER_DATA.fullmatch(name) or _is_bookkeeping(name):
+                    yield path  # to be passed over, as in a walk
+                elif step == "**":
+                    yield from self._matches(path, steps, above | {real_path})
+                else:
+                    yield from self._matches(path, rest, frozenset())
+
+    @contextmanager
+    def _noting_failure(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._listing.failures[path] = _unlistable(path, error)
+
+    def _is_excluded(self, real_path: str) -> bool:
+        return f"{real_path}/".startswith(self._excluded)
+
+    def _visit(self, path: str, root: str, real_path: str, named: bool = False) -> None:
+        """Files are named from `root`. `named` is whether the user spelled the path out."""
+        if real_path in self._seen or self._is_excluded(real_path):
+            return
+        base, name = path.rpartition("/")[2], path[len(root) + 1 :]
+        is_insisted = (
+            named
+            and (path == root or format_of(base, self._formats))
+            and not base.endswith(".batchner")
+        )
+        if _NEVER_DATA.fullmatch(base) and not is_insisted:
+            return
+        entry = self._folders.entry(path)
+        if _is_bookkeeping(base) and not is_insisted:
+            self._pass_over(name, "a name that starts with _ marks a writer's own files")
+        elif entry is None:
+            self._pass_over(name, "a broken link, or not a regular file")
+        elif table := self._table_over(path if entry.is_folder else path.rpartition("/")[0], root):
+            self._add_from_table(table, path, root)
+        elif entry.is_folder:
+            self._seen.add(real_path)
+            for child in (f"{path}/{each}" for each in self._folders.names(path)):
+                with self._noting_failure(child):
+                    self._visit(child, root, self._folders.real_path(child, real_path))
         else:
-            self.passed_over.append((name, "a broken link, or not a regular file"))
-
-    def visit_url(self, url: str) -> None:
-        for found, name, named in find_objects(url):
-            path = s3.SCHEME + found.path
-            root, name = path.removesuffix(name), _up_to_closed_folder(name)
-            if self._admits(name.rpartition("/")[2], name, root + name, named, is_folder=False):
-                self._add_file(path, name, *s3.stamp(found))
-
-    def _admits(self, base: str, name: str, real_path: str, named: bool, is_folder: bool) -> bool:
-        if real_path in self._seen or f"{real_path}/".startswith(self._excluded):
-            return False
-        may_be_data = is_folder or format_of(base, self._formats)
-        insisted = named and may_be_data and not base.endswith(".batchner")
-        if _NEVER_DATA.fullmatch(base) and not insisted:
-            return False
+            self._add_file(path, name, entry)
         self._seen.add(real_path)
-        if not insisted and _is_bookkeeping(base):
-            self.passed_over.append((name, "a name that starts with _ marks a writer's own files"))
-            return False
-        return True
 
-    def _visit_folder(self, path: str, name: str, real_path: str) -> None:
-        for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
-            real = os.path.realpath(entry) if entry.is_symlink() else f"{real_path}/{entry.name}"
-            try:
-                self.visit(entry.path, f"{name}/{entry.name}".lstrip("/"), real)
-            except OSError as error:
-                self.failures[entry.path] = _unlistable(entry.path, error)
+    def _pass_over(self, name: str, reason: str) -> None:
+        self._listing.passed_over.append((name, reason))
 
-    def _add_file(self, path: str, name: str, size: int, mtime_ns: int) -> None:
+    def _add_file(self, path: str, name: str, entry: Entry) -> None:
         if re.search("[\ud800-\udfff]", path):
             raise UsageError(f"The path {path!r} is not UTF-8. Rename the file.")
-        announced = format_of(path.rpartition("/")[2], self._formats)
-        file = InputFile(path, name, size, mtime_ns, announced or "parquet", _partition(path, name))
-        if announced or (not Path(path).suffix and _starts_as_parquet(file)):
-            self.files.append(file)
+        base, partition = path.rpartition("/")[2], _partition(path, name)
+        announced = format_of(base, self._formats)
+        file = InputFile(path, name, entry.size, entry.mtime_ns, announced or "parquet", partition)
+        if announced or ("." not in base and _starts_as_parquet(file)):
+            self._listing.files.append(file)
+        elif format_of(base, _SPREADSHEETS):
+            self._listing.failures[path] = UsageError(f"{path}: {SPREADSHEET_REFUSAL}")
         else:
-            self.passed_over.append((name, "its name does not end in a known format"))
+            self._pass_over(name, "its name does not end in a known format")
+
+    def _table_over(self, folder: str, root: str) -> Table | None:
+        """The table that this folder is part of, also where the user named one partition of it."""
+        parent, _, base = folder.rpartition("/")
+        may_be_inside = len(folder) > len(root) or base == "data" or _PARTITION.fullmatch(base)
+        if may_be_inside and parent != "s3:/" and (outer := self._table_over(parent, root)):
+            return outer
+        if folder not in self._tables:
+            try:
+                table = self._tables[folder] = open_table(self._folders, folder)
+                if table and table.schema:
+                    self._listing.tables[folder] = frozenset(path for path, _ in table.files)
+            except BatchnerError as error:
+                self._listing.failures[folder] = error
+                self._tables[folder] = Table(folder, "", [])
+        return self._tables[folder]
+
+    def _add_from_table(self, table: Table, selected: str, root: str) -> None:
+        files = table.files_at(selected)
+        if not files and table.format and selected != table.root:
+            self._pass_over(selected[len(root) + 1 :], "not among the current files of its table")
+        for path, partition in files:
+            if (real_path := self._folders.real_path(path)) in self._seen:
+                continue
+            self._seen.add(real_path)
+            if (entry := self._folders.entry(path)) is None:
+                self._listing.failures[path] = BatchnerError(
+                    f"{path}: Its table lists this file, but it is missing. Restore it."
+                )
+                continue
+            name = path.removeprefix(f"{root}/")
+            file = InputFile(path, name, entry.size, entry.mtime_ns, table.format, partition)
+            if table.schema:
+                file = replace(file, table=table.root, table_schema=table.schema)
+            else:
+                file = replace(file, partition=_partition(path, name))
+            self._listing.files.append(file)
+
+
+def _unlistable(path: str, error: OSError) -> BatchnerError:
+    if s3.is_url(path):
+        remedy = "Check the credentials, AWS_REGION and AWS_ENDPOINT_URL."
+        return BatchnerError(f"Cannot list {path}: {error}. {remedy}")
+    remedy = "Make it readable or move it away."
+    return BatchnerError(
+        f"Cannot list {error.filename or path}: {error.strerror or error}. {remedy}"
+    )
 
 
 def _is_bookkeeping(name: str) -> bool:
     return name.startswith("_") and not _PARTITION.fullmatch(name)
-
-
-def _is_closed(folder: str) -> bool:
-    return bool(_NEVER_DATA.fullmatch(folder)) or _is_bookkeeping(folder)
 
 
 def _starts_as_parquet(file: InputFile) -> bool:
@@ -163,7 +244,7 @@ def _starts_as_parquet(file: InputFile) -> bool:
         return stream.read(4) == b"PAR1"
 
 
-def _partition(path: str, name: str) -> tuple[tuple[str, str | None], ...]:
+def _partition(path: str, name: str) -> Partition:
     """The key=value folders below the given root, and those in which the root itself ends."""
     if "=" not in path:
         return ()

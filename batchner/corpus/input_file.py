@@ -1,13 +1,23 @@
 """A file to be read, and the one place where its bytes are opened."""
 
+import lzma
+import re
+import sys
+import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import pyarrow as pa
 from pyarrow.fs import LocalFileSystem
 
 from batchner.corpus import s3
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 FORMATS = {
     "jsonl": "jsonl",
@@ -18,38 +28,61 @@ FORMATS = {
     "parquet": "parquet",
     "parq": "parquet",
     "pq": "parquet",
+    "arrow": "arrow",
+    "arrows": "arrow",
+    "feather": "arrow",
+    "ipc": "arrow",
     "txt": "text",
 }
-CODECS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2"}
+CODECS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2", "xz": "xz"}
+#: What reading bytes can raise.
+READ_ERRORS = (OSError, EOFError, pa.ArrowException, zstd.ZstdError, lzma.LZMAError)
 
+# The number or date that rotating a log adds: app.jsonl.1, app.jsonl-20300101.gz
+_ROTATION = re.compile(r"[._-]\d[\d._:t-]*z?$")
+# `zstd --long` needs a window of up to 2 GiB, and decoders stop at 128 MiB unless told.
+_ANY_WINDOW: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
 _FILESYSTEM = LocalFileSystem()
 _REQUEST_BYTES = 4 << 20
+_WRITERS_PAUSE_SECONDS = 0.5
 
 
 def format_of(name: str, formats: Mapping[str, str] = FORMATS) -> str | None:
-    """The format that a file's name announces, under any compression suffix."""
-    suffixes = name.lower().split(".")[1:]
-    if suffixes and suffixes[-1] in CODECS:
-        suffixes.pop()
-    return formats.get(suffixes[-1]) if suffixes else None
+    """The format that a file's name announces, under any compression and rotation."""
+    return formats.get(_suffix_and_codec(name)[0])
 
 
-@dataclass(frozen=True)
-class InputFile:
+def _suffix_and_codec(name: str) -> tuple[str, str | None]:
+    stem, dot, suffix = _ROTATION.sub("", name.lower()).rpartition(".")
+    if codec := CODECS.get(suffix):
+        stem, dot, suffix = _ROTATION.sub("", stem).rpartition(".")
+    return suffix if dot else "", codec
+
+
+class InputFile(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A file as it was when it was listed. What is appended later is not part of it."""
+
     path: str
     name: str
     size: int
     mtime_ns: int
     format: str
     partition: tuple[tuple[str, str | None], ...] = ()
+    #: The root of the Delta table that the file belongs to, and that table's packed schema.
+    table: str = ""
+    table_schema: str = ""
 
     @classmethod
-    def at(cls, path: str) -> "InputFile":
-        """A file of any kind, to be read as bytes."""
+    def at(cls, path: str, format: str = "") -> "InputFile":
+        """Without a format, the file can only be read as bytes."""
         if s3.is_url(path):
-            return cls(path, path, *s3.stamp(s3.info(path)), "")
+            return cls(path, path, *s3.stamp(s3.info(path)), format)
         stat = Path(path).stat()
-        return cls(path, path, stat.st_size, stat.st_mtime_ns, "")
+        return cls(path, path, stat.st_size, stat.st_mtime_ns, format)
+
+    @property
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]  # TRANSITION
+        return msgspec.structs.asdict(self)
 
     @property
     def is_remote(self) -> bool:
@@ -60,6 +93,17 @@ class InputFile:
         """Whether more bytes at the end mean more rows and the same earlier ones."""
         return self.format in ("jsonl", "json", "csv", "tsv")
 
+    @property
+    def is_columnar(self) -> bool:
+        return self.format in ("parquet", "arrow")
+
+    @property
+    def compression(self) -> str | None:
+        # In "part.gz.parquet" or "part.parquet.gzip" the codec is the one inside the file.
+        if self.format == "parquet":
+            return None
+        return _suffix_and_codec(self.path.rpartition("/")[2])[1]
+
     def is_unchanged(self) -> bool:
         """Whether size and time are still those of the listing."""
         try:
@@ -68,26 +112,29 @@ class InputFile:
             return False
         return (now.size, now.mtime_ns) == (self.size, self.mtime_ns)
 
-    @property
-    def compression(self) -> str | None:
-        # In "part.gz.parquet" or "part.parquet.gzip" the codec is the one inside the file.
-        if self.format == "parquet":
-            return None
-        return CODECS.get(self.path.rpartition(".")[2].lower())
+    def is_growing(self) -> bool:
+        """Whether it is longer than when listed. A writer that was just active gets a moment."""
+        if self.is_remote:  # objects are replaced whole
+            return False
+        while Path(self.path).stat().st_size <= self.size:
+            if not 0 <= time.time() - self.mtime_ns / 1e9 < _WRITERS_PAUSE_SECONDS:
+                return False
+            time.sleep(0.02)
+        return True
 
     def open_raw(self) -> pa.NativeFile:
         """The stored bytes, seekable."""
         return (s3.open_object if self.is_remote else _FILESYSTEM.open_input_file)(self.path)
 
-    def open(self, stored_bytes: int | None = None) -> pa.NativeFile:
-        """The decompressed bytes, or those that the first `stored_bytes` of the file hold.
-
-        Seekable only where the file is whole and not compressed.
-        """
-        raw = self.open_raw()
-        if stored_bytes is not None:
-            raw = raw.get_stream(0, stored_bytes)
-        if self.compression and self.is_remote:
-            # The codec asks for 64 KiB at a time, and each ask would be a request.
-            raw = pa.BufferedInputStream(raw, min(self.size + 1, _REQUEST_BYTES))
-        return pa.CompressedInputStream(raw, self.compression) if self.compression else raw
+    def open(self) -> pa.NativeFile:
+        """The decompressed bytes, as a stream."""
+        stored = self.open_raw().get_stream(0, self.size)
+        if not (codec := self.compression) or not self.size:
+            return stored
+        # A codec asks for little at a time, and on S3 each ask would be a request.
+        stored = pa.BufferedInputStream(stored, min(self.size + 1, _REQUEST_BYTES))
+        if codec == "zstd":
+            return pa.PythonFile(zstd.ZstdFile(stored, options=_ANY_WINDOW), "r")
+        if codec == "xz":
+            return pa.PythonFile(lzma.LZMAFile(stored), "r")
+        return pa.CompressedInputStream(stored, codec)

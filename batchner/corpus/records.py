@@ -1,29 +1,42 @@
-"""What readers are told and what they hand back."""
+"""What readers are told and what they hand back.
+
+A *block* is a range of a file's records, as a survey found it. A *chunk* is records in memory.
+"""
 
 import base64
 import codecs
 import zlib
 from bisect import bisect_left, bisect_right
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
 import pyarrow as pa
+from msgspec.structs import replace
 
+from batchner.corpus.columns import RowTexts, TextPath, check_text_columns, is_kept
 from batchner.errors import UsageError
 
 BLOCK_BYTES = 1 << 20
 MAX_DOCUMENT_BYTES = 64 << 20
 MAX_NESTING = 32
+#: How the CSV and TSV records in outputs of format version 1 were counted.
+FORMAT_1_DIALECT = "format-1"
 
 
-@dataclass(frozen=True)
-class ReadOptions:
-    text_column: str | None = None
+class ReadOptions(msgspec.Struct, frozen=True):
+    #: None at all means the column "text".
+    text_columns: tuple[str, ...] = ()
     keep_columns: tuple[str, ...] | None = None
     encoding: str = "utf-8"
+    #: No message or reject then holds any of the input, and tables hold the texts, kept or not.
+    for_redaction: bool = False
 
     def __post_init__(self) -> None:
+        if not isinstance(given := self.text_columns, tuple):  # TRANSITION
+            msgspec.structs.force_setattr(self, "text_columns", (given,) if given else ())  # type: ignore[unreachable]
+        check_text_columns(self.text_columns)
         try:
             "a".encode(self.encoding)
         except LookupError:
@@ -31,31 +44,52 @@ class ReadOptions:
                 f"--encoding {self.encoding} is unknown. Give a name such as cp1252 or utf-16."
             ) from None
 
+    def keeps(self, column: str) -> bool:
+        return is_kept(column, self.keep_columns)
+
 
 def is_utf8(encoding: str) -> bool:
     return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
 
 
-class Block(NamedTuple):
-    """A stretch of whole records. Offset and size count decompressed UTF-8 bytes."""
-
+class Block(msgspec.Struct, frozen=True, array_like=True, gc=False):
     first_row: int
+    #: About how many bytes the records take in memory.
     size: int
+    #: Whether reading can begin here without decoding what comes before.
+    seekable: bool
+    #: Where a text format has the records, in decompressed UTF-8 bytes.
     offset: int = 0
+    length: int = 0
     line: int = 1
-    regular: bool = False  # nothing in it needs rejecting or repairing
+    #: Whether it is known that no record needs rejecting or repairing.
+    regular: bool = False
 
 
-@dataclass(frozen=True)
-class Survey:
+class Survey(msgspec.Struct, frozen=True, omit_defaults=True):
     """What one scan of a file found."""
 
     rows: int
-    schema: pa.Schema
-    blocks: tuple[Block, ...]
-    text_path: tuple[str, ...] = ()  # as this file spells it; empty if it has no good row
-    layout: tuple[str, ...] = ()  # the format's notes to its own reader
+    packed_schema: str
+    blocks: tuple[Block, ...] = ()
+    #: As this file spells them; none if it has no good row.
+    text_paths: tuple[TextPath, ...] = ()
+    #: What the format's reader needs to know.
+    notes: tuple[str, ...] = ()
+    #: The quoting of a CSV or TSV file, if the numbers of its records depend on it.
+    dialect: str = ""
     partition_columns: tuple[str, ...] = ()
+
+    @property
+    def schema(self) -> pa.Schema:
+        return unpack_schema(self.packed_schema)
+
+    def block_holding(self, row: int) -> tuple[Block, int]:
+        """The block, and the number of its records."""
+        following = bisect_right(self.blocks, row, key=lambda block: block.first_row)
+        end = self.blocks[following].first_row if following < len(self.blocks) else self.rows
+        block = self.blocks[following - 1]
+        return block, end - block.first_row
 
     def excerpt(self, start: int, stop: int) -> "Survey":
         """Enough to read records [start, stop): their blocks, and the next to mark the end."""
@@ -63,29 +97,12 @@ class Survey:
         end = bisect_left(self.blocks, stop, key=lambda block: block.first_row)
         return replace(self, blocks=self.blocks[max(first, 0) : end + 1])
 
-    def to_json(self) -> dict[str, Any]:
-        notes = {
-            "text_path": self.text_path,
-            "layout": self.layout,
-            "partition_columns": self.partition_columns,
-        }
-        return {
-            "rows": self.rows,
-            "schema": pack_schema(self.schema),
-            "blocks": [list(block) for block in self.blocks],
-            **{key: list(value) for key, value in notes.items() if value},
-        }
+    def to_json(self) -> Any:  # TRANSITION
+        return msgspec.to_builtins(self)
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Survey":
-        return cls(
-            data["rows"],
-            unpack_schema(data["schema"]),
-            tuple(Block(*block) for block in data["blocks"]),
-            tuple(data.get("text_path", ())),
-            tuple(data.get("layout", ())),
-            tuple(data.get("partition_columns", ())),
-        )
+    def from_json(cls, data: Any) -> "Survey":  # TRANSITION
+        return msgspec.convert(data, cls)
 
 
 def pack_schema(schema: pa.Schema) -> str:
@@ -102,8 +119,10 @@ def unpack_schema(packed: str) -> pa.Schema:
     return pa.ipc.read_schema(pa.py_buffer(zlib.decompress(base64.b64decode(packed))))
 
 
-@dataclass(frozen=True)
-class Reject:
+NO_RECORDS = Survey(0, pack_schema(pa.schema([])))
+
+
+class Reject(msgspec.Struct, frozen=True):
     """A bad record. `row` counts from 0, `line` from 1; `raw` lacks the closing line end."""
 
     row: int
@@ -114,16 +133,20 @@ class Reject:
 
 @dataclass(frozen=True)
 class Chunk:
-    """Consecutive records: the good ones in `table`, with their `texts`, and the bad ones."""
+    """Consecutive records: the good ones in `table`, with their texts, and the bad ones."""
 
     table: pa.Table
-    texts: pa.Array
+    row_texts: RowTexts
     rejects: tuple[Reject, ...] = ()
     repaired_rows: tuple[int, ...] = ()
 
     @property
+    def texts(self) -> pa.Array:
+        return self.row_texts.flat
+
+    @property
     def rows(self) -> int:
-        return len(self.texts) + len(self.rejects)
+        return len(self.table) + len(self.rejects)
 
     @property
     def repaired(self) -> int:
@@ -139,7 +162,7 @@ class Chunk:
         length = stop - start - len(rejects)
         return Chunk(
             self.table.slice(offset, length),
-            self.texts.slice(offset, length),
+            self.row_texts.slice(offset, length),
             rejects,
             tuple(row for row in self.repaired_rows if start <= row < stop),
         )

@@ -37,10 +37,14 @@ def check_address(path: str) -> None:
         )
 
 
+def endpoint() -> str | None:
+    return os.getenv("AWS_ENDPOINT_URL_S3") or os.getenv("AWS_ENDPOINT_URL")
+
+
 @cache
 def filesystem() -> fs.S3FileSystem:
     return fs.S3FileSystem(
-        endpoint_override=os.getenv("AWS_ENDPOINT_URL_S3") or os.getenv("AWS_ENDPOINT_URL"),
+        endpoint_override=endpoint(),
         retry_strategy=fs.AwsStandardS3RetryStrategy(_ATTEMPTS),
         request_timeout=60,
         allow_delayed_open=True,

@@ -2,11 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import pyarrow as pa
 
 from batchner.corpus.columns import fold
 from batchner.corpus.widening import (
+    FAR_TIMES,
+    FROM_TABLE,
     INFERRED,
     JSON_TEXT,
     TypeConflictError,
@@ -42,13 +45,15 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """The table's columns in the order and types of `schema`, with nulls for those it lacks."""
     if not schema.names:
         return table.select([])  # unlike a new table, this keeps the number of rows
-    sources = match_names(table.schema.names, schema)
+    own_names = match_names(table.schema.names, schema)
+    # Thousands of columns may be absent, so they share their nulls.
+    nulls = cache(lambda kind: pa.chunked_array([pa.nulls(len(table), kind)]))
     columns = []
     for field in schema:
-        if field.name not in sources:
-            columns.append(pa.nulls(len(table), field.type))
+        if field.name not in own_names:
+            columns.append(nulls(field.type))
             continue
-        column = table.column(sources[field.name])
+        column = table.column(own_names[field.name])
         columns.append(column if column.type == field.type else column.cast(field.type))
     return pa.Table.from_arrays(columns, schema=schema)
 
@@ -75,11 +80,31 @@ def map_fields(field: pa.Field, change: Callable[[pa.Field], pa.Field]) -> pa.Fi
     return change(field)
 
 
+def far_times_marked(schema: pa.Schema, batch: pa.RecordBatch) -> pa.Schema:
+    """The schema, with a mark on each column in which the batch has times beyond nanoseconds."""
+    for field, column in zip(batch.schema, batch.columns, strict=True):
+        try:
+            column.cast(map_fields(field, _in_nanoseconds).type)
+        except pa.ArrowInvalid:
+            index = schema.get_field_index(field.name)
+            schema = schema.set(index, map_fields(schema.field(index), _marked_far))
+    return schema
+
+
+def _in_nanoseconds(field: pa.Field) -> pa.Field:
+    return field.with_type(pa.timestamp("ns")) if pa.types.is_timestamp(field.type) else field
+
+
+def _marked_far(field: pa.Field) -> pa.Field:
+    return field.with_metadata(FAR_TIMES) if pa.types.is_timestamp(field.type) else field
+
+
 def _final(field: pa.Field) -> pa.Field:
     # Parquet cannot store a struct without fields.
     if field.type == pa.struct([]):
         return pa.field(field.name, pa.string(), metadata=JSON_TEXT)
-    marks = {key: value for key, value in (field.metadata or {}).items() if key not in INFERRED}
+    passing = INFERRED | FROM_TABLE
+    marks = {key: value for key, value in (field.metadata or {}).items() if key not in passing}
     return field.with_metadata(marks) if marks else field.remove_metadata()
 
 

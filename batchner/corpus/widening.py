@@ -1,8 +1,9 @@
 """The narrowest type that holds the values of two fields exactly.
 
 Marks in field metadata say what a type cannot: that a field is inferred from JSON which is still to
-be read, so that it may yet become JSON text; that it is JSON text; the range of its integers; and
-that it has times outside 1677 to 2262, the reach of nanoseconds.
+be read, so that it may yet become JSON text; that it is JSON text; the range of its integers;
+that it has times outside 1677 to 2262, the reach of nanoseconds; and that its type comes from a
+Delta table's log, so that the files alone give another.
 """
 
 from collections.abc import Iterable
@@ -13,6 +14,7 @@ from pyarrow import types
 INFERRED = {b"batchner:inferred": b"json"}
 JSON_TEXT = {b"batchner:encoding": b"json"}
 FAR_TIMES = {b"batchner:times": b"far"}
+FROM_TABLE = {b"batchner:typed": b"table"}
 _RANGE = b"batchner:range"
 
 EXACT_IN_FLOAT = 2**53
@@ -40,6 +42,10 @@ def is_list(kind: pa.DataType) -> bool:
 
 def plain(kind: pa.DataType) -> pa.DataType:
     return kind.value_type if types.is_dictionary(kind) else kind
+
+
+def count_leaves(kind: pa.DataType) -> int:
+    return sum(count_leaves(kind.field(index).type) for index in range(kind.num_fields)) or 1
 
 
 def is_json_text(field: pa.Field) -> bool:
@@ -92,6 +98,8 @@ def widen(old: pa.Field, new: pa.Field, path: str) -> pa.Field:
         return old
     if types.is_null(old.type) or types.is_null(new.type):
         return (old if types.is_null(new.type) else new).with_name(old.name).with_nullable(True)
+    if new.metadata == FROM_TABLE and _holds_as_in_files(old, new):
+        return old
     inferred = _is_inferred(old) and _is_inferred(new)
     if is_json_text(old) and _is_inferred(new):
         return old
@@ -104,6 +112,13 @@ def widen(old: pa.Field, new: pa.Field, path: str) -> pa.Field:
     raise TypeConflictError(
         f"column {path!r} holds {_describe(new)}, but {_describe(old)} in earlier data"
     )
+
+
+def _holds_as_in_files(old: pa.Field, new: pa.Field) -> bool:
+    """Outputs that were begun without the log have strings from folders, and times without zone."""
+    if types.is_timestamp(new.type) and old.type in (pa.timestamp("us"), pa.timestamp("ns")):
+        return True
+    return is_string(old.type) and not is_json_text(old)
 
 
 def _common_field(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 
 from batchner.corpus.discover import find_inputs
@@ -33,13 +34,12 @@ def jsonl(records: list[Any]) -> str:
     return "".join(json.dumps(record) + "\n" for record in records)
 
 
-def read(path: Path, step: int = 10**9, **options: Any) -> Result:
+def read(path: Path, step: int = 10**9, dialect: str = "", **options: Any) -> Result:
     """All files under `path`, `step` records at a time."""
     wanted = ReadOptions(**options)
     files = find_inputs([str(path)], []).files
-    surveys = [
-        Survey.from_json(json.loads(json.dumps(survey(file, wanted).to_json()))) for file in files
-    ]
+    stored = msgspec.json.encode([survey(file, wanted, dialect) for file in files])
+    surveys = msgspec.json.decode(stored, type=list[Survey])
     schema, conflicts = settle(None, [found.schema for found in surveys])
     assert conflicts == {}
     chunks: list[Chunk] = []
@@ -51,7 +51,7 @@ def read(path: Path, step: int = 10**9, **options: Any) -> Result:
     for chunk in chunks:
         chunk.table.validate(full=True)
         assert chunk.table.schema.equals(schema, check_metadata=True)
-        assert len(chunk.table) == len(chunk.texts)
+        assert all(len(chunk.table) == len(column) for column in chunk.row_texts.columns)
         assert chunk.texts.type == pa.large_string()
     return Result(
         pa.concat_tables([chunk.table for chunk in chunks] or [schema.empty_table()]),

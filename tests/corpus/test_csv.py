@@ -6,7 +6,6 @@ import pytest
 
 from batchner.corpus.discover import find_inputs
 from batchner.corpus.formats.csv_records import read_csv_records
-from batchner.errors import UsageError
 from tests.corpus.random_records import random_text
 from tests.corpus.reading import read, write
 
@@ -63,11 +62,6 @@ def test_tsv_without_quoting_keeps_its_quotes(tmp_path):
 def test_unnamed_and_repeated_columns_are_kept(tmp_path):
     table = read(write(tmp_path / "a.csv", ",text,note,note\n0,a,b,c\n")).table
     assert table.to_pylist() == [{"column_1": "0", "text": "a", "note": "b", "note_4": "c"}]
-
-
-def test_a_title_above_the_header_is_explained(tmp_path):
-    with pytest.raises(UsageError, match=r"'Monthly report'.*first line must be the header"):
-        read(write(tmp_path / "a.csv", "Monthly report\nid,text\n1,a\n"))
 
 
 def test_records_can_be_read_with_their_lines_and_no_text_column(tmp_path):

@@ -37,11 +37,11 @@ def test_clashing_names_gain_their_folders(make):
 @pytest.mark.parametrize("pattern", ["in", "in/*", "in/**"])
 def test_only_markers_and_notes_are_passed_over_quietly(make, tmp_path, pattern):
     make("in/_SUCCESS", "in/.a.csv.crc", "in/README.txt", "in/LICENSE", "in/licence.csv")
-    make("in/sheet.xlsx", "in/_temporary/b.csv", "in/out/c.parquet", "in/old.batchner/d.jsonl")
+    make("in/sheet.pdf", "in/_temporary/b.csv", "in/out/c.parquet", "in/old.batchner/d.jsonl")
     (tmp_path / "in" / "gone.csv").symlink_to("nowhere")
     listing = find_inputs([pattern], ["in/out"])
     assert [file.name for file in listing.files] == ["licence.csv"]
-    assert [name for name, _ in listing.passed_over] == ["_temporary", "gone.csv", "sheet.xlsx"]
+    assert [name for name, _ in listing.passed_over] == ["_temporary", "gone.csv", "sheet.pdf"]
 
 
 def test_a_data_file_named_outright_is_read(make):
@@ -62,9 +62,9 @@ def test_partitions_do_not_depend_on_how_a_file_is_reached(make, pattern):
 
 @pytest.mark.parametrize(
     ("pattern", "message"),
-    [("missing", "matches 'missing'"), ("in/*.csv", "matches"), ("", "matches"), ("in", "a.xlsx")],
+    [("missing", "matches 'missing'"), ("in/*.csv", "matches"), ("", "matches"), ("in", "a.pdf")],
 )
 def test_finding_nothing_is_an_error(make, pattern, message):
-    make("in/a.xlsx")
+    make("in/a.pdf")
     with pytest.raises(UsageError, match=message):
         find_inputs([pattern])

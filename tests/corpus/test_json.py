@@ -117,7 +117,7 @@ def test_a_line_longer_than_several_blocks_is_whole(tmp_path):
 def test_nested_text_is_read_whether_kept_or_not(tmp_path, keep, ending):
     records = [{"id": 1, "page": {"body": "Lyon", "n": 2}}, {"id": 2, "page": None}, {"id": 3}]
     path = write(tmp_path / "a.jsonl", jsonl(records) + ending)
-    result = read(path, step=2, text_column="page.body", keep_columns=keep)
+    result = read(path, step=2, text_columns=("page.body",), keep_columns=keep)
     assert result.texts == ["Lyon", None, None]
     assert len(result.rejects) == bool(ending)
     assert result.table.column_names == [name.lower() for name in keep or ()] or keep is None
@@ -159,7 +159,7 @@ def test_records_can_be_read_with_their_lines_and_no_text_column(tmp_path):
 def test_text_under_two_spellings_never_becomes_nulls(tmp_path):
     path = write(tmp_path / "a.jsonl", jsonl([{"text": "a"}] * 50 + [{"Text": "b"}]))
     with pytest.raises(UsageError, match="line 51 has no 'text'"):
-        read(path, text_column="text")
+        read(path, text_columns=("text",))
 
 
 def test_a_file_of_bad_lines_alone_is_all_rejects(tmp_path):

@@ -44,7 +44,7 @@ def test_columns_keep_their_values_and_types(tmp_path, small_blocks, kind):
 
 def test_nested_text_is_null_where_its_parent_is(tmp_path):
     pq.write_table(pa.table({"page": [{"Body": "Lyon"}, None]}), tmp_path / "a.parquet")
-    assert read(tmp_path, text_column="page.body").texts == ["Lyon", None]
+    assert read(tmp_path, text_columns=("page.body",)).texts == ["Lyon", None]
 
 
 def test_binary_text_that_is_not_utf8_is_rejected_or_decoded(tmp_path):
@@ -63,13 +63,47 @@ def test_a_text_past_the_limit_is_a_reject(tmp_path, small_limit):
     assert [(r.line, "limit of 64 MiB" in r.reason) for r in result.rejects] == [(2, True)]
 
 
-@pytest.mark.parametrize(("year", "unit"), [(2030, "ns"), (9999, "us")])
-def test_spark_timestamps_do_not_wrap_around(tmp_path, year, unit):
-    table = pa.table({"text": ["a"], "until": [datetime(year, 12, 31)]})
+@pytest.mark.parametrize(
+    "times",
+    [
+        pa.array([datetime(2030, 12, 31), None]),
+        pa.array([datetime(9999, 12, 31), datetime(2030, 1, 1, microsecond=1)]),
+        pa.array([1, 2], pa.timestamp("ns")),
+    ],
+)
+def test_int96_times_become_microseconds_unless_they_are_finer(tmp_path, times):
+    table = pa.table({"text": ["a", "b"], "until": times})
     pq.write_table(
         table, tmp_path / "a.parquet", use_deprecated_int96_timestamps=True, store_schema=False
     )
-    assert read(tmp_path).table["until"].equals(table["until"].cast(pa.timestamp(unit)))
+    assert read(tmp_path).table["until"].equals(table["until"])
+
+
+@pytest.mark.parametrize("nest", [lambda blobs: blobs, lambda blobs: [[{"b": b}] for b in blobs]])
+def test_blocks_count_repeated_values_in_any_kept_column(tmp_path, nest):
+    blobs = [b""] * 100 + [bytes([n % 3]) * 20_000 for n in range(500)]
+    pq.write_table(pa.table({"text": ["a"] * 600, "blob": nest(blobs)}), tmp_path / "a.parquet")
+    [file] = find_inputs([str(tmp_path)]).files
+    blocks = survey(file, ReadOptions()).blocks
+    assert sum(block.size for block in blocks) == pytest.approx(10_000_000, rel=0.01)
+    assert len(survey(file, ReadOptions(keep_columns=())).blocks) == 1
+
+
+def test_only_the_row_groups_that_are_asked_for_are_read(tmp_path, small_blocks):
+    texts = [f"Row {index} is from Lyon." for index in range(300)]
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"text": texts}), path, row_group_size=100)
+    [file] = find_inputs([str(path)]).files
+    found = survey(file, ReadOptions())
+    assert [block.first_row for block in found.blocks if block.seekable] == [0, 100, 200]
+    content = bytearray(path.read_bytes())
+    for group in (0, 2):
+        column = pq.read_metadata(path).row_group(group).column(0)
+        start, size = column.dictionary_page_offset, column.total_compressed_size
+        content[start : start + size] = b"\xff" * size
+    path.write_bytes(content)
+    with RowReader(file, found.excerpt(100, 200), found.schema, ReadOptions()) as reader:
+        assert [t for c in reader.read(100, 200) for t in c.texts.to_pylist()] == texts[100:200]
 
 
 def test_a_row_group_that_expands_greatly_comes_in_small_chunks(tmp_path):

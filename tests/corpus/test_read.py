@@ -67,7 +67,7 @@ def test_rising_ranges_open_the_file_once(tmp_path, small_blocks, monkeypatch, n
 @pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz", "a.csv"])
 def test_rows_appended_after_the_survey_are_left_alone(tmp_path, name):
     with reader_for(save(tmp_path / name, TEXTS[:100])) as reader:
-        save(tmp_path / name, TEXTS)
+        (tmp_path / name).write_bytes((tmp_path / name).read_bytes() * 2)
         assert texts_between(reader, 0, 300) == TEXTS[:100]
 
 
@@ -158,7 +158,7 @@ import sys
 from batchner.corpus import discover, read, records, schema
 files = discover.find_inputs(sys.argv[1:]).files
 surveys = [read.survey(file, records.ReadOptions()) for file in files]
-schema.settle(None, [records.Survey.from_json(found.to_json()).schema for found in surveys])
+schema.settle(None, [found.schema for found in surveys])
 print(*{"pandas", "polars", "torch"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path]).strip() == b""

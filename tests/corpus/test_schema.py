@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from batchner.corpus.columns import find_text_path
+from batchner.corpus.columns import find_text_paths
 from batchner.corpus.discover import find_inputs
 from batchner.corpus.read import RowReader, survey
 from batchner.corpus.records import ReadOptions
@@ -115,7 +115,7 @@ def test_a_column_spelled_differently_in_each_file_is_one_column(tmp_path):
     write(tmp_path / "a.jsonl", jsonl([{"Text": "a"}]))
     write(tmp_path / "b.csv", "TEXT\nb\n")
     write(tmp_path / "c.jsonl", jsonl([{"text": "c"}]))
-    result = read(tmp_path, text_column="Text")
+    result = read(tmp_path, text_columns=("Text",))
     assert result.table.to_pydict() == {"Text": ["a", "b", "c"]}
     assert result.texts == ["a", "b", "c"]
 
@@ -127,10 +127,10 @@ def test_a_spelling_that_could_mean_two_columns_is_a_conflict():
 
 def test_the_text_column_is_never_guessed():
     schema = pa.schema([("TEXT", pa.string()), ("page", pa.struct([("Body", pa.string())]))])
-    assert find_text_path(schema, None) == ("TEXT",)
-    assert find_text_path(schema, "page.body") == ("page", "Body")
+    assert find_text_paths(schema, ()) == (("TEXT",),)
+    assert find_text_paths(schema, ["page.body"]) == (("page", "Body"),)
     with pytest.raises(UsageError, match=r"the columns are 'page\.Body'"):
-        find_text_path(schema.remove(0), None)
+        find_text_paths(schema.remove(0), ())
 
 
 @pytest.mark.parametrize(

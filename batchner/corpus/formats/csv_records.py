@@ -1,148 +1,242 @@
-"""Parse CSV and TSV records one by one, each with its line. Cells stay strings."""
+"""Find the header of a CSV or TSV file, and the records below it. Cells stay strings."""
 
-import csv
-import io
+import math
 import re
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
-from itertools import chain
+from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from batchner.corpus.columns import spellings
-from batchner.corpus.formats.source import too_long, undecodable
-from batchner.corpus.formats.stream import Utf8Stream, line_stretches
+from batchner.corpus.formats.csv_grammar import (
+    BACKSLASH,
+    DOUBLED,
+    LINE,
+    UNQUOTED,
+    Extent,
+    Grammar,
+    Header,
+    Kind,
+    column_names,
+    grammar_of,
+)
+from batchner.corpus.formats.reader import SPREADSHEET_REFUSAL, too_long
+from batchner.corpus.formats.stream import Utf8Stream, decoded, refuse_utf16
 from batchner.corpus.input_file import InputFile
-from batchner.corpus.records import BLOCK_BYTES, MAX_DOCUMENT_BYTES
+from batchner.corpus.records import BLOCK_BYTES, MAX_DOCUMENT_BYTES, Block
+from batchner.errors import UsageError
 
 _DELIMITERS = ",;\t|"
-_EXCEL_DECLARATION = re.compile(rb"sep=([!-~\t])\r?\n", re.IGNORECASE)
-
-
-class Header(NamedTuple):
-    separator: str  # the delimiter, and the space after it if the header has one throughout
-    names: tuple[str, ...]
+_EXCEL_DECLARATION = re.compile(rb"sep=([!#-~\t])\r?\n", re.IGNORECASE)
+_SPREADSHEET_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_HEAD_BYTES = 1 << 20
+_MOST_TITLE_LINES = 20
+_TSV_CELL_WITH_ESCAPE = re.compile(r'(?:^|\t)"[^"\t]*(?:(?:""|\\")[^"\t]*)+"(?:[\t\r\n]|$)')
 
 
 class CsvRecord(NamedTuple):
     line: int
-    offset: int
-    raw: bytes
     cells: list[str]
     problem: str | None = None  # why it is a reject
+    raw: str = ""  # of a reject
 
 
 def read_csv_records(
-    file: InputFile, encoding: str = "utf-8"
+    file: InputFile, encoding: str = "utf-8", expected: Sequence[str] = ()
 ) -> Iterator[tuple[Header, CsvRecord]]:
+    """The header is the first line, or one below a title that has an `expected` column."""
+    scan = scan_csv(file, encoding, read_top(file, encoding, expected))
     with closing(Utf8Stream(file, encoding)) as stream:
-        header, records = open_records(stream, file.format)
-        for record in records:
-            yield header, record
-
-
-def open_records(
-    stream: Utf8Stream, file_format: str, expected: str = ""
-) -> tuple[Header, Iterator[CsvRecord]]:
-    """The header and the records below it. An `expected` column helps to tell the delimiter."""
-    stream.skip_byte_order_mark()
-    head, line = stream.peek(BLOCK_BYTES), 1
-    if b"\x00" in head[:4]:  # UTF-16 without a byte order mark passes for UTF-8
-        raise undecodable(1)
-    if declared := _EXCEL_DECLARATION.match(head):
-        stream.read(declared.end())
-        separator, line = declared[1].decode(), 2
-    else:
-        separator = _find_separator(head, "\t" if file_format == "tsv" else ",", expected)
-    lines = chain.from_iterable(part.items for part in line_stretches(stream, keep_ends=True))
-    records = _split_records(lines, separator, line, stream.position)
-    first = next(records, None)
-    names = _column_names(first.cells) if first else ()
-    return Header(separator, names), _fitted(records, len(names))
+        for block in scan.blocks:
+            stream.seek(block.offset)
+            for record in parse_records(stream.read(block.length), scan.header, block.line):
+                yield scan.header, record
 
 
 def parse_records(data: bytes, header: Header, line: int) -> Iterator[CsvRecord]:
-    """The records in a stretch of the file that holds only whole ones."""
-    records = _split_records(data.splitlines(keepends=True), header.separator, line, 0)
-    return _fitted(records, len(header.names))
+    """The records of one block."""
+    text, grammar = decoded(data, line), grammar_of(header)
+    for start, end, kind, problem in grammar.split(text):
+        record = text[start:end]
+        if problem:
+            yield CsvRecord(line, [], problem, record.rstrip("\r\n"))
+        elif kind is not Kind.NO_RECORD:
+            yield CsvRecord(line, grammar.cells(record)[: grammar.width])
+        line += _line_ends(record)
 
 
-def _find_separator(head: bytes, usual: str, expected: str) -> str:
-    first_line = re.search(rb"[^\r\n]*[^\s,;|][^\r\n]*", head)
-    text = first_line[0].decode(errors="replace") if first_line else ""
-    csv.field_size_limit(MAX_DOCUMENT_BYTES)
-    cells = {
-        delimiter: next(csv.reader(io.StringIO(text), delimiter=delimiter), [])
-        for delimiter in usual + _DELIMITERS
+def _line_ends(text: str) -> int:
+    ends = text.count("\n")
+    return ends + text.count("\r") - text.count("\r\n") if "\r" in text else ends
+
+
+class _HeaderLine(NamedTuple):
+    header: Header
+    start: int
+    end: int
+
+
+class Top(NamedTuple):
+    """The header, and where the records begin."""
+
+    header: Header
+    is_quoted: bool
+    offset: int
+    line: int
+
+
+def read_top(file: InputFile, encoding: str, expected: Sequence[str]) -> Top:
+    with closing(Utf8Stream(file, encoding)) as stream:
+        stream.skip_byte_order_mark()
+        head, offset = stream.peek(_HEAD_BYTES), stream.position
+    if head.startswith(_SPREADSHEET_SIGNATURES):
+        raise UsageError(SPREADSHEET_REFUSAL)
+    refuse_utf16(head)
+    declared = _EXCEL_DECLARATION.match(head)
+    delimiters = declared[1].decode() if declared else "\t" * (file.format == "tsv") + _DELIMITERS
+    text = head.decode(errors="surrogateescape")
+    lines = LINE.finditer(text, declared.end() if declared else 0)
+    filled = (line for line in lines if line[1].strip(f' "{_DELIMITERS}').strip())
+    above: list[re.Match[str]] = []
+    found = _HeaderLine(Header(delimiters[0]), len(text), len(text))
+    for line in islice(filled, _MOST_TITLE_LINES + 1 if expected else 1):
+        candidate = _as_header(text, line.start(), delimiters, expected)
+        is_header = _has_any(candidate.header.names, expected)
+        if not above or (is_header and _is_title(above, candidate, text)):
+            found = candidate
+        if is_header:
+            break
+        above.append(line)
+    top = text[: found.end].encode(errors="surrogateescape")
+    is_quoted = '"' in text[found.start : found.end] and '"' not in "".join(found.header.names)
+    return Top(found.header, is_quoted, offset + len(top), 1 + _line_ends(decoded(top, 1)))
+
+
+def _has_any(names: Sequence[str], expected: Sequence[str]) -> bool:
+    return any(spellings(names, name) for name in expected)
+
+
+def _as_header(text: str, start: int, delimiters: str, expected: Sequence[str]) -> _HeaderLine:
+    def cut(separator: str) -> tuple[list[str], bool, int]:
+        grammar = grammar_of(Header(separator))
+        record = grammar.record.match(text, start)
+        end = (record or next(LINE.finditer(text, start))).end()
+        return grammar.cells(text[start:end]), bool(record), end
+
+    def merit(delimiter: str) -> tuple[bool, bool, int]:
+        cells, is_well_quoted, _ = cut(delimiter)
+        return _has_any(cells, expected), is_well_quoted, len(cells)
+
+    separator = max(delimiters, key=merit)
+    later = [cell for cell in cut(separator)[0][1:] if cell]
+    if later and all(cell.startswith(" ") for cell in later):
+        separator += " "
+    cells, _, end = cut(separator)
+    return _HeaderLine(Header(separator, DOUBLED, column_names(cells)), start, end)
+
+
+def _is_title(lines: Sequence[re.Match[str]], below: _HeaderLine, text: str) -> bool:
+    """Whether they stand apart from the table, or are too narrow to be its header themselves.
+
+    Otherwise `below` is a record, one of whose cells happens to spell the name of a column.
+    """
+    if lines[-1].end() < below.start and not text.startswith(("\r", "\n"), below.end):
+        return True
+    separator = below.header.separator
+    grammar = grammar_of(Header(separator))
+    # A comma with a space after it is the title's own punctuation.
+    titles = (line[1].replace(", ", " ") if separator == "," else line[1] for line in lines)
+    return all(len(column_names(grammar.cells(t))) < len(below.header.names) for t in titles)
+
+
+@dataclass
+class CsvScan:
+    """A file's records under one way of quoting."""
+
+    header: Header
+    rows: int = 0
+    blocks: list[Block] = field(default_factory=list)
+    #: How much speaks against this way of quoting, in lines.
+    faults: float = 0
+    has_backslash_escape: bool = False
+    #: Whether every way of quoting would count the same records.
+    is_plain: bool = True
+    #: What ended the scan early.
+    error: UsageError | None = None
+
+
+def scan_csv(file: InputFile, encoding: str, top: Top, quoting: str = "") -> CsvScan:
+    """Unless it is given, the quoting is that under which the whole file has the fewest faults."""
+    first = best = _scan(file, encoding, top, quoting or DOUBLED, math.inf)
+    is_possible = {
+        BACKSLASH: first.has_backslash_escape,
+        UNQUOTED: top.header.separator[0] == "\t" and not top.is_quoted,
     }
-    best = max(
-        cells, key=lambda d: (bool(expected and spellings(cells[d], expected)), len(cells[d]))
-    )
-    later = [cell for cell in cells[best][1:] if cell]
-    return f"{best} " if later and all(cell.startswith(" ") for cell in later) else best
+    for other in filter(is_possible.get, is_possible):
+        if best.faults and not quoting:
+            scan = _scan(file, encoding, top, other, best.faults)
+            best = scan if scan.faults < best.faults else best
+    if best.error:
+        raise best.error
+    return best
 
 
-def _column_names(cells: list[str]) -> tuple[str, ...]:
-    """Every column gets a name of its own. Separators at the end of the header make no column."""
-    while cells and not cells[-1].strip():
-        cells = cells[:-1]
-    names: dict[str, None] = {}
-    for position, cell in enumerate(cells, 1):
-        name = cell.strip() or f"column_{position}"
-        while name in names:
-            name = f"{name}_{position}"
-        names[name] = None
-    return tuple(names)
+def _scan(file: InputFile, encoding: str, top: Top, quoting: str, enough: float) -> CsvScan:
+    """Gives up at `enough` faults."""
+    scan = CsvScan(top.header._replace(quoting=quoting))
+    grammar = grammar_of(scan.header)
+    line, size, is_last = top.line, BLOCK_BYTES, False
+    with closing(Utf8Stream(file, encoding)) as stream:
+        stream.seek(top.offset)
+        while not is_last and scan.faults < enough:
+            data, is_last = stream.peek_lines(size)
+            text = decoded(data, line)
+            is_all = (lambda: not file.is_growing()) if is_last else (lambda: False)
+            if extents := list(grammar.split(text, is_all)):
+                length = len(data) - len(text[extents[-1].end :].encode())
+                text = text[: extents[-1].end]
+                seekable = stream.is_seekable or not scan.blocks
+                regular = "\0" not in text and all(each.kind is Kind.REGULAR for each in extents)
+                block = Block(scan.rows, length, seekable, stream.position, length, line, regular)
+                _add(scan, block, text, extents)
+                stream.skip(length)
+                line, size = line + _line_ends(text), BLOCK_BYTES
+            elif size > MAX_DOCUMENT_BYTES and not is_last:
+                # Another way of quoting may yet find its end.
+                scan.faults, scan.error = math.inf, too_long(f"The record on line {line}")
+            else:
+                size = min(2 * size, MAX_DOCUMENT_BYTES + 2)
+    return scan
 
 
-def _split_records(
-    lines: Iterable[bytes], separator: str, line: int, offset: int
-) -> Iterator[CsvRecord]:
-    source = iter(lines)
-    taken: list[bytes] = []
-    again: deque[bytes] = deque()
-
-    def feed() -> Iterator[str]:
-        while raw := again.popleft() if again else next(source, b""):
-            taken.append(raw)
-            try:
-                yield raw.decode()
-            except UnicodeDecodeError:
-                raise undecodable(line + len(taken) - 1) from None
-
-    csv.field_size_limit(MAX_DOCUMENT_BYTES)
-    dialect = csv.reader([], delimiter=separator[0], skipinitialspace=len(separator) > 1).dialect
-    reader = csv.reader(feed(), dialect, strict=True)
-    while True:
-        try:
-            cells, problem = next(reader), None
-        except StopIteration:
-            return
-        except csv.Error as error:
-            if "field limit" in str(error):
-                raise too_long(f"The cell that opens on line {line}") from None
-            # A stray quote must not swallow the lines below, so they are read again.
-            again.extendleft(reversed(taken[1:]))
-            del taken[1:]
-            reader = csv.reader(feed(), dialect, strict=True)
-            # Much TSV is written without quoting, so there a stray quote is just a character.
-            cells = taken[0].decode().rstrip("\r\n").split(separator[0])
-            problem = None if separator[0] == "\t" else "A quote is unclosed, or not doubled."
-        raw = b"".join(taken)
-        if len(raw) > MAX_DOCUMENT_BYTES:
-            raise too_long(f"The record on line {line}")
-        if any(map(str.strip, cells)):
-            yield CsvRecord(line, offset, raw, cells, problem)
-        line, offset = line + len(taken), offset + len(raw)
-        taken.clear()
+def _add(scan: CsvScan, block: Block, text: str, extents: list[Extent]) -> None:
+    if not block.regular:
+        extents = [each for each in extents if each.kind is not Kind.NO_RECORD]
+        irregular = [each for each in extents if each.kind is Kind.IRREGULAR]
+        rejects = (text[each.start : each.end] for each in irregular if each.problem)
+        scan.faults += sum(1 + _line_ends(reject.rstrip("\r\n")) for reject in rejects)
+        scan.is_plain &= not irregular
+    if extents:
+        scan.blocks.append(block)
+        scan.rows += len(extents)
+    scan.has_backslash_escape |= '\\"' in text
+    scan.is_plain &= not scan.has_backslash_escape
+    if scan.header.separator[0] == "\t" and '"' in text:
+        grammar = grammar_of(scan.header)
+        records = (text[each.start : each.end] for each in extents if not each.problem)
+        for record in (record.rstrip("\r\n") for record in records if '"' in record):
+            is_doubtful = _is_doubtful_tsv(record, grammar)
+            scan.faults += is_doubtful
+            scan.is_plain &= not is_doubtful and not _line_ends(record)
 
 
-def _fitted(records: Iterable[CsvRecord], width: int) -> Iterator[CsvRecord]:
-    for record in records:
-        cells = record.cells
-        if len(cells) == width or record.problem:
-            yield record
-        elif len(cells) > width and not any(map(str.strip, cells[width:])):
-            yield record._replace(cells=cells[:width])
-        else:
-            yield record._replace(problem=f"{len(cells)} cells, but the header has {width}.")
+def _is_doubtful_tsv(record: str, grammar: Grammar) -> bool:
+    """Much TSV has no quoting, so a record that can be read may still be read the wrong way."""
+    if grammar.header.quoting == UNQUOTED:
+        return bool(_TSV_CELL_WITH_ESCAPE.search(record))
+    if grammar.width > 1 and _line_ends(record):
+        lines = (line for line in LINE.findall(record) if line)
+        if all(map(grammar.fits_unquoted, lines)):
+            return True
+    return grammar.has_quote_in_bare_cell(record)

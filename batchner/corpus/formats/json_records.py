@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from batchner.corpus.formats.json_values import value_stretches
-from batchner.corpus.formats.source import ENCODING_REMEDY, too_long, undecodable
-from batchner.corpus.formats.stream import Stretch, Utf8Stream, line_stretches
+from batchner.corpus.formats.json_values import value_blocks
+from batchner.corpus.formats.reader import ENCODING_REMEDY, too_long, undecodable
+from batchner.corpus.formats.stream import RawBlock, Utf8Stream, line_blocks
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.records import BLOCK_BYTES, MAX_DOCUMENT_BYTES, MAX_NESTING
 
@@ -38,36 +38,54 @@ class JsonRecord(NamedTuple):
 
 def read_json_records(file: InputFile, encoding: str = "utf-8") -> Iterator[JsonRecord]:
     with closing(Utf8Stream(file, encoding)) as stream:
-        for stretch in open_stretches(stream)[1]:
-            yield from parse_records(stretch)
+        for block in open_blocks(stream)[1]:
+            yield from parse_records(block)
 
 
-def open_stretches(stream: Utf8Stream) -> tuple[str, Iterator[Stretch]]:
+def open_blocks(stream: Utf8Stream) -> tuple[str, Iterator[RawBlock]]:
     """The file's layout, told by how it opens, and its raw records."""
     stream.skip_byte_order_mark()
     head = stream.peek(BLOCK_BYTES)
     if _UTF16.match(head):
         raise undecodable(1)
     if _OPENS_ARRAY.match(head):
-        return ARRAY, value_stretches(stream, in_array=True)
+        return ARRAY, value_blocks(stream, in_array=True)
     if _OPENS_INDENTED_OBJECT.match(head):
-        return INDENTED, value_stretches(stream, in_array=False)
-    return LINES, line_stretches(stream, longest=_LONGEST_REJECT)
+        return INDENTED, value_blocks(stream, in_array=False)
+    return LINES, line_blocks(stream, longest=_LONGEST_REJECT)
 
 
-def parse_records(stretch: Stretch) -> Iterator[JsonRecord]:
-    for line, raw in zip(stretch.lines, stretch.items, strict=True):
+def is_blank(raw: bytes) -> bool:
+    # Files joined with cat carry their byte order marks along.
+    return not raw.removeprefix(codecs.BOM_UTF8).strip()
+
+
+def locate_records(block: RawBlock) -> Iterator[tuple[int, int, int]]:
+    """The line, start and end of each record."""
+    end = 0
+    for line, raw in zip(block.lines, block.items, strict=True):
+        if not is_blank(raw):
+            start = block.data.index(raw, end)
+            end = start + len(raw)
+            yield line, start, end
+
+
+def without_surrogates(text: str) -> str:
+    """Half a surrogate pair cannot be stored as UTF-8, and becomes U+FFFD."""
+    return _SURROGATE.sub("\ufffd", text)
+
+
+def parse_records(block: RawBlock) -> Iterator[JsonRecord]:
+    for line, raw in zip(block.lines, block.items, strict=True):
         if len(raw) > MAX_DOCUMENT_BYTES:
             yield JsonRecord(line, raw, {}, str(too_long("The record")))
             continue
         try:
             value, problem, repaired = _decode(raw), None, False
         except (ValueError, RecursionError):
-            # Files joined with cat carry their byte order marks along.
-            content = raw.removeprefix(codecs.BOM_UTF8)
-            if not content.strip():
+            if is_blank(raw):
                 continue
-            value, problem, repaired = _parse_leniently(content)
+            value, problem, repaired = _parse_leniently(raw.removeprefix(codecs.BOM_UTF8))
         if type(value) is not dict:
             value, problem, repaired = {}, problem or "Not a JSON object.", False
         elif raw.count(b"{") + raw.count(b"[") > MAX_NESTING and _is_too_deep(value):
@@ -75,14 +93,14 @@ def parse_records(stretch: Stretch) -> Iterator[JsonRecord]:
         yield JsonRecord(line, raw, value, problem, repaired)
 
 
-def parse_regular(stretch: Stretch) -> list[dict[str, Any]]:
+def parse_regular(block: RawBlock) -> list[dict[str, Any]]:
     """The values of records that are known to need no rejecting or repairing."""
     values = []
-    for raw in filter(None, stretch.items):
+    for raw in filter(None, block.items):
         try:
             values.append(_decode(raw))
         except ValueError:
-            alone = stretch._replace(items=[raw], lines=[0])
+            alone = block._replace(items=[raw], lines=[0])
             values += [record.value for record in parse_records(alone)]
     return values
 
@@ -92,8 +110,9 @@ def _parse_leniently(raw: bytes) -> tuple[Any, str | None, bool]:
     try:
         value = json.loads(raw.decode())
         if b"\\ud" in raw or b"\\uD" in raw:
-            mended, count = _SURROGATE.subn("\ufffd", json.dumps(value, ensure_ascii=False))
-            return json.loads(mended), None, count > 0
+            written = json.dumps(value, ensure_ascii=False)
+            mended = without_surrogates(written)
+            return json.loads(mended), None, mended != written
     except UnicodeDecodeError:
         return None, f"Not UTF-8. {ENCODING_REMEDY}", False
     except json.JSONDecodeError as error:

@@ -1,113 +1,162 @@
-"""The scan that finds the types, blocks and text column of a JSON file."""
+"""The scan that finds the types, blocks and text columns of a JSON file."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 
-from batchner.corpus.columns import DEFAULT_TEXT_COLUMN, find_text_path, spellings, wrong_text_type
-from batchner.corpus.formats.json_records import JsonRecord, open_stretches, parse_records
+from batchner.corpus.columns import (
+    EACH,
+    find_text_paths,
+    or_default,
+    possible_paths,
+    spellings,
+    wrong_text_type,
+)
+from batchner.corpus.formats.json_records import locate_records, open_blocks, parse_records
 from batchner.corpus.formats.json_types import find_misfits, infer_fields
-from batchner.corpus.formats.stream import Stretch, Utf8Stream
+from batchner.corpus.formats.stream import RawBlock, Utf8Stream
 from batchner.corpus.input_file import InputFile
-from batchner.corpus.records import MAX_DOCUMENT_BYTES, Block, ReadOptions, Survey
-from batchner.corpus.widening import widen_fields
+from batchner.corpus.records import MAX_DOCUMENT_BYTES, Block, ReadOptions, Survey, pack_schema
+from batchner.corpus.widening import count_leaves, widen_fields
 from batchner.errors import UsageError
 
 MAX_COLUMNS = 10_000
+# A key that a record lacks takes no room in the file, but its cell does in memory.
+_MOST_CELLS_IN_A_BLOCK = 2 << 20
 _SAMPLE_RECORDS = 32
-_NOT_A_STRING = "The text is neither a string nor null."
 
 
 def survey_json(file: InputFile, options: ReadOptions) -> Survey:
-    scan = _Scan(options.text_column or DEFAULT_TEXT_COLUMN)
     with closing(Utf8Stream(file, options.encoding)) as stream:
-        layout, stretches = open_stretches(stream)
-        for stretch in stretches:
-            scan.add(stretch)
-    if scan.texts_of_wrong_type and not scan.has_text:
-        raise wrong_text_type(scan.text_column, "other JSON values")
+        scan = _Scan(options, stream.is_seekable)
+        layout, raw_blocks = open_blocks(stream)
+        for raw_block in raw_blocks:
+            scan.add(raw_block)
     schema = pa.schema(scan.fields)
-    path = find_text_path(schema, options.text_column) if scan.has_good_rows else ()
-    if scan.respelled_line and len(names := spellings(schema.names, scan.text_column)) > 1:
-        raise UsageError(
-            f"The text is under {' or '.join(map(repr, names))}, and line {scan.respelled_line} "
-            f"has no {scan.text_column!r}. Spell the key one way throughout the file."
-        )
-    return Survey(scan.rows, schema, tuple(scan.blocks), path, (layout,))
+    for column in scan.columns:
+        if scan.wrong_types[column.name] and column.name not in scan.with_text:
+            raise wrong_text_type(column.name, "other JSON values")
+    paths = find_text_paths(schema, options.text_columns) if scan.has_good_rows else ()
+    for name, line in scan.respelled_lines.items():
+        if len(names := spellings(schema.names, name)) > 1:
+            raise UsageError(
+                f"The text is under {' or '.join(map(repr, names))}, and line {line} "
+                f"has no {name!r}. Spell the key one way throughout the file."
+            )
+    return Survey(scan.rows, pack_schema(schema), tuple(scan.blocks), paths, (layout,))
+
+
+class JsonTextColumn:
+    """Looks for the texts of one column in parsed records."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self._paths = name, possible_paths(name)
+        self.outer_key = self._paths[0][0]
+        self.problem = f"The text in {name!r} is neither a string nor null."
+
+    def types_in(self, record: dict[str, Any]) -> set[type]:
+        """The types of what stands where texts should, without null."""
+        for path in self._paths:
+            if kinds := set(_types_at(record, path)):
+                return kinds
+        return set()
+
+
+def _types_at(value: Any, steps: Sequence[str]) -> Iterator[type]:
+    if value is None:
+        return
+    if not steps:
+        yield type(value)
+    elif steps[0] == EACH and type(value) is list:
+        for item in value:
+            yield from _types_at(item, steps[1:])
+    elif steps[0] != EACH and type(value) is dict:
+        for key in [steps[0]] if steps[0] in value else spellings(value, steps[0])[:1]:
+            yield from _types_at(value[key], steps[1:])
+    else:
+        yield object  # neither a text nor its absence
 
 
 class _Scan:
     """The types and blocks of a file, so far."""
 
-    def __init__(self, text_column: str) -> None:
-        self.text_column = text_column
+    def __init__(self, options: ReadOptions, is_seekable: bool) -> None:
+        self.options, self.is_seekable = options, is_seekable
+        self.columns = list(map(JsonTextColumn, or_default(options.text_columns)))
         self.fields: list[pa.Field] = []
         self.blocks: list[Block] = []
-        self.rows = self.texts_of_wrong_type = self.respelled_line = 0
-        self.has_good_rows = self.has_text = False
+        self.rows = self.cells_in_a_row = 0
+        self.has_good_rows = False
+        self.with_text: set[str] = set()
+        self.wrong_types = Counter[str]()
+        self.respelled_lines: dict[str, int] = {}
 
-    def add(self, stretch: Stretch) -> None:
+    def add(self, raw: RawBlock) -> None:
         rows, regular = 0, True
         # The first few records give the types against which the others are checked at speed.
         cut = 0 if self.blocks else _SAMPLE_RECORDS
         for part in (slice(cut), slice(cut, None)):
-            items, lines = stretch.items[part], stretch.lines[part]
-            if items and self.has_good_rows and stretch.size <= MAX_DOCUMENT_BYTES:
+            items, lines = raw.items[part], raw.lines[part]
+            if items and self.has_good_rows and len(raw.data) <= MAX_DOCUMENT_BYTES:
                 misfits = find_misfits(self.fields, items)
                 rows += len(items) - len(misfits)
                 items, lines = [items[at] for at in misfits], [lines[at] for at in misfits]
             if items:
-                more_rows, all_regular = self._infer(stretch._replace(items=items, lines=lines))
+                more_rows, all_regular = self._infer(raw._replace(items=items, lines=lines))
                 rows, regular = rows + more_rows, regular and all_regular
         if rows:
-            line = stretch.first_line
-            self.blocks.append(Block(self.rows, stretch.size, stretch.offset, line, regular))
-            self.rows += rows
+            self._add_blocks(raw, rows, regular)
 
-    def _infer(self, stretch: Stretch) -> tuple[int, bool]:
+    def _add_blocks(self, raw: RawBlock, rows: int, regular: bool) -> None:
+        step = max(1, _MOST_CELLS_IN_A_BLOCK // max(self.cells_in_a_row, 1))
+        starts = [(raw.first_line, 0)]
+        if rows > step:
+            starts += [place[:2] for place in islice(locate_records(raw), step, None, step)]
+        ends = [*(start for _, start in starts[1:]), len(raw.data)]
+        for index, ((line, start), end) in enumerate(zip(starts, ends, strict=True)):
+            count, length = min(step, rows - index * step), end - start
+            size = max(length, count * self.cells_in_a_row)
+            seekable = self.is_seekable or not self.blocks
+            block = Block(self.rows, size, seekable, raw.offset + start, length, line, regular)
+            self.blocks.append(block)
+            self.rows += count
+
+    def _infer(self, raw: RawBlock) -> tuple[int, bool]:
         """Widen the types to fit; return the number of records and whether all are regular."""
         values, rows, regular = [], 0, True
-        for record, text, problem in with_texts(stretch, self.text_column):
+        for record in parse_records(raw):
             rows += 1
-            self.texts_of_wrong_type += problem == _NOT_A_STRING
-            if problem or record.repaired:
-                regular = False
-            if not problem:
+            is_good = not record.problem and self._check_texts(record.value, record.line)
+            regular = regular and is_good and not record.repaired
+            if is_good:
                 values.append(record.value)
                 self.has_good_rows = True
-            if not problem and text is not None:
-                self.has_text = True
-                if self.text_column not in record.value:
-                    self.respelled_line = self.respelled_line or record.line
+        if not values:
+            return rows, regular
         inferred = infer_fields(values)
         self.fields = widen_fields(self.fields, inferred) if self.fields else inferred
         if len(self.fields) > MAX_COLUMNS:
             raise UsageError(
-                f"The records up to line {stretch.lines[-1]} have more than {MAX_COLUMNS:,} "
+                f"The records up to line {raw.lines[-1]} have more than {MAX_COLUMNS:,} "
                 "different keys. Move the keys that are data into a nested object."
             )
+        kept = (field for field in self.fields if self.options.keeps(field.name))
+        self.cells_in_a_row = sum(count_leaves(field.type) for field in kept)
         return rows, regular
 
-
-def with_texts(stretch: Stretch, column: str) -> Iterator[tuple[JsonRecord, Any, str | None]]:
-    """Each record, its text, and the reason if it is a reject."""
-    steps = column.split(".")
-    for record in parse_records(stretch):
-        text = record.value.get(column)
-        if text is None:
-            text = _look_up(record.value, [column])
-        if text is None and len(steps) > 1:
-            text = _look_up(record.value, steps)
-        wrong = text is not None and type(text) is not str
-        yield record, text, _NOT_A_STRING if wrong else record.problem
-
-
-def _look_up(value: Any, steps: Sequence[str]) -> Any:
-    for step in steps:
-        if type(value) is not dict:
-            return None if value is None else [value]  # neither a text nor its absence
-        keys = [step] if step in value else spellings(value, step)
-        value = value[keys[0]] if keys else None
-    return value
+    def _check_texts(self, value: dict[str, Any], line: int) -> bool:
+        """Whether all are strings or null."""
+        found = [(column, column.types_in(value)) for column in self.columns]
+        if wrong := [column.name for column, kinds in found if kinds - {str}]:
+            self.wrong_types.update(wrong)
+            return False
+        for column, kinds in found:
+            if kinds:
+                self.with_text.add(column.name)
+                if column.outer_key not in value:
+                    self.respelled_lines.setdefault(column.outer_key, line)
+        return True

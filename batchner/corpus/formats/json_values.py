@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Iterator
 
-from batchner.corpus.formats.source import too_long
-from batchner.corpus.formats.stream import Stretch, Utf8Stream
+from batchner.corpus.formats.reader import too_long
+from batchner.corpus.formats.stream import RawBlock, Utf8Stream
 from batchner.corpus.records import BLOCK_BYTES, MAX_DOCUMENT_BYTES, MAX_NESTING
 from batchner.errors import BatchnerError, UsageError
 
@@ -16,7 +16,7 @@ _SCANNER = json.JSONDecoder(strict=False, parse_int=len, parse_float=len)
 _MARGIN = 16
 
 
-def split_values(data: bytes, line: int, offset: int = 0, final: bool = True) -> Stretch:
+def split_values(data: bytes, line: int, offset: int = 0, final: bool = True) -> RawBlock:
     """The whole values at the start of `data`, up to a closing bracket."""
     text = data.decode("latin-1")  # one character a byte, so that positions are offsets
     items, lines, first_line, end, counted = [], [], line, 0, 0
@@ -36,26 +36,31 @@ def split_values(data: bytes, line: int, offset: int = 0, final: bool = True) ->
             if final:
                 raise _cut_short(line) from None
             break
-        if not final and stop > len(text) - _MARGIN:
+        if not final and stop > len(text) - _MARGIN and text[start] != "{":
             break
         items.append(data[start:stop])
         lines.append(line)
         end = stop
-    return Stretch(offset, end, first_line, items, lines)
+    return RawBlock(offset, data[:end], first_line, items, lines)
 
 
-def value_stretches(stream: Utf8Stream, in_array: bool) -> Iterator[Stretch]:
-    """The rest of the stream, in stretches of whole values."""
+def value_blocks(stream: Utf8Stream, in_array: bool) -> Iterator[RawBlock]:
+    """The rest of the stream, in blocks of whole values."""
     line, size = 1, BLOCK_BYTES
     if in_array:
         line += stream.read(stream.peek(size).index(b"[") + 1).count(b"\n")
     while True:
         data = stream.peek(size)
-        stretch = split_values(data, line, stream.position, final=len(data) < size)
-        if stretch.items:
-            yield stretch
-            line, size = line + stream.read(stretch.size).count(b"\n"), BLOCK_BYTES
-        elif len(data) < size:
+        is_last = len(data) < size
+        # A value that is still being written is left for the next run.
+        is_cut = is_last and not in_array and stream.file.is_growing()
+        block = split_values(data, line, stream.position, final=is_last and not is_cut)
+        if block.items:
+            yield block
+            line, size = line + stream.read(len(block.data)).count(b"\n"), BLOCK_BYTES
+        elif is_cut:
+            return
+        elif is_last:
             break
         elif size > MAX_DOCUMENT_BYTES:
             raise too_long(f"The value at line {line}")

@@ -1,54 +1,5 @@
-"""What every format provides, and the errors that they share."""
+"""TRANSITION"""
 
-from abc import ABC, abstractmethod
-from contextlib import ExitStack
+from batchner.corpus.formats.reader import ENCODING_REMEDY
 
-import pyarrow as pa
-
-from batchner.corpus.input_file import InputFile
-from batchner.corpus.records import MAX_DOCUMENT_BYTES, Chunk, ReadOptions, Survey
-from batchner.errors import BatchnerError, UsageError
-
-ENCODING_REMEDY = "Give the file's encoding with --encoding, such as cp1252 or utf-16."
-
-
-class Source(ABC):
-    """One surveyed file, opened at the first read. Errors need not name the file."""
-
-    def __init__(
-        self, file: InputFile, found: Survey, schema: pa.Schema, options: ReadOptions
-    ) -> None:
-        self.file, self.found, self.schema, self.options = file, found, schema, options
-        self.opened = ExitStack()
-
-    @staticmethod
-    @abstractmethod
-    def survey(file: InputFile, options: ReadOptions) -> Survey:
-        """Scan the file. The schema has all the file's own columns, kept or not."""
-
-    @abstractmethod
-    def chunk_holding(self, row: int) -> tuple[int, Chunk]:
-        """A chunk that holds this record, and the index of its first."""
-
-    def own_columns(self) -> list[str]:
-        """The columns to pass through, as the file spells them."""
-        partition = self.found.partition_columns
-        return [name for name in self.found.schema.names if name not in partition]
-
-    def close(self) -> None:
-        self.opened.close()
-
-
-def too_long(place: str) -> UsageError:
-    return UsageError(
-        f"{place} is longer than the limit of {MAX_DOCUMENT_BYTES >> 20} MiB for one document. "
-        "Split or remove it."
-    )
-
-
-def undecodable(line: int, encoding: str = "UTF-8") -> UsageError:
-    return UsageError(f"Line {line} is not {encoding}. {ENCODING_REMEDY}")
-
-
-def changed_while_read() -> BatchnerError:
-    return BatchnerError("The file changed while it was read. Run again once it is complete.")
+__all__ = ["ENCODING_REMEDY"]

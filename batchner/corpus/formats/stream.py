@@ -1,17 +1,18 @@
 """Read text formats as UTF-8 bytes: line by line at first, and by surveyed block afterwards."""
 
 import codecs
+import dataclasses
 from abc import abstractmethod
-from bisect import bisect_right
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 import pyarrow as pa
+from msgspec.structs import replace
 
-from batchner.corpus.formats.source import Source, changed_while_read, too_long
+from batchner.corpus.formats.reader import FormatReader, changed_while_read, too_long, undecodable
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.records import BLOCK_BYTES, MAX_DOCUMENT_BYTES, Block, Chunk, is_utf8
 
@@ -20,111 +21,159 @@ class Utf8Stream:
     """A file's content, decompressed and in UTF-8. `position` counts those bytes."""
 
     def __init__(self, file: InputFile, encoding: str) -> None:
-        self._file, self._encoding = file, encoding
-        self._open()
+        self.file, self._encoding = file, encoding
+        self.is_seekable = is_utf8(encoding) and not file.compression
+        self._raw = file.open_raw() if self.is_seekable else None
+        self._open(0)
 
-    def _open(self) -> None:
-        self._stream = self._file.open()
-        self._seekable = is_utf8(self._encoding) and self._stream.seekable()
-        if not is_utf8(self._encoding):
-            self._stream = pa.transcoding_input_stream(self._stream, self._encoding, "utf-8")
-        self._ahead = b""
-        self.position = 0
+    def _open(self, offset: int) -> None:
+        if self._raw is not None:
+            self._stream = self._raw.get_stream(offset, max(self.file.size - offset, 0))
+        elif is_utf8(self._encoding):
+            self._stream = self.file.open()
+        else:
+            self._stream = pa.transcoding_input_stream(self.file.open(), self._encoding, "utf-8")
+        self._ahead, self.position = b"", offset
 
     def peek(self, size: int) -> bytes:
         while len(self._ahead) < size and (more := self._stream.read(size - len(self._ahead))):
             self._ahead += more
         return self._ahead[:size]
 
+    def peek_lines(self, size: int) -> tuple[bytes, bool]:
+        """The whole lines within the next `size` bytes, and whether they are the last.
+
+        A last line that is still being written is left for the next run.
+        """
+        data = self.peek(size)
+        is_last = len(data) < size
+        if is_last and (data[-1:] in b"\r\n" or not self.file.is_growing()):
+            return data, True
+        # A carriage return in the last byte may be half of a line end.
+        return data[: data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1], is_last
+
     def read(self, size: int) -> bytes:
         data = self.peek(size)
-        self._ahead = self._ahead[size:]
-        self.position += len(data)
+        self.skip(len(data))
         return data
+
+    def skip(self, size: int) -> None:
+        """Pass over bytes that have been peeked at."""
+        self._ahead = self._ahead[size:]
+        self.position += size
 
     def skip_byte_order_mark(self) -> None:
         if self.peek(3) == codecs.BOM_UTF8:
-            self.read(3)
+            self.skip(3)
 
     def seek(self, offset: int) -> None:
-        if self._seekable:
-            self._stream.seek(min(offset, self._stream.size()))
-            self._ahead, self.position = b"", offset
-        elif offset < self.position:
-            self.close()
-            self._open()
+        if offset < self.position or (self.is_seekable and offset > self.position):
+            self._open(offset if self.is_seekable else 0)
         while self.position < offset and self.read(min(offset - self.position, BLOCK_BYTES)):
             pass
 
     def close(self) -> None:
         self._stream.close()
+        if self._raw is not None:
+            self._raw.close()
 
 
-class Stretch(NamedTuple):
-    """Consecutive raw records, some perhaps blank, and the line on which each starts."""
+class RawBlock(NamedTuple):
+    """Consecutive bytes of a file, as records that may be blank, and the line where each starts."""
 
     offset: int
-    size: int
+    data: bytes
     first_line: int
     items: list[bytes]
     lines: Sequence[int]
 
 
-def split_lines(data: bytes, line: int, offset: int = 0, keep_ends: bool = False) -> Stretch:
-    if keep_ends or b"\r" in data:
-        items = data.splitlines(keep_ends)
-    else:
-        items = data.removesuffix(b"\n").split(b"\n")  # the same, and faster
-    return Stretch(offset, len(data), line, items, range(line, line + len(items)))
+def split_lines(data: bytes, line: int, offset: int = 0) -> RawBlock:
+    if b"\r" in data:
+        items = data.splitlines()
+    elif not (items := data.split(b"\n"))[-1]:  # the same, and faster
+        items.pop()
+    return RawBlock(offset, data, line, items, range(line, line + len(items)))
 
 
-def line_stretches(
-    stream: Utf8Stream, keep_ends: bool = False, longest: int = MAX_DOCUMENT_BYTES
-) -> Iterator[Stretch]:
-    """The rest of the stream, in stretches of whole lines. A line beyond `longest` is an error."""
-    line, size = 1, BLOCK_BYTES
-    while data := stream.peek(size):
-        end = len(data)
-        if end == size:
-            # A carriage return in the last byte may be half of a line end.
-            end = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
-        if not end:
-            if size > longest:
-                raise too_long(f"Line {line}")
+def line_blocks(stream: Utf8Stream, longest: int = MAX_DOCUMENT_BYTES) -> Iterator[RawBlock]:
+    """The rest of the stream, in blocks of whole lines. A line beyond `longest` is an error."""
+    line, size, is_last = 1, BLOCK_BYTES, False
+    while not is_last:
+        data, is_last = stream.peek_lines(size)
+        if data:
+            block = split_lines(data, line, stream.position)
+            stream.skip(len(data))
+            yield block
+            line, size = line + len(block.items), BLOCK_BYTES
+        elif size > longest and not is_last:
+            raise too_long(f"Line {line}")
+        else:
             size = min(2 * size, longest + 2)
-            continue
-        stretch = split_lines(stream.read(end), line, stream.position - end, keep_ends)
-        yield stretch
-        line, size = line + len(stretch.items), BLOCK_BYTES
 
 
-class BlockSource(Source):
+def read_lines(file: InputFile, encoding: str) -> list[str]:
+    """All the lines, without their ends."""
+    with closing(Utf8Stream(file, encoding)) as stream:
+        refuse_utf16(stream.peek(4))
+        return [
+            decoded(raw, line).removeprefix("\ufeff")
+            for block in line_blocks(stream)
+            for line, raw in zip(block.lines, block.items, strict=True)
+        ]
+
+
+def refuse_utf16(head: bytes) -> None:
+    """Without a byte order mark, it would pass for UTF-8."""
+    if b"\x00" in head[:4]:
+        raise undecodable(1)
+
+
+def decoded(data: bytes, first_line: int) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        raise undecodable(first_line + len(data[: error.start + 1].splitlines()) - 1) from None
+
+
+class BlockReader(FormatReader):
     """A format whose surveyed blocks can each be parsed alone."""
 
     @abstractmethod
     def parse(self, data: bytes, block: Block) -> Chunk: ...
 
+    @abstractmethod
+    def record_ends(self, data: bytes) -> Iterator[int]:
+        """Where each record of a block ends, before its line end."""
+
+    def chunk_holding(self, row: int) -> tuple[int, Chunk]:
+        block, rows = self.found.block_holding(row)
+        try:
+            chunk = self.parse(self._data_of(block), block)
+        except (AttributeError, TypeError, OverflowError, pa.ArrowInvalid) as error:
+            # The surveyed types held every value that was there.
+            raise changed_while_read() from error
+        if chunk.rows != rows:
+            raise changed_while_read()
+        return block.first_row, self._with_stored_bytes(chunk)
+
+    def records_within(self, size: int) -> int:
+        if not (begun := bisect_left(self.found.blocks, size, key=lambda block: block.offset)):
+            return 0
+        block = self.found.blocks[begun - 1]
+        ends = self.record_ends(self._data_of(block))
+        return block.first_row + sum(block.offset + end <= size for end in ends)
+
     @cached_property
     def _stream(self) -> Utf8Stream:
         return self.opened.enter_context(closing(Utf8Stream(self.file, self.options.encoding)))
 
-    def chunk_holding(self, row: int) -> tuple[int, Chunk]:
-        blocks = self.found.blocks
-        following = bisect_right(blocks, row, key=lambda block: block.first_row)
-        block = blocks[following - 1]
-        end_row = blocks[following].first_row if following < len(blocks) else self.found.rows
+    def _data_of(self, block: Block) -> bytes:
         self._stream.seek(block.offset)
-        data = self._stream.read(block.size)
-        if len(data) < block.size:
+        data = self._stream.read(block.length)
+        if len(data) < block.length:
             raise changed_while_read()
-        try:
-            chunk = self.parse(data, block)
-        except (AttributeError, TypeError, OverflowError, pa.ArrowInvalid) as error:
-            # The surveyed types held every value that was there.
-            raise changed_while_read() from error
-        if chunk.rows != end_row - block.first_row:
-            raise changed_while_read()
-        return block.first_row, self._with_stored_bytes(chunk)
+        return data
 
     def _with_stored_bytes(self, chunk: Chunk) -> Chunk:
         encoding = self.options.encoding
@@ -135,4 +184,4 @@ class BlockSource(Source):
             replace(reject, raw=reject.raw.decode().encode(encoding).removeprefix(mark))
             for reject in chunk.rejects
         )
-        return replace(chunk, rejects=tuple(rejects))
+        return dataclasses.replace(chunk, rejects=tuple(rejects))

@@ -3,7 +3,7 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -18,7 +18,6 @@ from batchner.learn.gold.examples import Example, GoldOptions, Notes, as_documen
 from batchner.learn.gold.offsets import SPAN_COLUMNS, has_spans, is_span_list, read_offsets
 from batchner.learn.gold.rows import Row, column_names, find_column, read_lines, read_rows
 from batchner.learn.gold.token_lists import (
-    DATASET_INFO,
     TAG_COLUMNS,
     WORD_COLUMNS,
     has_tags,
@@ -81,14 +80,14 @@ def _find_files(patterns: Sequence[str], notes: Notes) -> list[InputFile]:
             if Path(pattern).is_file():
                 # CoNLL files go by any name, such as eng.testa.
                 kind = format_of(Path(pattern).name) or "text"
-                yield replace(InputFile.at(str(Path(pattern).absolute())), format=kind)
+                yield InputFile.at(str(Path(pattern).absolute()), kind)
                 continue
             listing = find_inputs([pattern], formats=_FORMATS)
             if listing.failures:
                 raise next(iter(listing.failures.values()))
             for name, why in listing.passed_over:
                 notes.add("Files passed over", f"{name} ({why})")
-            yield from (file for file in listing.files if Path(file.path).name != DATASET_INFO)
+            yield from listing.files
 
     return list({Path(file.path).resolve(): file for file in each()}.values())
 

@@ -2,18 +2,15 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-import pyarrow.parquet as pq
-
 from batchner.corpus.columns import fold
+from batchner.corpus.formats import stream
 from batchner.corpus.formats.csv_records import read_csv_records
 from batchner.corpus.formats.json_records import read_json_records
-from batchner.corpus.formats.source import undecodable
-from batchner.corpus.formats.stream import Utf8Stream, line_stretches
 from batchner.corpus.input_file import InputFile
-from batchner.corpus.read import errors_naming
+from batchner.corpus.read import errors_naming, read_table
 from batchner.errors import UsageError
 
 
@@ -28,11 +25,8 @@ class Row(NamedTuple):
 
 
 def read_lines(file: InputFile, encoding: str) -> list[str]:
-    with errors_naming(file), closing(Utf8Stream(file, encoding)) as stream:
-        raw = [line for stretch in line_stretches(stream) for line in stretch.items]
-        if raw and b"\x00" in raw[0][:4]:
-            raise undecodable(1)
-        return [line.decode().removeprefix("\ufeff") for line in raw]
+    with errors_naming(file):
+        return stream.read_lines(file, encoding)
 
 
 def read_rows(file: InputFile, encoding: str) -> list[Row]:
@@ -74,12 +68,11 @@ def find_column(rows: Sequence[Row], chosen: str | None, usual: Sequence[str]) -
 
 
 def _records(file: InputFile, encoding: str) -> Iterator[tuple[str, dict[str, Any], str | None]]:
-    if file.format == "parquet":
-        with file.open_raw() as stream:
-            for number, values in enumerate(pq.read_table(stream).to_pylist(), 1):
-                yield f"{file.path}, row {number}", values, None
+    if file.is_columnar:
+        for number, values in enumerate(read_table(file).to_pylist(), 1):
+            yield f"{file.path}, row {number}", values, None
     elif file.format in ("csv", "tsv"):
-        for header, row in read_csv_records(file, encoding):
+        for header, row in read_csv_records(file, encoding, expected=("text", "label", "tokens")):
             cells = dict(zip(header.names, row.cells, strict=False))
             hint = f" The first line is taken for the header: {', '.join(header.names)[:80]}."
             yield f"{file.path}:{row.line}", cells, row.problem and row.problem + hint

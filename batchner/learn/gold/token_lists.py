@@ -6,10 +6,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import pyarrow.parquet as pq
-
 from batchner.corpus.columns import fold
 from batchner.corpus.input_file import InputFile
+from batchner.corpus.read import read_table
 from batchner.errors import UsageError
 from batchner.learn.gold.examples import Example, GoldOptions
 from batchner.learn.gold.rows import Row, column_names, find_column
@@ -64,10 +63,11 @@ def read_token_lists(
 
 
 def _class_names(file: InputFile, column: str) -> list[str]:
-    """The `datasets` library keeps them in a Parquet footer, or in a file beside the data."""
+    """The `datasets` library keeps them in the file's schema, or in a file beside the data."""
     try:
-        if file.format == "parquet" and b"huggingface" in (footer := _footer(file)):
-            info = json.loads(footer[b"huggingface"])["info"]
+        metadata = read_table(file).schema.metadata if file.is_columnar else None
+        if metadata and b"huggingface" in metadata:
+            info = json.loads(metadata[b"huggingface"])["info"]
         else:
             info = json.loads(Path(file.path).with_name(DATASET_INFO).read_bytes())
         feature = {fold(name): kind for name, kind in info["features"].items()}[column]
@@ -79,8 +79,3 @@ def _class_names(file: InputFile, column: str) -> list[str]:
             "List the tags in id order, as in --tag-names O,B-PER,I-PER."
         ) from None
     return names
-
-
-def _footer(file: InputFile) -> dict[bytes, bytes]:
-    with file.open_raw() as stream:
-        return pq.read_schema(stream).metadata or {}

@@ -2,8 +2,8 @@
 
 import pyarrow as pa
 
-from batchner.corpus.columns import find_text_path, text_values
-from batchner.corpus.formats.source import Source, too_long, undecodable
+from batchner.corpus.columns import RowTexts, find_text_paths
+from batchner.corpus.formats.reader import FormatReader, too_long, undecodable
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.records import (
     BLOCK_BYTES,
@@ -12,25 +12,26 @@ from batchner.corpus.records import (
     Chunk,
     ReadOptions,
     Survey,
+    pack_schema,
 )
 
 _SCHEMA = pa.schema([("path", pa.string()), ("text", pa.string())])
 
 
-class TextSource(Source):
+class TextReader(FormatReader):
     @staticmethod
-    def survey(file: InputFile, options: ReadOptions) -> Survey:
-        path = find_text_path(_SCHEMA, options.text_column)
-        size = len(_read_text(file, options.encoding).encode())
-        return Survey(1, _SCHEMA, (Block(0, size),), path)
+    def survey(file: InputFile, options: ReadOptions, dialect: str) -> Survey:
+        paths = find_text_paths(_SCHEMA, options.text_columns)
+        size = len(_read_as_utf8(file, options.encoding))
+        return Survey(1, pack_schema(_SCHEMA), (Block(0, size, seekable=True),), paths)
 
     def chunk_holding(self, row: int) -> tuple[int, Chunk]:
-        values = self.file.name, _read_text(self.file, self.options.encoding)
+        values = self.file.name, _read_as_utf8(self.file, self.options.encoding)
         table = pa.table([pa.array([value], pa.string()) for value in values], schema=_SCHEMA)
-        return 0, Chunk(table, text_values(table, self.found.text_path))
+        return 0, Chunk(table, RowTexts.of(table, self.text_paths))
 
 
-def _read_text(file: InputFile, encoding: str) -> str:
+def _read_as_utf8(file: InputFile, encoding: str) -> bytes:
     data = bytearray()
     with file.open() as stream:
         while more := stream.read(BLOCK_BYTES):
@@ -38,6 +39,6 @@ def _read_text(file: InputFile, encoding: str) -> str:
             if len(data) > MAX_DOCUMENT_BYTES:
                 raise too_long("The text")
     try:
-        return data.decode(encoding).removeprefix("\ufeff")
+        return data.decode(encoding).removeprefix("\ufeff").encode()
     except UnicodeDecodeError as error:
         raise undecodable(data.count(b"\n", 0, error.start) + 1, encoding) from None

@@ -1,0 +1,165 @@
+"""Where the records of CSV or TSV text begin and end, under one way of quoting.
+
+The `csv` module cannot tell where a broken record ends, and its limits hold for the whole process.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from enum import Enum, auto
+from functools import lru_cache
+from typing import NamedTuple
+
+from batchner.corpus.columns import fold
+from batchner.corpus.records import FORMAT_1_DIALECT
+from batchner.errors import UsageError
+
+#: A quote within a quoted cell is written "" as in RFC 4180, or \" as by Spark; or none is quoted.
+DOUBLED, BACKSLASH, UNQUOTED = "doubled", "backslash", "unquoted"
+
+LINE = re.compile(r"(?=.)([^\r\n]*+)(?:\r\n?|\n|\Z)", re.DOTALL)
+_ESCAPE = re.compile(r'\\(["\\])')
+_BAD_QUOTE = "A quote is unclosed, or not escaped."
+# So many lines in a row with the header's number of cells are records, and not part of a cell.
+_CONVINCING_LINES = 5
+_NAMES_THAT_MAY_OPEN_A_HEADER = 50
+
+
+class Header(NamedTuple):
+    separator: str  # the delimiter, and the space after it if the header has one throughout
+    quoting: str = DOUBLED
+    names: tuple[str, ...] = ()
+
+
+class Kind(Enum):
+    #: A record that any CSV parser reads right.
+    REGULAR = auto()
+    IRREGULAR = auto()
+    #: Blank cells, or the header again.
+    NO_RECORD = auto()
+
+
+class Extent(NamedTuple):
+    start: int
+    end: int
+    kind: Kind
+    problem: str | None = None  # why it is a reject
+
+
+def column_names(cells: list[str]) -> tuple[str, ...]:
+    """Every column gets a name of its own. Separators at the end of the header make no column."""
+    while cells and not cells[-1].strip():
+        cells = cells[:-1]
+    names: dict[str, None] = {}
+    for position, cell in enumerate(cells, 1):
+        name = cell.strip() or f"column_{position}"
+        while name in names:
+            name = f"{name}_{position}"
+        names[name] = None
+    return tuple(names)
+
+
+class Grammar:
+    def __init__(self, header: Header) -> None:
+        self.header, self.width = header, len(header.names)
+        self.delimiter = header.separator[0]
+        self._folded_names = list(map(fold, header.names))
+        mark, pad = re.escape(self.delimiter), " *+" * (len(header.separator) > 1)
+        inside = r'[^"]*+(?:""[^"]*+)*'
+        if header.quoting == BACKSLASH:
+            inside = r'[^"\\]*+(?:\\(?s:.)[^"\\]*+)*'
+        quote = "(?!)" if header.quoting == UNQUOTED else '"'
+        bare = rf"(?!{quote})[^{mark}\r\n]*+"
+        cell = rf'{pad}(?:{quote}{inside}"|{bare})'
+        names = "|".join(map(re.escape, header.names[:_NAMES_THAT_MAY_OPEN_A_HEADER]))
+        padding = rf'(?:[^\S\r\n]|["{mark}])*'
+        may_be_none = rf'\ufeff|{padding}(?:[\r\n]|\Z|(?i:{names})[ "]*(?:[{mark}\r\n]|\Z))'
+        more_cells = rf"(?:{mark}{cell}){{{max(self.width - 1, 0)}}}"
+
+        self._regular = re.compile(rf"(?!{may_be_none}){cell}{more_cells}(?:[\r\n]+|\Z)")
+        self.record = re.compile(rf"{cell}(?:{mark}{cell})*(?:\r\n?|\n|\Z)")
+        self._unclosed = re.compile(rf"(?:{cell}{mark})*{pad}{quote}{inside}\\?\Z")
+        self._cell = re.compile(rf'{pad}(?:{quote}({inside})"|({bare})){mark}')
+        self._closes_cell = re.compile(rf'"(?:{mark}[^"]*+)?\Z')
+        self._opens_later_cell = re.compile(rf'[^"]*{mark}{pad}"')
+
+    def cells(self, record: str) -> list[str]:
+        """A record with a broken quote is cut at every delimiter."""
+        record = record.rstrip("\r\n")
+        if not self.record.fullmatch(record):
+            return record.split(self.delimiter)
+        found = self._cell.findall(record + self.delimiter)
+        if self.header.quoting == BACKSLASH:
+            return [bare or _ESCAPE.sub(r"\1", quoted) for quoted, bare in found]
+        return [bare or quoted.replace('""', '"') for quoted, bare in found]
+
+    def split(self, text: str, is_all: Callable[[], bool] = lambda: True) -> Iterator[Extent]:
+        """Whole lines, cut up without a gap. Stops at a record that more lines could change."""
+        start, regular = 0, self._regular.match
+        while start < len(text):
+            if match := regular(text, start):
+                extent = Extent(start, match.end(), Kind.REGULAR)
+            elif match := self.record.match(text, start):
+                extent = self._judge(text, start, match.end())
+            elif broken := self._broken(text, start, is_all):
+                extent = broken
+            else:
+                return
+            yield extent
+            start = extent.end
+
+    def _judge(self, text: str, start: int, end: int) -> Extent:
+        cells = self.cells(text[start:end])
+        if not any(map(str.strip, cells)) or self._repeats_header(text[start:end]):
+            return Extent(start, end, Kind.NO_RECORD)
+        if len(cells) < self.width or any(map(str.strip, cells[self.width :])):
+            problem = f"{len(cells)} cells, but the header has {self.width}."
+            return Extent(start, end, Kind.IRREGULAR, problem)
+        return Extent(start, end, Kind.IRREGULAR)
+
+    def _repeats_header(self, record: str) -> bool:
+        """As in files that were joined end to end."""
+        if self.header.quoting == FORMAT_1_DIALECT:
+            return False
+        names = list(map(fold, column_names(self.cells(record.removeprefix("\ufeff")))))
+        if names != self._folded_names and sorted(names) == sorted(self._folded_names):
+            raise UsageError(
+                "The header recurs with its columns in another order. Split the file there."
+            )
+        return names == self._folded_names
+
+    def _broken(self, text: str, start: int, is_all: Callable[[], bool]) -> Extent | None:
+        """A record with a stray quote runs to the line that closes its cell, if there is one."""
+        if self._unclosed.match(text, start) and not is_all():
+            return None
+        lines = LINE.finditer(text, start)
+        first = next(lines)
+        end = first.end()
+        if self.header.quoting == FORMAT_1_DIALECT:
+            if self.delimiter == "\t":
+                return self._judge(text, start, end)
+        elif first[1].count('"') % 2 or not self._closes_cell.search(first[1]):
+            fitting = 0
+            for line in lines:
+                opens_first_cell = line[1].startswith('"') and first[1].startswith('"')
+                if opens_first_cell or self._opens_later_cell.match(line[1]):
+                    break
+                if line[1].count('"') % 2 and self._closes_cell.search(line[1]):
+                    end = line.end()
+                if line[1]:
+                    fitting = fitting + 1 if self.fits_unquoted(line[1]) else 0
+                if fitting == _CONVINCING_LINES:
+                    break
+            else:
+                if not is_all():
+                    return None
+        return Extent(start, end, Kind.IRREGULAR, _BAD_QUOTE)
+
+    def has_quote_in_bare_cell(self, record: str) -> bool:
+        """A writer that quotes at all would have quoted that cell."""
+        return any('"' in bare for _, bare in self._cell.findall(record + self.delimiter))
+
+    def fits_unquoted(self, line: str) -> bool:
+        return line.count(self.delimiter) == self.width - 1
+
+
+grammar_of = lru_cache(maxsize=64)(Grammar)

@@ -1,0 +1,157 @@
+"""Folders in which a log or an index says which files hold the rows. The others are stale."""
+
+import os
+import re
+from bisect import bisect_left
+from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import unquote
+
+import msgspec
+import pyarrow as pa
+
+from batchner.corpus import s3
+from batchner.corpus.folders import Folders, may_look_at
+from batchner.corpus.formats.columnar import checked_schema
+from batchner.corpus.input_file import InputFile
+from batchner.corpus.records import pack_schema
+from batchner.corpus.schema import map_fields
+from batchner.corpus.widening import FROM_TABLE
+from batchner.errors import BatchnerError, UsageError
+
+if TYPE_CHECKING:
+    from deltalake import DeltaTable
+
+Partition = tuple[tuple[str, str | None], ...]
+
+_ICEBERG_METADATA = re.compile(r"(v\d+|\d+-.*)(\.gz)?\.metadata\.json(\.gz)?")
+_EXPORT_REMEDY = "Write its current rows to a folder of plain Parquet files, and give that."
+# Deletion vectors and column mapping are listed by many tables that make no use of them.
+_HARMLESS_DELTA_FEATURES = {
+    "columnMapping",
+    "deletionVectors",
+    "timestampNtz",
+    "typeWidening",
+    "v2Checkpoint",
+    "vacuumProtocolCheck",
+}
+
+
+class Table(NamedTuple):
+    root: str
+    format: str
+    #: The paths of its current files, sorted, each with its partition values.
+    files: list[tuple[str, Partition]]
+    #: The packed schema of a Delta table.
+    schema: str = ""
+
+    def files_at(self, path: str) -> list[tuple[str, Partition]]:
+        """Those that are this file, or lie in this folder."""
+        if path == self.root:
+            return self.files
+
+        def index(bound: str) -> int:
+            return bisect_left(self.files, bound, key=lambda file: file[0])
+
+        named = self.files[index(path) : index(f"{path}\0")]
+        return named or self.files[index(f"{path}/") : index(f"{path}0")]  # "0" follows "/"
+
+
+def open_table(folders: Folders, root: str) -> Table | None:
+    """None for an ordinary folder."""
+    if may_look_at(folders, f"{root}/_delta_log"):
+        return _open_delta(root)
+    if may_look_at(folders, f"{root}/.hoodie"):
+        raise UsageError(f"{root}: Hudi tables are not read. {_EXPORT_REMEDY}")
+    metadata = may_look_at(folders, f"{root}/metadata")
+    names = folders.names(f"{root}/metadata") if metadata and metadata.is_folder else []
+    if any(map(_ICEBERG_METADATA.fullmatch, names)):
+        raise UsageError(f"{root}: Iceberg tables are not read. {_EXPORT_REMEDY}")
+    if all(may_look_at(folders, f"{root}/{name}.json") for name in ("dataset_info", "state")):
+        return _open_saved_dataset(root)
+    return None
+
+
+class _SavedFile(msgspec.Struct):
+    filename: str
+
+
+class _SavedState(msgspec.Struct):
+    files: list[_SavedFile] = msgspec.field(name="_data_files")
+
+
+def _open_saved_dataset(root: str) -> Table:
+    """`save_to_disk` leaves old shards and the caches of `map` beside the current ones."""
+    with InputFile.at(f"{root}/state.json").open() as stream:
+        try:
+            state = msgspec.json.decode(stream.read(), type=_SavedState)
+        except msgspec.DecodeError:
+            raise UsageError(f"{root}/state.json is damaged. Save the dataset again.") from None
+    return Table(root, "arrow", sorted((f"{root}/{file.filename}", ()) for file in state.files))
+
+
+def _open_delta(root: str) -> Table:
+    try:
+        import deltalake
+    except ImportError:
+        raise UsageError(
+            f"{root}: This is a Delta table, and reading one takes deltalake. "
+            "Install it with: pip install 'batchner[delta]'"
+        ) from None
+    try:
+        table = deltalake.DeltaTable(root, storage_options=_storage_options(root))
+        _check_features(table, root)
+        schema = checked_schema(pa.schema(table.schema().to_arrow()))
+        actions = pa.table(table.get_add_actions(flatten=True))
+    except deltalake.exceptions.DeltaProtocolError as error:
+        raise UsageError(
+            f"{root}: Cannot read this Delta table ({error}). {_EXPORT_REMEDY}"
+        ) from None
+    except deltalake.exceptions.DeltaError as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise BatchnerError(
+            f"{root}: Cannot read the log of this Delta table ({cause}). "
+            "Run again once it is whole and readable."
+        ) from None
+    keys = table.metadata().partition_columns
+    values = [actions[f"partition.{key}"].cast(pa.string()).to_pylist() for key in keys]
+    files = [
+        (_absolute(root, path), tuple(zip(keys, row, strict=True)))
+        for path, *row in zip(actions["path"].to_pylist(), *values, strict=True)
+    ]
+    fields = [
+        field.with_metadata(FROM_TABLE) if field.name in keys else map_fields(field, _marked_time)
+        for field in schema
+    ]
+    return Table(root, "parquet", sorted(files), pack_schema(pa.schema(fields)))
+
+
+def _storage_options(root: str) -> dict[str, str]:
+    """deltalake reads the other AWS_ variables itself."""
+    if not s3.is_url(root) or not (endpoint := s3.endpoint()):
+        return {}
+    return {"AWS_ENDPOINT_URL": endpoint, "AWS_ALLOW_HTTP": "true"}
+
+
+def _check_features(table: "DeltaTable", root: str) -> None:
+    features = set(table.protocol().reader_features or ())
+    if unknown := features - _HARMLESS_DELTA_FEATURES:
+        feature, remedy = ", ".join(sorted(unknown)), _EXPORT_REMEDY
+    elif table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
+        feature, remedy = "column mapping", _EXPORT_REMEDY
+    elif "deletionVectors" in features and any(b.num_rows for b in table.deletion_vectors()):
+        feature, remedy = "deletion vectors", "Apply them with REORG TABLE ... APPLY (PURGE)."
+    else:
+        return
+    raise UsageError(
+        f"{root}: This Delta table uses {feature}, which batchner cannot read. {remedy}"
+    )
+
+
+def _absolute(root: str, uri: str) -> str:
+    """A shallow clone refers to the files of another table."""
+    path = re.sub(r"^file:/+", "/", re.sub(r"^s3[an]:", "s3:", unquote(uri)))
+    return path if s3.is_url(path) else os.path.join(root, path)  # noqa: PTH118 (keeps s3://)
+
+
+def _marked_time(field: pa.Field) -> pa.Field:
+    return field.with_metadata(FROM_TABLE) if pa.types.is_timestamp(field.type) else field

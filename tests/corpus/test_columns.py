@@ -1,0 +1,166 @@
+"""Several text columns, and texts in lists."""
+
+import json
+from random import Random
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.feather
+import pyarrow.parquet as pq
+import pytest
+
+from batchner.corpus.columns import RowTexts, added_fields, find_text_paths
+from batchner.corpus.records import ReadOptions
+from batchner.errors import UsageError
+from tests.corpus.reading import jsonl, read, write
+
+COLUMNS = ("title", "chat[].content", "pages[].lines[]")
+
+
+def random_rows(random, count):
+    def maybe(value):
+        return None if random.random() < 0.2 else value
+
+    def text():
+        return maybe(f"secret {random.random()}")
+
+    def some(make):
+        return maybe([make() for _ in range(random.randrange(4))])
+
+    return [
+        {
+            "id": index,
+            "title": text(),
+            "chat": some(lambda: maybe({"role": "user", "content": text()})),
+            "pages": some(lambda: maybe({"lines": some(text)})),
+        }
+        for index in range(count)
+    ]
+
+
+def texts_of(row):
+    yield row["title"]
+    for message in row["chat"] or []:
+        yield message and message["content"]
+    for page in row["pages"] or []:
+        yield from (page and page["lines"]) or []
+
+
+def as_table(rows, list_of=pa.list_, string=pa.string()):  # noqa: B008
+    chat = list_of(pa.struct({"role": string, "content": string}))
+    pages = list_of(pa.struct({"lines": list_of(string)}))
+    schema = pa.schema({"id": pa.int64(), "title": string, "chat": chat, "pages": pages})
+    return pa.Table.from_pylist(rows, schema)
+
+
+SAVERS = {
+    "a.jsonl": lambda rows, path: write(path, jsonl(rows)),
+    "a.json": lambda rows, path: write(path, json.dumps(rows)),
+    "a.parquet": lambda rows, path: pq.write_table(as_table(rows), path, row_group_size=17),
+    "large.parquet": lambda rows, path: pq.write_table(as_table(rows, pa.large_list), path),
+    "a.arrow": lambda rows, path: pyarrow.feather.write_feather(
+        as_table(rows, pa.large_list, pa.string_view()), path, chunksize=9
+    ),
+}
+
+
+@pytest.mark.parametrize("list_of", [pa.list_, pa.large_list, pa.list_view])
+def test_texts_are_flattened_row_by_row_and_results_take_their_shape(list_of):
+    for seed in range(20):
+        rows = random_rows(Random(seed), 12)
+        table = pa.concat_tables([as_table(rows[:5], list_of), as_table(rows[5:], list_of)])
+        rows, table = rows[2:11], table.slice(2, 9)
+        texts = RowTexts.of(table, find_text_paths(table.schema, COLUMNS))
+        found = zip(texts.rows, texts.flat.to_pylist(), strict=True)
+        assert list(found) == [(n, text) for n, row in enumerate(rows) for text in texts_of(row)]
+
+        nested = texts.nest(texts.flat)
+        fields = added_fields(COLUMNS, "entities", pa.large_string())
+        assert [column.type for column in nested] == [field.type for field in fields]
+        assert tuple(nested) == texts.columns
+
+        upper = texts.replaced_in(table, pc.utf8_upper(texts.flat))
+        assert upper.to_pylist() == json.loads(json.dumps(rows).replace("secret", "SECRET"))
+
+
+def test_added_columns_are_named_after_their_texts_if_there_are_several():
+    def names(*columns):
+        return [field.name for field in added_fields(columns, "entities", pa.null())]
+
+    assert names() == names("title") == names("chat[].content") == ["entities"]
+    assert names("title", "chat[].content") == ["title_entities", "chat_content_entities"]
+    with pytest.raises(UsageError, match="same name"):
+        ReadOptions(("a.b", "A_b"))
+
+
+@pytest.mark.parametrize("name", SAVERS)
+@pytest.mark.parametrize("keep", [None, ("id",)])
+def test_every_format_with_lists_gives_their_texts(tmp_path, small_blocks, name, keep):
+    rows = random_rows(Random(name), 60)
+    SAVERS[name](rows, tmp_path / name)
+    result = read(tmp_path, step=7, text_columns=COLUMNS, keep_columns=keep)
+    assert result.texts == [text for row in rows for text in texts_of(row)]
+    assert result.table.to_pylist() == (rows if keep is None else [{"id": n} for n in range(60)])
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_for_redaction_a_column_that_is_not_kept_is_cut_down_to_its_texts(tmp_path, name):
+    rows = [{"id": 1, "title": "a", "chat": [{"role": "Tilda", "content": "b"}], "pages": None}]
+    SAVERS[name](rows, tmp_path / name)
+    options = {"text_columns": COLUMNS[1:], "for_redaction": True}
+    assert read(tmp_path, keep_columns=("id",), **options).table.to_pylist() == [
+        {"id": 1, "chat": [{"content": "b"}], "pages": None}
+    ]
+    assert read(tmp_path, keep_columns=("chat",), **options).table["chat"].to_pylist() == [
+        rows[0]["chat"]
+    ]
+
+
+def test_a_file_whose_lists_are_all_empty_has_no_texts(tmp_path):
+    write(tmp_path / "a.jsonl", jsonl([{"chat": []}, {"chat": None}]))
+    write(tmp_path / "b.jsonl", jsonl([{"chat": None}]))
+    write(tmp_path / "c.jsonl", jsonl([{"Chat": [{"content": "Lyon"}]}]))
+    assert read(tmp_path, text_columns=("chat[].content",)).texts == ["Lyon"]
+
+
+def test_a_row_with_one_bad_text_is_one_reject(tmp_path):
+    chats = [[{"content": "a"}], [{"content": "b"}, {"content": [1]}], {"content": "c"}, ["d"]]
+    write(tmp_path / "a.jsonl", jsonl([{"title": "t", "chat": chat} for chat in chats]))
+    table = pa.table({"title": ["u", "v"], "chat": [[{"content": b"\xf6"}], [{"content": b"e"}]]})
+    pq.write_table(table, tmp_path / "b.parquet")
+    result = read(tmp_path, text_columns=COLUMNS[:2], keep_columns=("title",))
+    assert result.texts == ["t", "a", "v", "e"]
+    assert [reject.line for reject in result.rejects] == [2, 3, 4, 1]
+
+
+def test_a_list_that_is_named_without_brackets_is_explained(tmp_path):
+    path = write(tmp_path / "a.jsonl", jsonl([{"chat": [{"content": "a"}]}]))
+    with pytest.raises(UsageError, match=r"a\[\]\.b in a list"):
+        read(path, text_columns=("chat",))
+    with pytest.raises(UsageError, match=r"the columns are 'chat\[\]\.content'"):
+        read(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("no-header.csv", "1,Tilda\n2,Oslo\n"),
+        ("keys.jsonl", '{"Tilda": 1}'),
+        ("syntax.json", '[{"text": Tilda}, {"text": "a long way from the end"}]'),
+        ("bytes.csv", b"text\nTilda\xf6\n"),
+        ("damaged.arrow", "Tilda"),
+    ],
+)
+def test_for_redaction_no_error_quotes_the_file(tmp_path, name, content):
+    with pytest.raises(Exception, match=name) as caught:
+        read(write(tmp_path / name, content), for_redaction=True)
+    assert "Tilda" not in str(caught.value)
+
+
+def test_for_redaction_no_reject_holds_its_record(tmp_path):
+    write(tmp_path / "a.jsonl", '{"text": "a"}\n{"text": Tilda}\n{"text": {"Tilda": 1}}\n')
+    write(tmp_path / "b.csv", 'text\nTilda,Tilda\n"Tilda"Tilda\n')
+    pq.write_table(pa.table({"text": [b"Tilda\xf6"]}), tmp_path / "c.parquet")
+    rejects = read(tmp_path, keep_columns=(), for_redaction=True).rejects
+    assert len(rejects) == 5
+    assert "Tilda" not in repr(rejects)
