@@ -55,8 +55,7 @@ class CsvReader(BlockReader):
         good, rejects = [], []
         for row, record in enumerate(parse_records(data, self._header, block.line)):
             if problem := record.problem:
-                raw = record.raw.encode()
-                rejects.append(Reject(block.first_row + row, record.line, problem, raw))
+                rejects.append(Reject(block.first_row + row, record.line, problem, record.raw))
             else:
                 good.append(record.cells)
         cells = dict(zip(names, zip(*good, strict=True), strict=False))

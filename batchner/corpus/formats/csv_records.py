@@ -39,7 +39,7 @@ class CsvRecord(NamedTuple):
     line: int
     cells: list[str]
     problem: str | None = None  # why it is a reject
-    raw: str = ""  # of a reject
+    raw: bytes = b""  # of a reject
 
 
 def read_csv_records(
@@ -60,7 +60,7 @@ def parse_records(data: bytes, header: Header, line: int) -> Iterator[CsvRecord]
     for start, end, kind, problem in grammar.split(text):
         record = text[start:end]
         if problem:
-            yield CsvRecord(line, [], problem, record.rstrip("\r\n"))
+            yield CsvRecord(line, grammar.cells(record), problem, record.rstrip("\r\n").encode())
         elif kind is not Kind.NO_RECORD:
             yield CsvRecord(line, grammar.cells(record)[: grammar.width])
         line += _line_ends(record)
