@@ -14,10 +14,11 @@ import pyarrow as pa
 from batchner.annotator.agreement import agreement_of
 from batchner.annotator.copies import Origin, safely_after_fork
 from batchner.annotator.finders import Finders
-from batchner.annotator.frames import with_columns
+from batchner.annotator.frames import AddedColumns
 from batchner.annotator.texts import as_strings, buffers_of_documents
 from batchner.columns import SPANS, WORDS_COLUMN, entities_type
 from batchner.concurrency import ordered_map
+from batchner.corpus.columns import RowTexts, added_fields, check_text_columns
 from batchner.errors import UsageError
 from batchner.finders.finder import OnBatch
 from batchner.finders.names import with_names
@@ -109,13 +110,21 @@ class Annotator:
         return self._annotate_all(as_strings(texts), words=True).words
 
     def __call__(
-        self, data: T, text_column: str | None = None, output_column: str = "entities"
+        self,
+        data: T,
+        text_column: str | Sequence[str] | None = None,
+        output_column: str = "entities",
     ) -> T:
         """Add the entities to a Polars frame, an Arrow table or a batch of `datasets.map`."""
-        if self.options.words and output_column == WORDS_COLUMN:
+        options = self._origin.options
+        if options.words and output_column == WORDS_COLUMN:
             raise UsageError(f"words=True takes the column {WORDS_COLUMN!r}. Name another.")
-        names = [output_column, *[WORDS_COLUMN] * self.options.words]
-        return with_columns(data, names, self._columns, text_column)
+        text_columns = [text_column] if isinstance(text_column, str) else list(text_column or ())
+        check_text_columns(text_columns)
+        fields = added_fields(text_columns, output_column, entities_type(options.names))
+        if options.words:
+            fields += added_fields(text_columns, WORDS_COLUMN, SPANS)
+        return AddedColumns(text_columns, fields, self._columns).add_to(data)
 
     def annotate_buffer(
         self, texts: pa.Array, on_batch: OnBatch, words: bool, documents: np.ndarray | None = None
@@ -154,9 +163,9 @@ class Annotator:
         workers = 8 if self.finders.on_gpu else 3
         return ordered_map(lambda buffer: work(buffer, check), buffers, workers, stopped.set)
 
-    def _columns(self, texts: pa.Array) -> list[pa.Array]:
-        result = self._annotate_all(texts, self.options.words)
-        return [result.entities, *[result.words] * self.options.words]
+    def _columns(self, texts: RowTexts) -> list[pa.Array]:
+        found = self._annotate_all(texts.flat, self._origin.options.words, texts.rows)
+        return texts.nest(found.entities) + ([] if found.words is None else texts.nest(found.words))
 
     def _annotate_all(
         self, texts: pa.Array, words: bool, documents: np.ndarray | None = None

@@ -1,16 +1,101 @@
 """Adding the entities to a table of any kind. Polars is imported only for its own frames."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
-from batchner.columns import SPANS
-from batchner.corpus.columns import DEFAULT_TEXT_COLUMN, find_text_path, spellings, text_values
+from batchner.annotator.texts import array_of
+from batchner.corpus.columns import RowTexts, find_text_paths, or_default, possible_paths, spellings
 from batchner.errors import UsageError
 
-#: From the texts to the new columns, all at once.
-Make = Callable[[pa.Array], list[pa.Array]]
+
+@dataclass(frozen=True)
+class AddedColumns:
+    text_columns: Sequence[str]
+    fields: list[pa.Field]
+    #: From the texts to the new columns, all at once.
+    make: Callable[[RowTexts], list[pa.Array]]
+
+    def add_to(self, data: Any) -> Any:
+        if isinstance(data, pa.Table | pa.RecordBatch):
+            self._refuse_clashes(data.schema.names)
+            for field, column in zip(self.fields, self._made_for(pa.table(data)), strict=True):
+                data = data.append_column(field, column)
+            return data
+        if isinstance(data, Mapping):
+            return self._for_batch(data)
+        if hasattr(data, "collect_schema"):
+            return self._add_to_polars(data)
+        raise UsageError(
+            f"Expected a Polars frame, an Arrow table or a dict of columns, and got "
+            f"{type(data).__name__}. For plain texts, call annotate(texts)."
+        )
+
+    def _add_to_polars(self, frame: Any) -> Any:
+        import polars as pl
+
+        schema = frame.collect_schema()
+        names = schema.names()
+        self._refuse_clashes(names)
+        sources = pl.nth([names.index(name) for name in self._candidates(names)])
+        # A lazy frame would report a wrong column only when it is collected.
+        find_text_paths(
+            pl.DataFrame(schema=schema).select(sources).to_arrow().schema, self.text_columns
+        )
+
+        def as_struct(columns: list[pa.Array]) -> pl.Series:
+            return pl.Series(pa.StructArray.from_arrays(columns, fields=self.fields))
+
+        # Polars would run the function once for each expression, so the columns travel as one.
+        made = pl.struct(sources).map_batches(
+            lambda rows: as_struct(self._made_for(rows.struct.unnest().to_arrow())),
+            as_struct([pa.array([], field.type) for field in self.fields]).dtype,
+            is_elementwise=True,
+        )
+        return frame.with_columns(made.alias(self.fields[0].name)).unnest(pl.selectors.last())
+
+    def _for_batch(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        """Only the new columns, which `datasets.map` adds to the others."""
+        self._refuse_clashes(list(batch))
+        columns = {name: batch[name] for name in self._candidates(list(batch))}
+        if any(
+            each is None or isinstance(each, str | bytes | Mapping) for each in columns.values()
+        ):
+            raise UsageError("Expected a batch of rows and got one row. Pass batched=True to map.")
+        try:
+            table = pa.table({name: array_of(values) for name, values in columns.items()})
+        except (pa.ArrowException, TypeError) as error:
+            raise UsageError(f"Cannot read texts from {', '.join(columns)}: {error}.") from None
+        made = zip(self.fields, self._made_for(table), strict=True)
+        return {field.name: _TypedList(column) for field, column in made}
+
+    def _made_for(self, table: pa.Table) -> list[pa.Array]:
+        texts = RowTexts.of(table, find_text_paths(table.schema, self.text_columns))
+        try:
+            texts.flat.validate(full=True)
+        except pa.ArrowInvalid as error:
+            raise UsageError(f"A text column is not UTF-8: {error}. Decode it first.") from None
+        return self.make(texts)
+
+    def _candidates(self, names: list[str]) -> list[str]:
+        """The columns that may hold texts, so that no other is converted; or all, to be listed."""
+        candidates: list[str] = []
+        for column in or_default(self.text_columns):
+            found = [
+                name for outer, *_ in possible_paths(column) for name in spellings(names, outer)
+            ]
+            candidates += found or names
+        return list(dict.fromkeys(candidates))
+
+    def _refuse_clashes(self, names: list[str]) -> None:
+        for field in self.fields:
+            if spellings(names, field.name):
+                raise UsageError(
+                    f"There is a column {field.name!r} already. Drop it, or pass another "
+                    "output_column."
+                )
 
 
 class _TypedList(list[Any]):
@@ -18,83 +103,7 @@ class _TypedList(list[Any]):
 
     def __init__(self, values: pa.Array) -> None:
         super().__init__(values.to_pylist())
+        self._type = values.type
 
     def __arrow_array__(self, type: pa.DataType | None = None) -> pa.Array:
-        return pa.array(list(self), type or SPANS)
-
-
-def with_columns(data: Any, added: list[str], make: Make, text_column: str | None) -> Any:
-    if isinstance(data, pa.Table | pa.RecordBatch):
-        _refuse_clashes(data.schema.names, added)
-        for name, column in zip(added, make(_texts(pa.table(data), text_column)), strict=True):
-            data = data.append_column(name, column)
-        return data
-    if isinstance(data, Mapping):
-        return _for_batch(data, added, make, text_column)
-    if hasattr(data, "collect_schema"):
-        return _for_polars(data, added, make, text_column)
-    raise UsageError(
-        f"Expected a Polars frame, an Arrow table or a dict of columns, and got "
-        f"{type(data).__name__}. For plain texts, call annotate(texts)."
-    )
-
-
-def _for_polars(frame: Any, added: list[str], make: Make, text_column: str | None) -> Any:
-    import polars as pl
-
-    schema = frame.collect_schema()
-    _refuse_clashes(schema.names(), added)
-    candidates = pl.DataFrame(schema=schema).select(_candidates(schema.names(), text_column))
-    outer, *inner = find_text_path(candidates.to_arrow().schema, text_column)
-    texts = pl.nth(schema.names().index(outer))
-    for name in inner:
-        texts = texts.struct.field(name)
-
-    def as_struct(columns: list[pa.Array]) -> pl.Series:
-        return pl.Series(pa.StructArray.from_arrays(columns, added))
-
-    # Polars would run the function once for each expression, so the columns travel as one.
-    made = texts.cast(pl.String).map_batches(
-        lambda values: as_struct(make(values.to_arrow())),
-        as_struct([pa.array([], SPANS)] * len(added)).dtype,
-        is_elementwise=True,
-    )
-    return frame.with_columns(made.alias(added[0])).unnest(pl.selectors.last())
-
-
-def _for_batch(
-    batch: Mapping[str, Any], added: list[str], make: Make, text_column: str | None
-) -> dict[str, Any]:
-    """Only the new columns, which `datasets.map` adds to the others."""
-    _refuse_clashes(list(batch), added)
-    columns = {name: batch[name] for name in _candidates(list(batch), text_column)}
-    if any(value is None or isinstance(value, str | bytes | Mapping) for value in columns.values()):
-        raise UsageError("Expected a batch of rows and got one row. Pass batched=True to map.")
-    try:
-        table = pa.table(columns)
-    except (pa.ArrowException, TypeError, UnicodeError) as error:
-        raise UsageError(f"Cannot read texts from {', '.join(columns)}: {error}.") from None
-    return dict(zip(added, map(_TypedList, make(_texts(table, text_column))), strict=True))
-
-
-def _candidates(names: list[str], text_column: str | None) -> list[str]:
-    """The columns that may hold the text, so that no other is converted; or all, to be listed."""
-    wanted = text_column or DEFAULT_TEXT_COLUMN
-    return spellings(names, wanted) or spellings(names, wanted.partition(".")[0]) or names
-
-
-def _texts(table: pa.Table, text_column: str | None) -> pa.Array:
-    texts = text_values(table, find_text_path(table.schema, text_column))
-    try:
-        texts.validate(full=True)
-    except pa.ArrowInvalid as error:
-        raise UsageError(f"The text column is not UTF-8: {error}. Decode it first.") from None
-    return texts
-
-
-def _refuse_clashes(names: list[str], added: list[str]) -> None:
-    for name in added:
-        if spellings(names, name):
-            raise UsageError(
-                f"There is a column {name!r} already. Drop it, or pass another output_column."
-            )
+        return pa.array(list(self), type or self._type)

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from batchner.corpus.formats.json_records import without_surrogates
 from batchner.errors import UsageError
 from batchner.options import BUFFER_BYTES
 
@@ -16,17 +17,35 @@ def as_strings(texts: Any) -> pa.Array:
     if isinstance(texts, str | bytes):
         raise UsageError("Expected a list of texts and got one text. Pass [text].")
     try:
-        if hasattr(texts, "__arrow_c_stream__"):
-            texts = pa.chunked_array(texts)
-        elif not isinstance(texts, pa.Array):
-            texts = pa.array(list(texts), from_pandas=True)
+        texts = array_of(texts)
         kind = getattr(texts.type, "value_type", texts.type)
         if kind not in (pa.string(), pa.large_string(), pa.string_view(), pa.null()):
             raise TypeError(f"these are {texts.type}")
         texts = texts.cast(pa.large_string())
-    except (pa.ArrowException, TypeError, UnicodeError) as error:
-        raise UsageError(f"Each text must be a valid Unicode string or None: {error}.") from None
+    except (pa.ArrowException, TypeError) as error:
+        raise UsageError(f"Each text must be a string or None: {error}.") from None
     return texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
+
+
+def array_of(values: Any) -> pa.Array | pa.ChunkedArray:
+    """Half a surrogate pair becomes U+FFFD, as in a file that the command reads."""
+    if isinstance(values, pa.Array):
+        return values
+    try:
+        if hasattr(values, "__arrow_c_stream__"):
+            return pa.chunked_array(values)
+        values = list(values)
+        return pa.array(values, from_pandas=True)
+    except UnicodeError:
+        return pa.array(_repaired(list(values)), from_pandas=True)
+
+
+def _repaired(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_repaired, value))
+    if isinstance(value, dict):
+        return {_repaired(key): _repaired(each) for key, each in value.items()}
+    return without_surrogates(value) if isinstance(value, str) else value
 
 
 def split_into_buffers(texts: pa.Array, size: int = BUFFER_BYTES) -> Iterator[pa.Array]:

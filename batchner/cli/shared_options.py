@@ -78,6 +78,19 @@ def _choice(name: str, text: str) -> Callable[[Command], Command]:
     )
 
 
+types_option = click.option(
+    "--types",
+    metavar="PER,ORG",
+    callback=comma_separated,
+    help="Keep only these entity types.",
+)
+min_score_option = click.option(
+    "--min-score",
+    type=float,
+    default=0.0,
+    metavar="X",
+    help="Keep only entities with at least this score.",
+)
 threads_option = click.option(
     "--threads",
     type=click.IntRange(min=1),
@@ -102,19 +115,8 @@ tuning_options = stacked(
     _choice("aggregation", "How subwords become labels. auto is first, or token if it suits."),
     _choice("decode", "viterbi rules out tag sequences that the scheme forbids."),
     _choice("scheme", "The tag scheme of the model."),
-    click.option(
-        "--types",
-        metavar="PER,ORG",
-        callback=comma_separated,
-        help="Keep only these entity types.",
-    ),
-    click.option(
-        "--min-score",
-        type=float,
-        default=0.0,
-        metavar="X",
-        help="Keep only entities with at least this score.",
-    ),
+    types_option,
+    min_score_option,
     click.option(
         "--window",
         type=click.IntRange(min=1),

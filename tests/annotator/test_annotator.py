@@ -115,10 +115,16 @@ def test_no_texts(real_annotator):
     assert real_annotator.annotate([]) == pa.array([], SPANS)
 
 
-@pytest.mark.parametrize("texts", ["Oslo", [1], ["Oslo", 2], [["Oslo"]], ["\ud83d"]])
+@pytest.mark.parametrize("texts", ["Oslo", [1], ["Oslo", 2], [["Oslo"]]])
 def test_what_is_not_a_list_of_strings_is_refused(real_annotator, texts):
     with pytest.raises(UsageError):
         real_annotator.annotate(texts)
+
+
+@pytest.mark.parametrize("container", [list, iter, lambda texts: pd.Series(texts, dtype=object)])
+def test_half_a_surrogate_pair_is_repaired(real_annotator, container):
+    (entity,) = real_annotator.annotate(container(["\ud83d She moved to Oslo."]))[0].as_py()
+    assert (entity["start"], entity["text"]) == (15, "Oslo")
 
 
 def test_identical_windows_are_computed_once(real_annotator):

@@ -5,15 +5,18 @@ import re
 from collections import defaultdict
 from functools import cache
 
-from stdnum import iban, luhn, numdb
+from stdnum import luhn, numdb
+from stdnum.iso7064 import mod_97_10
 from stdnum.us import ssn
 
-from batchner.finders.patterns.pattern import DASH, DIGITS, SPACE, Pattern, after_cue
-from batchner.finders.patterns.phones import PHONE
+from batchner.finders.patterns.pattern import DASH, SPACE, Pattern, after_cue
+from batchner.finders.patterns.phones import PHONES
 
 _GAP = f"(?:{SPACE}|{DASH})"
 # Scripts without spaces are left out: nothing would tell an address from the sentence around it.
 _ALPHANUMERIC = r"0-9A-Za-z\x{C0}-\x{D6}\x{D8}-\x{F6}\x{F8}-\x{24F}\x{300}-\x{52F}\x{1E00}-\x{1EFF}"
+_BYTE = r"(?:25[0-5]|2[0-4]\d|1\d\d|0?\d\d?)"
+_IPV4 = rf"{_BYTE}(?:\.{_BYTE}){{3}}"
 _NOT_DIGITS = re.compile(r"\D+")
 _luhn_sum = cache(luhn.checksum)
 
@@ -31,14 +34,17 @@ def _url() -> Pattern:
     bracketed = rf"\({inner}*\)|\[{inner}*\]"
     rest = f"(?:{inner}|{bracketed})*(?:{last}|{bracketed})"
     bare_host = r"(?:[a-z0-9\-]+\.)+(?:com|org|net|edu|gov|io|ly|me|co|uk|de|fr|eu)/"
-    return Pattern(rf"\b(?:(?i:(?:https?|s?ftp)://|www\.)|{bare_host}){rest}", ("/", "ww.", "WW."))
+    return Pattern(
+        rf"\b(?:(?i:(?:https?|s?ftp)://|www\.)|{bare_host}){rest}", ("://", "www.", ".AA/", ".AAA/")
+    )
 
 
 def _card() -> Pattern:
     issuer = r"(?:[3-6]\d{3}|2[2-7]\d\d|1800|2131)"
     fours = rf"(?:{_GAP}\d{{4}}){{2}}{_GAP}(?:\d{{4}}(?:{_GAP}\d{{3}})?|\d{{1,3}})"
     amex = rf"{_GAP}\d{{6}}{_GAP}\d{{4,5}}"
-    return Pattern(rf"\b{issuer}(?:\d{{8,15}}|{fours}|{amex})\b", DIGITS, 12, _check_card, ".-")
+    signs = ("999999999999", "9999_9999_9999", "9999_999999_9999")
+    return Pattern(rf"\b{issuer}(?:\d{{8,15}}|{fours}|{amex})\b", signs, 12, _check_card, ".-")
 
 
 def _check_card(match: str) -> tuple[int, int] | None:
@@ -58,43 +64,44 @@ def _iban() -> Pattern:
     for _, country, _, facts, _ in numdb.get("iban").prefixes:
         countries[sum(map(int, re.findall(r"\d+", facts["bban"])))].append(country)
     layouts = (
-        rf"(?:{'|'.join(codes)})\d\d(?:{_GAP}?[0-9A-Z]){{{length}}}"
+        rf"(?i:{'|'.join(codes)})\d\d(?:[ \x{{A0}}-]?[0-9A-Za-z]){{{length}}}"
         for length, codes in countries.items()
     )
-    return Pattern(rf"\b(?i:{'|'.join(layouts)})\b", DIGITS, 7, _check_iban)
+    return Pattern(rf"\b(?:{'|'.join(layouts)})\b", ("AA99",), 7, _check_iban)
 
 
 def _check_iban(match: str) -> tuple[int, int] | None:
-    is_valid = iban.is_valid(re.sub(r"\W", "", match), check_country=False)
-    return (0, len(match)) if is_valid else None
+    number = re.sub(r"\W", "", match).upper()
+    return (0, len(match)) if mod_97_10.is_valid(number[4:] + number[:4]) else None
 
 
-def _ip() -> Pattern:
-    byte = r"(?:25[0-5]|2[0-4]\d|1\d\d|0?\d\d?)"
-    version_4 = rf"{byte}(?:\.{byte}){{3}}"
+def _ipv4() -> Pattern:
+    return Pattern(rf"\b{_IPV4}\b", (".9.", ".99.", ".999."), 4, joiners=".")
+
+
+def _ipv6() -> Pattern:
     group = "[0-9A-Fa-f]{1,4}"
     groups = f"{group}(?::{group})*"
-    ending = f"(?:(?:{group}:)*{version_4}|{groups})"
-    version_6 = rf"\b(?:{group}:){{7}}{group}\b|(?:\b{groups})?::{ending}\b|\b{group}:{groups}::"
-    return Pattern(rf"\b{version_4}\b|{version_6}", (*DIGITS, ":"), 3, _check_ip, ".")
+    in_full = rf"\b(?:{group}:){{7}}{group}\b"
+    shortened = rf"(?:\b{groups})?::(?:(?:{group}:)*{_IPV4}|{groups})\b|\b{group}:{groups}::"
+    signs = ("::", ":X:", ":XX:XX:", ":XXX:", ":XXXX:")
+    return Pattern(f"{in_full}|{shortened}", signs, 0, _check_ipv6, ".")
 
 
-def _check_ip(match: str) -> tuple[int, int] | None:
-    if ":" in match:
-        try:
-            ipaddress.IPv6Address(match)
-        except ValueError:
-            return None
-        # Without a digit it is program code, such as "Face::add".
-        if _NOT_DIGITS.fullmatch(match):
-            return None
-    return 0, len(match)
+def _check_ipv6(match: str) -> tuple[int, int] | None:
+    try:
+        ipaddress.IPv6Address(match)
+    except ValueError:
+        return None
+    # Without a digit it is program code, such as "Face::add".
+    return None if _NOT_DIGITS.fullmatch(match) else (0, len(match))
 
 
 def _ssn() -> Pattern:
+    cues = ("ssn", "social security")
     grouped = "|".join(rf"\b\d{{3}}{gap}\d\d{gap}\d{{4}}" for gap in (DASH, SPACE))
-    bare = after_cue("ssn|social security") + r"\d{9}"
-    return Pattern(rf"(?:{grouped}|{bare})\b", DIGITS, 9, _check_ssn, ".-")
+    bare = after_cue(cues) + r"\d{9}"
+    return Pattern(rf"(?:{grouped}|{bare})\b", ("999_99_9999", *cues), 9, _check_ssn, ".-")
 
 
 def _check_ssn(match: str) -> tuple[int, int] | None:
@@ -105,11 +112,11 @@ def _check_ssn(match: str) -> tuple[int, int] | None:
 
 #: Of two that match the same stretch, the earlier wins.
 BUILT_IN = {
-    "EMAIL": _email(),
-    "URL": _url(),
-    "IBAN": _iban(),
-    "CARD": _card(),
-    "SSN": _ssn(),
-    "IP": _ip(),
-    "PHONE": PHONE,
+    "EMAIL": [_email()],
+    "URL": [_url()],
+    "IBAN": [_iban()],
+    "CARD": [_card()],
+    "SSN": [_ssn()],
+    "IP": [_ipv4(), _ipv6()],
+    "PHONE": PHONES,
 }

@@ -3,7 +3,7 @@
 The engine is Arrow's RE2, which never backtracks and makes no Python object for a match.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from batchner.ragged import offsets_of
 from batchner.text.characters import Characters
 
-DIGITS = tuple("0123456789")
 SPACE = r"[ \x{A0}\x{2009}\x{202F}]"
 DASH = r"[\-\x{2010}-\x{2013}]"
 
@@ -24,19 +23,19 @@ _FENCE = b"\xff"
 @dataclass(frozen=True)
 class Pattern:
     regex: str
-    #: A match holds at least `fewest` of these, so text that has none nearby is not searched.
+    #: Every match holds one of these `Sieve` shapes, and at least so many digits.
     signs: tuple[str, ...]
-    fewest: int = 1
+    digits: int = 0
     #: The part of a match that is the real thing, if any. Without a check, all matches are.
     check: Callable[[str], tuple[int, int] | None] | None = None
     #: A match that one of these joins to a further digit is a piece of some longer number.
     joiners: str = ""
 
 
-def after_cue(cues: str) -> str:
+def after_cue(cues: Sequence[str]) -> str:
     """Bare digits could be anything. They count after a word such as "phone" on the same line."""
     filler = "number|no|nr|is|me|us|on|at|to"
-    return rf"\b(?i:(?:{cues})(?:[ .]+(?:{filler})){{0,3}})[ \t.:=#\"']{{1,5}}"
+    return rf"\b(?i:(?:{'|'.join(cues)})(?:[ .]+(?:{filler})){{0,3}})[ \t.:=#\"']{{1,5}}"
 
 
 def search(

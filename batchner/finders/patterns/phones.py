@@ -9,7 +9,7 @@ from functools import cache
 
 from phonenumbers import COUNTRY_CODE_TO_REGION_CODE, PhoneMetadata
 
-from batchner.finders.patterns.pattern import DASH, DIGITS, SPACE, Pattern, after_cue
+from batchner.finders.patterns.pattern import DASH, SPACE, Pattern, after_cue
 
 #: The countries whose numbers are found without their country code.
 HOME_REGIONS = (
@@ -17,52 +17,42 @@ HOME_REGIONS = (
     *("DK", "PL", "PT", "TR", "IN", "CN", "JP", "KR", "AU", "NZ", "BR", "MX", "ZA"),
 )
 _KINDS = ("fixed_line", "mobile", "toll_free", "premium_rate", "shared_cost", "voip", "uan")
-_FEWEST_DIGITS = 7
-#: Shorter groupings with a leading zero are more often dates and postcodes.
-_FEWEST_DIGITS_AFTER_ZERO = 10
-
-_CUE = after_cue("tel|telephone|telefon|tél|phone|mobile|cell|fax|call|dial|whatsapp|sms")
-_GAP = f"(?:{SPACE}?(?:{DASH}|/){SPACE}?|{SPACE}|\\.)"
-_GROUPS = rf"\d+(?:{_GAP}\d+|{_GAP}?\(\d{{1,5}}\){_GAP}?\d+){{0,6}}"
-_LAYOUTS = (
-    rf"(?:\+{SPACE}?|\(\+\d{{1,3}}\){_GAP}?|\b00[1-9]\d{{0,2}}{_GAP}(?:\(0\){_GAP}?)?){_GROUPS}",
-    rf"(?:\b1{_GAP}?)?(?:\([2-9]\d\d\){_GAP}?|\b[2-9]\d\d{_GAP})\d{{3}}{_GAP}\d{{4}}",
-    rf"(?:\(0[1-9]\d{{0,4}}\){_GAP}?|\b0[1-9]\d{{0,4}}{_GAP})\d\d+(?:{_GAP}\d\d+){{0,3}}",
-    rf"{_CUE}(?:\(\d{{1,5}}\){_GAP}?)?{_GROUPS}",
+_CUES = (
+    *("tel", "telephone", "telefon", "phone", "mobile", "cell", "fax"),
+    *("call", "dial", "whatsapp", "sms"),
 )
-_EXTENSION = rf"(?:{SPACE}?(?i:x|ext\.?){SPACE}?\d{{1,6}})?"
+
+_GAP = f"(?:{SPACE}?(?:{DASH}|/){SPACE}?|{SPACE}|\\.)"
+_SEVEN_OR_MORE = rf"\(?\d(?:(?:{_GAP}|{SPACE}?\(|\){_GAP}?)?\d){{6,16}}"
+_END = rf"(?:{SPACE}?(?i:x|ext\.?){SPACE}?\d{{1,6}})?\b"
 
 _NUMBER = re.compile(r"[(+\d][^a-zA-Z]*\d")
 _DIGITS = re.compile(r"\d+")
 _DATE = re.compile(r"\d\d([./-])\d\d\1(?:\d\d){1,2}(?:\s|$)")
 
 
-def _check(match: str) -> tuple[int, int] | None:
-    """The longest valid beginning of the number, since other figures may follow it."""
-    number = _NUMBER.search(match)
-    if not number or _DATE.match(number[0]):
+def _phone(
+    layout: str,
+    signs: tuple[str, ...],
+    fewest: int,
+    is_valid: Callable[[str], bool],
+    joiners: str = ".-",
+) -> Pattern:
+    def check(match: str) -> tuple[int, int] | None:
+        """The longest valid beginning of the number, since other figures may follow it."""
+        number = _NUMBER.search(match)
+        if not number or _DATE.match(number[0]):
+            return None
+        groups = list(_DIGITS.finditer(match, *number.span()))
+        digits, end = "".join([group[0] for group in groups]), len(match)
+        while len(digits) >= fewest:
+            if is_valid(digits):
+                return number.start(), end
+            digits = digits.removesuffix(groups.pop()[0])
+            end = groups[-1].end() if groups else 0
         return None
-    digits = "".join(_DIGITS.findall(number[0]))
-    if len(digits) < _FEWEST_DIGITS:
-        return None
-    is_valid = _plan_for(number[0], has_cue=number.start() > 0)
-    if is_valid(digits):
-        return number.start(), len(match)
-    for group in reversed(list(_DIGITS.finditer(number[0]))):
-        if len(digits) >= _FEWEST_DIGITS and is_valid(digits):
-            return number.start(), number.start() + group.end()
-        digits = digits[: -len(group[0])]
-    return None
 
-
-def _plan_for(number: str, has_cue: bool) -> Callable[[str], object]:
-    if number.startswith(("+", "(+", "00")):
-        return _is_international
-    if has_cue:
-        return _plan(HOME_REGIONS).fullmatch
-    if number.startswith(("0", "(0")):
-        return _is_national_with_zero
-    return _country_plan("1").fullmatch
+    return Pattern(layout + _END, signs, fewest, check, joiners)
 
 
 def _is_international(digits: str) -> bool:
@@ -70,9 +60,12 @@ def _is_international(digits: str) -> bool:
     return any(_country_plan(digits[:size]).fullmatch(digits, size) for size in (1, 2, 3))
 
 
-def _is_national_with_zero(digits: str) -> bool:
-    is_long = len(digits) >= _FEWEST_DIGITS_AFTER_ZERO
-    return is_long and bool(_plan(HOME_REGIONS).fullmatch(digits))
+def _is_north_american(digits: str) -> bool:
+    return bool(_country_plan("1").fullmatch(digits))
+
+
+def _is_national(digits: str) -> bool:
+    return bool(_plan(HOME_REGIONS).fullmatch(digits))
 
 
 @cache
@@ -91,4 +84,31 @@ def _plan(regions: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile("|".join(plans) or "(?!)")
 
 
-PHONE = Pattern(rf"(?:{'|'.join(_LAYOUTS)}){_EXTENSION}\b", DIGITS, _FEWEST_DIGITS, _check, ".-")
+#: Nearly any digits are valid after a zero somewhere, so those must stand apart from others.
+_APART = " .-/:"
+_NORTH_AMERICAN_AREA = rf"(?:\b1{_GAP}?)?(?:\([2-9]\d\d\){_GAP}?|\b[2-9]\d\d{_GAP})"
+_AREA_WITH_ZERO = rf"(?:\(0[1-9]\d{{0,4}}\){_GAP}?|\b0[1-9]\d{{0,4}}{_GAP})"
+
+PHONES = [
+    _phone(
+        rf"\+{SPACE}?{_SEVEN_OR_MORE}|\(\+\d{{1,3}}\){_GAP}?{_SEVEN_OR_MORE}",
+        ("+9", "+_9"),
+        7,
+        _is_international,
+    ),
+    _phone(rf"\b00[1-9]\d{{0,2}}{_GAP}{_SEVEN_OR_MORE}", ("_009",), 10, _is_international, _APART),
+    _phone(
+        rf"{_NORTH_AMERICAN_AREA}\d{{3}}{_GAP}\d{{4}}",
+        ("_999_9999", "_999__9999", "_999___9999"),
+        10,
+        _is_north_american,
+    ),
+    _phone(
+        rf"{_AREA_WITH_ZERO}\d\d(?:(?:{SPACE}|{DASH}|\.)?\d){{3,9}}",
+        ("_09",),
+        10,
+        _is_national,
+        _APART,
+    ),
+    _phone(after_cue(_CUES) + _SEVEN_OR_MORE, _CUES, 7, _is_national),
+]

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ import pyarrow.compute as pc
 from batchner.corpus import s3
 from batchner.corpus.columns import fold
 from batchner.corpus.formats.csv_records import read_csv_records
-from batchner.corpus.formats.source import ENCODING_REMEDY
+from batchner.corpus.formats.reader import ENCODING_REMEDY
 from batchner.corpus.input_file import InputFile, format_of
 from batchner.corpus.read import errors_naming
 from batchner.errors import UsageError
@@ -26,13 +25,13 @@ _BLANKS = r"[\p{Z}\p{Cc}\x{200B}\x{FEFF}]+"
 
 
 def term_file(path: str) -> InputFile:
+    place = path if s3.is_url(path) else str(Path(path).expanduser())
+    if Path(place).exists() and not Path(place).is_file():
+        raise UsageError(f"--terms {path} is not a file. Give a CSV file.")
     try:
-        file = InputFile.at(path if s3.is_url(path) else str(Path(path).expanduser()))
+        return InputFile.at(place, "tsv" if format_of(path) == "tsv" else "csv")
     except OSError as error:
         raise UsageError(f"--terms {path}: {error.strerror or error}. Check the path.") from None
-    if not file.is_remote and not Path(file.path).is_file():
-        raise UsageError(f"--terms {path} is not a file. Give a CSV file.")
-    return replace(file, format="tsv" if format_of(path) == "tsv" else "csv")
 
 
 def read_terms(paths: Sequence[str]) -> pa.Table:
@@ -47,7 +46,9 @@ def read_terms(paths: Sequence[str]) -> pa.Table:
             f"{len(overruled):,}. The first is on line {overruled['line'][0]} "
             f"of {overruled['file'][0]}."
         )
-    return table.take(firsts).select(["term", "label", "name"])
+    # From sorted terms, the automaton is built in half the time.
+    in_order = firsts[pc.sort_indices(pc.utf8_lower(table["term"].take(firsts)))]
+    return table.select(["term", "label", "name"]).take(in_order)
 
 
 def _read(file: InputFile) -> pa.Table:
@@ -68,7 +69,7 @@ def _read(file: InputFile) -> pa.Table:
 def _rows(file: InputFile) -> Iterator[tuple[str, str, str, int]]:
     positions = None
     try:
-        for header, record in read_csv_records(file):
+        for header, record in read_csv_records(file, expected=["term"]):
             term, label, name = positions = positions or _positions(header.names)
             cells = record.cells
             # People leave out the comma before a name that they do not give.

@@ -1,0 +1,60 @@
+"""Where in a text a pattern could be, at a tenth of the cost of searching for it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+#: The characters in a block: one for each bit of a machine word.
+_BLOCK = 64
+
+
+class Sieve:
+    """Looks for short shapes, 64 characters to an operation.
+
+    In a shape, 9 is a digit, A a letter, X either and _ neither. A small letter is itself in
+    either case, and any other character is itself.
+    """
+
+    def __init__(self, code_points: np.ndarray) -> None:
+        self._length = len(code_points)
+        # An empty block stands before the text, and at least one after it.
+        self._text = np.zeros((self._length // _BLOCK + 3) * _BLOCK, np.uint8)
+        np.minimum(code_points, 0x7F, out=self._text[_BLOCK:][: self._length], casting="unsafe")
+        self._lower_case = self._text | 0x20
+        digits = _packed(self._text - ord("0") < 10)
+        letters = _packed(self._lower_case - ord("a") < 26)
+        self._bits = {"9": digits, "A": letters, "X": digits | letters, "_": ~(digits | letters)}
+        self._digits_nearby = _with_neighbours(np.bitwise_count(digits))
+        # An address may run on from its sign through any number of blocks without a space.
+        has_space = _packed(self._text <= ord(" ")) != 0
+        self._runs = np.cumsum(has_space & np.roll(has_space, 1))
+
+    def stretches(self, shapes: Sequence[str], digits: int) -> tuple[np.ndarray, np.ndarray]:
+        """The starts and ends of the text around these shapes, where it has so many digits."""
+        has_shape = np.bitwise_or.reduce([self._starts_of(shape) for shape in shapes]) != 0
+        runs = self._runs[has_shape & (self._digits_nearby >= digits)]
+        is_kept = _with_neighbours(np.isin(self._runs, runs, kind="table")) > 0
+        blocks = np.flatnonzero(np.diff(is_kept, prepend=False, append=False)) - 1
+        edges = np.clip(blocks * _BLOCK, 0, self._length)
+        return edges[0::2], edges[1::2]
+
+    def _starts_of(self, shape: str) -> np.ndarray:
+        starts = self._bits_of(shape[0]).copy()
+        for distance, character in enumerate(shape[1:], 1):
+            bits = self._bits_of(character)
+            starts[:-1] &= bits[:-1] >> distance | bits[1:] << _BLOCK - distance
+        return starts
+
+    def _bits_of(self, character: str) -> np.ndarray:
+        if character not in self._bits:
+            text = self._lower_case if character.islower() else self._text
+            self._bits[character] = _packed(text == ord(character))
+        return self._bits[character]
+
+
+def _packed(mask: np.ndarray) -> np.ndarray:
+    return np.packbits(mask, bitorder="little").view("<u8")
+
+
+def _with_neighbours(counts: np.ndarray) -> np.ndarray:
+    return np.convolve(counts, [1, 1, 1], "same")
