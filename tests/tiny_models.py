@@ -54,7 +54,7 @@ _EXTRAS = {
 }
 
 
-def build_model(folder, family="bert", labels=BIO, seed=0, **config):
+def build_model(folder, family="bert", labels=BIO, seed=0, noise=0.12, **config):
     tokenizer = _TOKENIZERS.get(family, _TOKENIZERS["bert"])().train_new_from_iterator(
         SAMPLE_TEXTS, 420, show_progress=False
     )
@@ -76,7 +76,7 @@ def build_model(folder, family="bert", labels=BIO, seed=0, **config):
     # Fresh norms and biases are ones and zeros, which would hide a mix-up between them.
     with torch.no_grad():
         for parameter in model.parameters():
-            parameter += 0.12 * torch.randn_like(parameter)
+            parameter += noise * torch.randn_like(parameter)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)

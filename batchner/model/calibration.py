@@ -65,7 +65,7 @@ class _Recorder(OneDnnKernels):
 
 def _key(weights: Weights, sample: Batch) -> str:
     """Training moves every row, so one row of each matrix tells checkpoints apart."""
-    products = []
+    products = [weights.projection] if weights.projection else []
     for layer in weights.layers:
         assert isinstance(layer.mlp, Mlp)
         products += [*layer.qkv, layer.out, layer.mlp.up, layer.mlp.down]

@@ -1,5 +1,6 @@
 """Loading a checkpoint through transformers, and checking that it can tag."""
 
+import os
 import re
 import threading
 from collections.abc import Iterator, Mapping
@@ -33,6 +34,7 @@ _DISPENSABLE = re.compile(
     r"|^decoder\.(weight|bias)$"
     r"|(^|\.)(position_ids|token_type_ids|inv_freq|masked_bias|attn\.bias|class_weights)$"
 )
+_LIBRARY_DEFAULTS = {"TORCHINDUCTOR_CACHE_DIR", "KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK"}
 # transformers patches its own classes while it loads, and two loads at once leave them patched.
 _ONE_LOAD_AT_A_TIME = threading.RLock()
 
@@ -176,10 +178,21 @@ def quiet_transformers() -> Iterator[None]:
 
 
 @contextmanager
+def _environment_kept() -> Iterator[None]:
+    """The libraries that transformers imports for a model write their defaults there."""
+    unset = _LIBRARY_DEFAULTS - set(os.environ)
+    try:
+        yield
+    finally:
+        for name in unset:
+            os.environ.pop(name, None)
+
+
+@contextmanager
 def loading(model: str) -> Iterator[None]:
     """Keep transformers' own reports off the terminal, and name the model in what it raises."""
     try:
-        with _ONE_LOAD_AT_A_TIME, quiet_transformers():
+        with _ONE_LOAD_AT_A_TIME, _environment_kept(), quiet_transformers():
             yield
     except Exception as error:  # each file format and architecture has errors of its own
         if "trust_remote_code" in str(error):

@@ -10,6 +10,7 @@ import torch
 
 from batchner.errors import BatchnerError, UsageError
 from batchner.model.batches import Batch
+from batchner.model.blocks import Weights
 from batchner.model.checkpoint import Checkpoint, has_experts, load_lean_model, loading
 from batchner.model.encoder import Encoder
 from batchner.model.forward import Forward, packed_forward, stock_forward
@@ -30,6 +31,8 @@ _TOLERANCES = {"fp32": 1e-3, "fp16": 0.02, "bf16": 0.05, "int8": 0.25, "fp8": 0.
 _SAME_IN_FP32 = 1e-4
 # Where a router finds two experts nearly equal, rounding alone sends the token to the other.
 _REROUTED_SHARE = 0.2
+# A narrower model is so fast already that compiling it would cost most jobs more than it saves.
+_NARROWEST_COMPILED = 256
 _CPU = torch.device("cpu")
 
 
@@ -65,6 +68,8 @@ def build_forward(checkpoint: Checkpoint, hardware: Hardware, sample: Batch) -> 
         try:
             forward = build()
             error = _relative_error(forward(probe), expected, spared)
+        except UsageError:
+            raise
         except Exception as failure:  # drivers, compilers and kernels each fail in their own way
             problem = f"it fails here ({type(failure).__name__}: {str(failure)[:200].strip()})"
         else:
@@ -96,11 +101,15 @@ def _packed(
         log.info("Running the stock model in padded batches: %s.", reason)
         return
     device, dtype = hardware.device, hardware.dtype
-    if hardware.precision == "int8":
-        from batchner.model.int8 import Int8Forward
 
-        yield "packed encoder on OpenVINO", partial(Int8Forward, weights, hardware, sample)
-        return
+    def on_torch() -> Forward:
+        return packed_forward(Encoder(weights, _torch_kernels(device, dtype)))
+
+    if _is_for_openvino(weights, hardware):
+        from batchner.model.compiled import CompiledForward
+
+        compiled = partial(CompiledForward, weights, hardware, sample, on_torch)
+        yield "packed encoder on OpenVINO", compiled
     if hardware.has_flash_attention and dtype != torch.float32 and weights.is_classic:
         from batchner.model.graphs import GraphForward
         from batchner.model.kernels.cuda import FlashKernels, Fp8Kernels, FusedKernels
@@ -115,10 +124,25 @@ def _packed(
             return
         yield "packed encoder with CUDA graphs and Triton", partial(graphed, FusedKernels)
         yield "packed encoder with CUDA graphs", partial(graphed, FlashKernels)
-    if hardware.precision == "fp8":
-        return
-    plain = OneDnnKernels if device.type == "cpu" and has_onednn(dtype) else Kernels
-    yield "packed encoder", lambda: packed_forward(Encoder(weights, plain(device, dtype)))
+    if hardware.precision not in LOSSY_PRECISIONS:
+        yield "packed encoder", on_torch
+
+
+def _is_for_openvino(weights: Weights, hardware: Hardware) -> bool:
+    """By the model and the machine alone, so that results never depend on a job's size."""
+    if any(layer.rotary or layer.convolution for layer in weights.layers):
+        return False
+    if hardware.precision == "int8":
+        # The grid of 8-bit steps is known to suit only BERT's kind of activations.
+        return all(layer.attention.is_classic for layer in weights.layers)
+    return hardware.has_openvino and weights.classifier.in_features >= _NARROWEST_COMPILED
+
+
+def _torch_kernels(device: torch.device, dtype: torch.dtype) -> Kernels:
+    # torch's own fp32 products are the faster ones with AVX2, but may not use AVX-512.
+    is_faster = dtype != torch.float32 or torch.backends.cpu.get_cpu_capability() == "AVX512"
+    suits_onednn = device.type == "cpu" and has_onednn(dtype) and is_faster
+    return (OneDnnKernels if suits_onednn else Kernels)(device, dtype)
 
 
 def _stock(stock: Any, device: torch.device, dtype: torch.dtype, probe: Batch) -> Forward:

@@ -1,7 +1,9 @@
 """The two plain ways from a batch to its logits: the packed encoder and the stock model."""
 
+import threading
 from collections.abc import Callable
 from copy import deepcopy
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,17 @@ def packed_forward(encoder: Encoder) -> Forward:
         )
         logits = encoder(ids, positions, Layout.of(batch, device), wanted)
         return logits[: len(batch.wanted)].cpu().numpy()
+
+    return forward
+
+
+def built_on_first_use(build: Callable[[], Forward]) -> Forward:
+    building, built = threading.Lock(), cache(build)
+
+    def forward(batch: Batch) -> np.ndarray:
+        with building:
+            ready = built()
+        return ready(batch)
 
     return forward
 

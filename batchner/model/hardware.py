@@ -41,6 +41,13 @@ class Hardware:
     def has_flash_attention(self) -> bool:
         return self.device.type == "cuda" and _capability(self.device) >= _AMPERE
 
+    @property
+    def has_openvino(self) -> bool:
+        """Whether OpenVINO is there, and has instructions for this precision."""
+        is_x86 = self.device.type == "cpu" and torch.backends.cpu.get_cpu_capability()[:3] == "AVX"
+        is_native = self.precision in ("fp32", "int8", _cpu_default())
+        return is_x86 and is_native and bool(importlib.util.find_spec("openvino"))
+
     def suited_to(self, config: Any) -> "Hardware":
         """With the batch size that a model of this config runs best at."""
         if self.device.type == "cpu" and has_experts(config):

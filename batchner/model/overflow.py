@@ -1,24 +1,21 @@
 """Keeping non-finite logits away from the decoder, which would read them as "no entity"."""
 
 import logging
-import threading
 from collections.abc import Callable
-from functools import cache
 
 import numpy as np
 
 from batchner.errors import UsageError
 from batchner.model.batches import Batch
-from batchner.model.forward import Forward
+from batchner.model.forward import Forward, built_on_first_use
 
 log = logging.getLogger(__name__)
 
 
 def overflow_guard(forward: Forward, precision: str, in_fp32: Callable[[], Forward]) -> Forward:
     """Batches that overflow go to `in_fp32()`, which is built once and only if needed."""
-    building = threading.Lock()
 
-    @cache
+    @built_on_first_use
     def wider() -> Forward:
         log.warning("Some batches overflow %s and are computed again in fp32.", precision)
         return in_fp32()
@@ -26,9 +23,7 @@ def overflow_guard(forward: Forward, precision: str, in_fp32: Callable[[], Forwa
     def guarded(batch: Batch) -> np.ndarray:
         logits = forward(batch)
         if precision != "fp32" and not np.isfinite(logits).all():
-            with building:
-                again = wider()
-            logits = again(batch)
+            logits = wider(batch)
         return require_finite(logits)
 
     return guarded

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.activations import get_activation
 
 from batchner.model.blocks import (
     Attention,
@@ -91,6 +90,8 @@ def _distilbert(stock: Any) -> Weights:
 
 
 def _deberta(stock: Any) -> Weights:
+    from transformers.activations import get_activation
+
     embeddings, encoder = stock.base_model.embeddings, stock.base_model.encoder
     if embeddings.embed_proj or embeddings.token_type_embeddings:
         raise UnsupportedModelError("DeBERTa with narrow embeddings or token types")

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from batchner.model.blocks import Attention, Norm
+from batchner.model.blocks import Attention, Distances, Norm
 from batchner.model.kernels.layout import Layout
 from batchner.model.kernels.plain import AddNorm, Attend, Heads, Kernels, Linear
 from batchner.model.quantize import quantize
@@ -17,18 +17,17 @@ from batchner.model.quantize import quantize
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 import openvino  # noqa: E402
 
-__all__ = ["GraphKernels", "openvino"]
+__all__ = ["GraphKernels", "Int8GraphKernels", "openvino"]
 
 ops = openvino.opset13
 Node = Any
 
 
 class GraphKernels(Kernels):
-    """Values are (sequences, length, width). `ranges` has an entry for each product, in order."""
+    """Values are (sequences, length, width)."""
 
-    def __init__(self, ranges: Iterable[Tensor]) -> None:
+    def __init__(self) -> None:
         super().__init__(torch.device("cpu"), torch.float32)
-        self._ranges = iter(ranges)
         self.ids, self.positions = (ops.parameter([-1, -1], np.int32) for _ in range(2))
         #: Added to the attention scores.
         self.mask = ops.parameter([-1, 1, 1, -1], np.float32)
@@ -42,30 +41,18 @@ class GraphKernels(Kernels):
         return ops.gather(ops.reshape(x, [1, -1, width], False), indices, 1)
 
     def product(self, weight: Tensor, bias: Tensor | None, gelu: bool) -> Linear:
-        layer = quantize(weight, bias, next(self._ranges))
-
-        def run(x: Node) -> Node:
-            # In this form the runtime fuses each step into the one before, GELU's product too.
-            levels = _affine(x, layer.factors, layer.zeros)
-            levels = ops.fake_quantize(levels, *[np.float32(0), np.float32(255)] * 2, 256)
-            matrix = ops.convert(_constant(layer.weight), np.float32)
-            matrix = ops.multiply(matrix, _constant(layer.scales[:, None]))
-            y = ops.add(ops.matmul(levels, matrix, False, True), _constant(layer.shift[None, None]))
-            return ops.gelu(y, "erf") if gelu else y
-
-        return run
+        return lambda x: _product(x, _constant(weight), bias, gelu)
 
     def exact_linear(self, layer: nn.Linear) -> Linear:
-        weight, bias = _constant(layer.weight), _constant(layer.bias)
-        return lambda stream: ops.add(ops.matmul(stream, weight, False, True), bias)
+        return lambda x: _product(x, _constant(layer.weight), layer.bias, gelu=False)
 
     def add_norm(self, norm: Norm) -> AddNorm:
         assert norm.bias is not None
         weight, bias = norm.weight, norm.bias
 
-        def run(x: Node, stream: Node) -> tuple[Node, Node]:
-            centred = ops.mvn(ops.add(x, stream), [-1], True, norm.eps, "inside_sqrt")
-            normed = _affine(centred, weight, bias)
+        def run(x: Node, stream: Node | None) -> tuple[Node, Node]:
+            total = x if stream is None else ops.add(x, stream)
+            normed = _affine(ops.mvn(total, [-1], True, norm.eps, "inside_sqrt"), weight, bias)
             return normed, normed
 
         return run
@@ -78,15 +65,66 @@ class GraphKernels(Kernels):
 
     def attention(self, block: Attention) -> Attend:
         def attend(q: Node, k: Node, v: Node, layout: Layout) -> Node:
-            scores = ops.multiply(ops.matmul(q, k, False, True), np.float32(block.scale))
-            output = ops.matmul(ops.softmax(ops.add(scores, self.mask), 3), v, False, False)
+            scale, added = np.float32(block.scale), self.mask
+            if block.distances:
+                added = ops.add(
+                    ops.multiply(self._by_distance(q, k, block.distances), scale), added
+                )
+            scores = ops.add(ops.multiply(ops.matmul(q, k, False, True), scale), added)
+            output = ops.matmul(ops.softmax(scores, 3), v, False, False)
             return ops.reshape(_swap(output), [0, 0, block.heads * block.head_size], True)
 
         return attend
 
+    def _by_distance(self, q: Node, k: Node, distances: Distances) -> Node:
+        """Scores for every distance that the length allows, and of those each pair's own."""
+        zero, one, two = np.int32([0, 1, 2])
+        length = ops.gather(ops.shape_of(self.ids, "i32"), 1, 0)
+        count, last = ops.multiply(length, two), len(distances.buckets) - 1
+        steps = ops.add(ops.range(ops.negative(length), length, one, "i32"), np.int32(last // 2))
+        buckets = ops.gather(_constant(distances.buckets.int()), ops.clamp(steps, 0, last), 0)
+        key = ops.range(zero, length, one, "i32")
+        query = ops.unsqueeze(key, 1)
+        column = ops.add(ops.subtract(query, key), length)
+
+        def scores(x: Node, table: Tensor, row: Node) -> Node:
+            products = ops.matmul(x, ops.gather(_constant(table[None]), buckets, 2), False, True)
+            cells = ops.add(ops.multiply(row, count), column)
+            return ops.gather(ops.reshape(products, [0, 0, -1], True), cells, 2)
+
+        return ops.add(scores(q, distances.keys, query), scores(k, distances.queries, key))
+
+
+class Int8GraphKernels(GraphKernels):
+    """`ranges` has an entry for each product, in order."""
+
+    def __init__(self, ranges: Iterable[Tensor]) -> None:
+        super().__init__()
+        self._ranges = iter(ranges)
+
+    def product(self, weight: Tensor, bias: Tensor | None, gelu: bool) -> Linear:
+        layer = quantize(weight, bias, next(self._ranges))
+
+        def run(x: Node) -> Node:
+            # In this form the runtime fuses each step into the one before, GELU's product too.
+            levels = _affine(x, layer.factors, layer.zeros)
+            levels = ops.fake_quantize(levels, *[np.float32(0), np.float32(255)] * 2, 256)
+            matrix = ops.convert(_constant(layer.weight), np.float32)
+            matrix = ops.multiply(matrix, _constant(layer.scales[:, None]))
+            return _product(levels, matrix, layer.shift, gelu)
+
+        return run
+
 
 def _constant(values: Tensor) -> Node:
-    return ops.constant(values.detach().numpy())
+    return ops.constant(values.detach().contiguous().numpy(), shared_memory=True)
+
+
+def _product(x: Node, matrix: Node, bias: Tensor | None, gelu: bool) -> Node:
+    y = ops.matmul(x, matrix, False, True)
+    if bias is not None:
+        y = ops.add(y, _constant(bias[None, None]))
+    return ops.gelu(y, "erf") if gelu else y
 
 
 def _affine(x: Node, factors: Tensor, offsets: Tensor) -> Node:

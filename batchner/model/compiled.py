@@ -1,7 +1,10 @@
-"""The encoder in 8 bits, on OpenVINO, whose fused kernels are a fifth faster than torch's."""
+"""The encoder compiled by OpenVINO, whose fused kernels beat torch's on an x86 CPU."""
 
+import ctypes
 import os
 import threading
+import weakref
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,23 +13,33 @@ from batchner.model.batches import Batch
 from batchner.model.blocks import Weights
 from batchner.model.calibration import activation_ranges
 from batchner.model.encoder import Encoder
+from batchner.model.forward import Forward, built_on_first_use
 from batchner.model.hardware import Hardware
 from batchner.model.kernels import Layout
-from batchner.model.kernels.openvino_graph import GraphKernels, openvino
-from batchner.model.weights import UnsupportedModelError
+from batchner.model.kernels.openvino_graph import GraphKernels, Int8GraphKernels, openvino
 
 # Padding goes through the products here, so groups are tighter than for attention alone.
 _LEAST_FILL = 0.85
 _ROW_MULTIPLE = 32
+# OpenVINO's threads do not survive a fork, and a child would wait for them for ever.
+_FIRST_PROCESS = os.getpid()
 
 
-class Int8Forward:
-    """A `Forward`."""
+class CompiledForward:
+    """A `Forward`. `sample` calibrates int8; a forked process runs `on_torch()` instead."""
 
-    def __init__(self, weights: Weights, hardware: Hardware, sample: Batch) -> None:
-        if not all(layer.attention.is_classic and not layer.rotary for layer in weights.layers):
-            raise UnsupportedModelError("this family in 8 bits")
-        graph = GraphKernels(activation_ranges(weights, sample))
+    def __init__(
+        self, weights: Weights, hardware: Hardware, sample: Batch, on_torch: Callable[[], Forward]
+    ) -> None:
+        self._is_int8 = hardware.precision == "int8"
+        self._on_torch = built_on_first_use(on_torch)
+        if self._is_forked():
+            return
+        graph = (
+            Int8GraphKernels(activation_ranges(weights, sample))
+            if self._is_int8
+            else GraphKernels()
+        )
         layout = Layout(graph.mask, 0)
         logits = Encoder(weights, graph)(graph.ids, graph.positions, layout, graph.wanted)
         model = openvino.Model([logits], [graph.ids, graph.positions, graph.mask, graph.wanted])
@@ -40,19 +53,26 @@ class Int8Forward:
             "CPU_RUNTIME_CACHE_CAPACITY": "200",
         }
         self._compiled = openvino.Core().compile_model(model, "CPU", settings)
-        self._local, self._process = threading.local(), os.getpid()
+        self._local = threading.local()
+        _ALIVE.add(self)
 
     def __call__(self, batch: Batch) -> np.ndarray:
-        if os.getpid() != self._process:
-            raise UsageError(
-                "--precision int8 cannot be used after a fork. Annotate in one process, or start "
-                'the others with multiprocessing\'s "spawn" method.'
-            )
+        if self._is_forked():
+            return self._on_torch(batch)
         if not hasattr(self._local, "request"):
             self._local.request = self._compiled.create_infer_request()
         return np.concatenate(
             [self._run(batch.part(g)) for g in batch.groups(least_fill=_LEAST_FILL)]
         )
+
+    def _is_forked(self) -> bool:
+        is_forked = os.getpid() != _FIRST_PROCESS
+        if is_forked and self._is_int8:
+            raise UsageError(
+                "--precision int8 cannot be used after a fork. Annotate in one process, or start "
+                'the others with multiprocessing\'s "spawn" method.'
+            )
+        return is_forked
 
     def _run(self, group: Batch) -> np.ndarray:
         is_token = group.token_mask()
@@ -64,3 +84,14 @@ class Int8Forward:
         wanted[:count] = np.flatnonzero(is_token)[group.wanted]
         logits: np.ndarray = self._local.request.infer([ids, positions, mask, wanted])[0]
         return logits[0, :count]
+
+
+def _never_free_inherited() -> None:
+    """Freeing a compiled model joins its threads, which would hang a child as it exits."""
+    for forward in _ALIVE:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(forward))
+
+
+_ALIVE: weakref.WeakSet[CompiledForward] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_never_free_inherited)

@@ -1,0 +1,59 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from batchner.model.checkpoint import load_checkpoint
+from batchner.model.engine import build_forward
+from batchner.model.hardware import choose_hardware
+from tests.parity import mixed_batch, one_by_one, relative_error
+
+pytestmark = pytest.mark.skipif(
+    not choose_hardware("cpu", "auto").has_openvino, reason="needs OpenVINO and an x86 CPU"
+)
+
+WIDE = {"hidden_size": 256, "num_attention_heads": 4, "noise": 0.02}
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("auto", 3e-2)])
+@pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "electra", "deberta-v2"])
+def test_the_compiled_encoder_equals_transformers(tiny_model, family, precision, tolerance):
+    checkpoint, batch = load_checkpoint(tiny_model(family, **WIDE)), mixed_batch()
+    forward, name = build_forward(checkpoint, choose_hardware("cpu", precision), batch)
+    assert name == "packed encoder on OpenVINO"
+    assert relative_error(forward(batch), one_by_one(checkpoint.stock, batch)) < tolerance
+
+
+def test_int8_covers_electras_projection(tiny_model):
+    checkpoint, batch = load_checkpoint(tiny_model("electra")), mixed_batch()
+    forward, _ = build_forward(checkpoint, choose_hardware("cpu", "int8"), batch)
+    assert 1e-3 < relative_error(forward(batch), one_by_one(checkpoint.stock, batch)) < 0.1
+
+
+HOST = """
+import os, signal, sys
+before = dict(os.environ)
+from batchner import Annotator
+
+def labels(annotator):
+    return annotator.words(["Anna lives in Oslo."]).flatten().field("label")
+
+options = {"model": sys.argv[1], "device": "cpu", "precision": "fp32"}
+labels(Annotator(**options))
+annotator = Annotator(**options)
+expected = labels(annotator)
+if not os.fork():
+    signal.alarm(60)
+    sys.exit(not labels(annotator) == labels(Annotator(**options)) == expected)
+assert os.wait()[1] == 0
+assert dict(os.environ) == before, set(os.environ) - set(before)
+"""
+
+
+def test_a_host_keeps_its_environment_and_may_fork(tiny_model):
+    # With none of the variables that this process's own imports have set.
+    names = ("PATH", "PYTHONPATH", "HOME", "OMP_WAIT_POLICY")
+    environment = {name: os.environ[name] for name in names if name in os.environ}
+    command = [sys.executable, "-c", HOST, tiny_model(**WIDE)]
+    subprocess.run(command, env=environment, check=True)
