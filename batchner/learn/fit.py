@@ -79,7 +79,7 @@ def fit(
     )
     trainer.remove_callback(transformers.PrinterCallback)
     try:
-        with closing(schedule):
+        with closing(schedule), hardware.threads_limited():
             trainer.train(resume_from_checkpoint=_last_checkpoint(folder))
     except torch.OutOfMemoryError:
         raise UsageError(

@@ -41,6 +41,13 @@ def build_forward(checkpoint: Checkpoint, hardware: Hardware, sample: Batch) -> 
 
     `sample` gives the probe and, for int8, the calibration.
     """
+    with hardware.threads_limited():
+        return _first_that_agrees(checkpoint, hardware, sample)
+
+
+def _first_that_agrees(
+    checkpoint: Checkpoint, hardware: Hardware, sample: Batch
+) -> tuple[Forward, str]:
     # The guard outlives this call, and must not keep the checkpoint's weights alive.
     folder = checkpoint.folder
     # Two sequences show that they are kept apart, and the stock model is slow.

@@ -1,6 +1,8 @@
 """Choosing the device, the precision and the batch size from what the machine has."""
 
 import importlib.util
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -47,6 +49,19 @@ class Hardware:
         is_x86 = self.device.type == "cpu" and torch.backends.cpu.get_cpu_capability()[:3] == "AVX"
         is_native = self.precision in ("fp32", "int8", _cpu_default())
         return is_x86 and is_native and bool(importlib.util.find_spec("openvino"))
+
+    @contextmanager
+    def threads_limited(self) -> Iterator[None]:
+        """For work outside the streams, which would take torch's default number of threads."""
+        default = torch.get_num_threads()
+        cores = self.streams * self.threads if self.device.type == "cpu" else usable_cores()
+        if cores != default:
+            torch.set_num_threads(cores)
+        try:
+            yield
+        finally:
+            if cores != default:
+                torch.set_num_threads(default)
 
     def suited_to(self, config: Any) -> "Hardware":
         """With the batch size that a model of this config runs best at."""

@@ -16,9 +16,9 @@ RECIPE = Recipe(epochs=6, learning_rate=3e-3, batch_tokens=12)
 
 @pytest.fixture
 def run(tiny_model, tmp_path):
-    def train(score, windows=WINDOWS, recipe=RECIPE, held_out=""):
+    def train(score, windows=WINDOWS, recipe=RECIPE, held_out="", threads=None):
         model = load_base(tiny_model(), None, ["O", "B-X", "I-X"], 0).model
-        hardware = training_hardware("cpu", "fp32")
+        hardware = training_hardware("cpu", "fp32", threads)
         return model, fit(model, windows, recipe, score, hardware, tmp_path, held_out)
 
     return train
@@ -36,6 +36,13 @@ def test_soft_targets_are_learnt_and_masked_ones_are_not(run):
     windows = replace(WINDOWS, targets=soft, weights=mask)
     model, _ = run(lambda model: 0, windows, replace(RECIPE, epochs=20))
     assert probabilities(model) == pytest.approx(soft[:6], abs=0.08)
+
+
+def test_training_takes_the_threads_that_it_is_given_and_leaves_the_default(run):
+    default = torch.get_num_threads()
+    recipe = replace(RECIPE, epochs=1)
+    _, fitted = run(lambda model: torch.get_num_threads(), recipe=recipe, threads=default + 1)
+    assert (fitted.scores, torch.get_num_threads()) == ({1: default + 1}, default)
 
 
 def test_stops_early_and_keeps_the_best_weights(run):
