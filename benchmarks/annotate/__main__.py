@@ -13,23 +13,27 @@ from benchmarks.annotate.accuracy import accuracy
 from benchmarks.annotate.corpora import read_sentences
 from benchmarks.annotate.overheads import host, memory, startup
 from benchmarks.annotate.setup import Setup, with_random_weights
-from benchmarks.annotate.speed import speed
+from benchmarks.annotate.speed import documents, headline, sentences
 
-SECTIONS = {section.__name__: section for section in (speed, accuracy, startup, memory, host)}
+SECTIONS = {
+    section.__name__: section
+    for section in (headline, sentences, documents, accuracy, startup, memory, host)
+}
+_SHARED = ("corpus", "model", "device", "draft", "seconds", "rounds", "only")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Measure batchner annotate beside its peers.")
     add = parser.add_argument
-    add("corpus", help="a file or folder that batchner can read")
-    add("--gold", help="a labelled file, for F1")
+    add("corpus", help="labelled documents, which serve for both speed and F1")
+    add("--unlabelled", action="store_true", help="the corpus is any input of batchner annotate")
     add("--model", default=DEFAULT_MODEL)
     add("--random-weights", action="store_true", help="use only the model's config and tokenizer")
     add("--draft", help="a draft made by batchner distill, from other text than the corpus")
     add("--device", default="auto")
     add("--seconds", type=float, help="work in each turn (default: 10, or 30 on a GPU)")
     add("--rounds", type=int, default=3, help="turns for each contender; the median is shown")
-    add("--sections", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    add("--sections", nargs="+", choices=SECTIONS, default=["headline"])
     add("--only", default="", metavar="REGEX", help="run only the contenders that match")
     add("--work", type=Path, help="keep the test corpora and converted models in this folder")
     arguments = parser.parse_args()
@@ -39,13 +43,14 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         work = arguments.work or Path(temporary)
         work.mkdir(parents=True, exist_ok=True)
-        model, sentences = arguments.model, read_sentences(arguments.corpus)
-        if arguments.random_weights:
-            model = with_random_weights(model, sentences, work / "random-model")
-        shared = ("device", "gold", "draft", "seconds", "rounds", "only")
         setup = Setup(
-            model=model, sentences=sentences, work=work, **{n: vars(arguments)[n] for n in shared}
+            is_labelled=not arguments.unlabelled,
+            sentences=read_sentences(arguments.corpus),
+            work=work,
+            **{name: vars(arguments)[name] for name in _SHARED},
         )
+        if arguments.random_weights:
+            setup.model = with_random_weights(setup.model, setup.sentences, work / "random-model")
         setup.seconds = setup.seconds or (30 if setup.on_gpu else 10)
         card = f", {torch.cuda.get_device_name()}" if setup.on_gpu else ""
         print(

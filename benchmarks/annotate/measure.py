@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pyarrow.parquet as pq
 import torch
 
 from batchner.model.hardware import Hardware, has_onednn
@@ -32,8 +33,13 @@ class Rate:
     documents: float
 
 
-def run_batchner(corpus: Path, *options: str, before: str = "") -> dict[str, Any]:
-    """The command's summary, plus `peak_bytes`. `before` is Python to run first in its process."""
+def run_batchner(
+    corpus: Path, *options: str, before: str = "", read: bool = False
+) -> dict[str, Any]:
+    """The command's summary, plus `peak_bytes` and, if they are `read`, the entities `found`.
+
+    `before` is Python to run first in its process.
+    """
     program = f"{before}\nfrom batchner.cli.main import run_as_program; run_as_program()"
     with tempfile.TemporaryDirectory(dir=corpus.parent) as folder:
         command = [sys.executable, "-c", program, "annotate", str(corpus), "-o", f"{folder}/out"]
@@ -41,12 +47,16 @@ def run_batchner(corpus: Path, *options: str, before: str = "") -> dict[str, Any
         done = subprocess.run(
             [*launcher, *command, "--json", *options], capture_output=True, text=True
         )
-    # A fallback to a slower path would otherwise pass for the speed of the fast one.
-    if done.returncode or "Warning: " in done.stderr:
-        print(done.stderr, file=sys.stderr)
-    done.check_returncode()
-    summary, peak_kib = done.stdout.splitlines()
-    return json.loads(summary) | {"peak_bytes": int(peak_kib) * 1024}
+        # A fallback to a slower path would otherwise pass for the speed of the fast one.
+        if done.returncode or "Warning: " in done.stderr:
+            print(done.stderr, file=sys.stderr)
+        done.check_returncode()
+        summary, peak_kib = done.stdout.splitlines()
+        extras: dict[str, Any] = {"peak_bytes": int(peak_kib) * 1024}
+        if read:
+            table = pq.read_table(f"{folder}/out", columns=["id", "entities"]).sort_by("id")
+            extras["found"] = table["entities"].to_pylist()
+    return json.loads(summary) | extras
 
 
 def rate_of(summary: dict[str, Any]) -> Rate:
@@ -69,7 +79,7 @@ def token_limit(config: Any, hardware: Hardware) -> float:
     size = 8192 if on_gpu else 2048
     a, b = torch.randn(2, size, size, device=hardware.device).to(hardware.dtype)
     products: list[Callable[[], object]] = [lambda: a @ b]
-    if hardware.precision == "int8":
+    if hardware.precision == "int8" and torch.cpu._is_vnni_supported():
         small = (a * 20).to(torch.int8)
         products = [lambda: torch._int_mm(small, small)]
     elif hardware.precision == "fp8":

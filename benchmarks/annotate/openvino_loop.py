@@ -19,8 +19,8 @@ _BATCH_TOKENS = 512
 
 def openvino_loop(
     model: str, calibration: list[str] | None, work: Path
-) -> Callable[[list[str]], tuple[int, float]]:
-    """Gives tokens and seconds. With calibration texts, the model is quantized by NNCF."""
+) -> Callable[[list[str]], tuple[float, int]]:
+    """Gives seconds and tokens. With calibration texts, the model is quantized by NNCF."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
 
     def batches_of(texts: list[str]) -> list[dict[str, object]]:
@@ -44,13 +44,13 @@ def openvino_loop(
     settings = {"PERFORMANCE_HINT": "THROUGHPUT", "NUM_STREAMS": torch.get_num_threads()}
     queue = openvino.AsyncInferQueue(openvino.Core().compile_model(saved, "CPU", settings))
 
-    def run(texts: list[str]) -> tuple[int, float]:
+    def run(texts: list[str]) -> tuple[float, int]:
         batches = batches_of(texts)
         started = time.perf_counter()
         for batch in batches:
             queue.start_async(batch)
         queue.wait_all()
         seconds = time.perf_counter() - started
-        return sum(int(batch["attention_mask"].sum()) for batch in batches), seconds
+        return seconds, sum(int(batch["attention_mask"].sum()) for batch in batches)
 
     return run

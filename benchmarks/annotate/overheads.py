@@ -2,12 +2,12 @@
 
 import os
 import statistics
+from typing import Any
 
 import numpy as np
 
-from batchner.annotator.tagger import Tagger
+from batchner.finders.model.tagger import Tagger
 from batchner.model.forward import Forward
-from batchner.options import Options
 from benchmarks.annotate.corpora import make_texts, write_parquet
 from benchmarks.annotate.measure import rate_of, run_batchner, seconds_to_run
 from benchmarks.annotate.setup import Setup
@@ -62,8 +62,8 @@ def use_ready_logits() -> None:
     """After start-up, answer each batch, at a GPU's size, from a stock of plausible logits."""
     load = Tagger.__init__
 
-    def load_and_replace(tagger: Tagger, options: Options) -> None:
-        load(tagger, options)
+    def load_and_replace(tagger: Tagger, *arguments: Any) -> None:
+        load(tagger, *arguments)
         tagger.runner.forward = _ready_forward(len(tagger.tags.labels))
         tagger.runner.budget = 32_768
 

@@ -1,4 +1,4 @@
-"""What people run today. Each peer takes texts and returns the tokens that it computed."""
+"""What people run today. A peer takes texts, and gives a count of tokens and its entities."""
 
 import os
 from collections.abc import Callable
@@ -10,7 +10,8 @@ import transformers
 
 from batchner.model.hardware import Hardware
 
-Peer = Callable[[list[str]], int]
+Entities = list[list[dict[str, Any]]]
+Peer = Callable[[list[str]], tuple[int, Entities | None]]
 
 WINDOW, OVERLAP = 128, 16
 _TEXT_BYTES_PER_LOAD = 2 << 20
@@ -18,7 +19,7 @@ _TEXT_BYTES_PER_LOAD = 2 << 20
 
 def pipeline_peer(model: str, hardware: Hardware, batch_size: int | None) -> Peer:
     """Without a batch size, the defaults, which drop what lies past 512 tokens. With one, tuned:
-    16 bits where they are faster, sorted by length, and windows like batchner's."""
+    16 bits where they are faster, sorted by length, and windows of 128 that share 16."""
     tuning: dict[str, Any] = {}
     if batch_size:
         tokenizer = transformers.AutoTokenizer.from_pretrained(model, model_max_length=WINDOW)
@@ -31,10 +32,11 @@ def pipeline_peer(model: str, hardware: Hardware, batch_size: int | None) -> Pee
         lambda _, __, inputs: counts.append(inputs["attention_mask"].sum()), with_kwargs=True
     )
 
-    def run(texts: list[str]) -> int:
+    def run(texts: list[str]) -> tuple[int, Entities]:
         counts.clear()
-        pipeline(sorted(texts, key=len) if batch_size else texts, batch_size=batch_size or 1)
-        return int(sum(counts))
+        ordered = sorted(texts, key=len) if batch_size else texts
+        found = dict(zip(ordered, pipeline(ordered, batch_size=batch_size or 1), strict=True))
+        return int(sum(counts)), [found[text] for text in texts]
 
     return run
 
@@ -65,7 +67,7 @@ def torch_loop_peer(model: str, hardware: Hardware, compiled: bool) -> Peer:
     on_gpu = hardware.device.type == "cuda"
 
     @torch.inference_mode()
-    def run(texts: list[str]) -> int:
+    def run(texts: list[str]) -> tuple[int, None]:
         loader = torch.utils.data.DataLoader(
             texts,  # type: ignore[arg-type]
             batch_size=max(_TEXT_BYTES_PER_LOAD * len(texts) // sum(map(len, texts)), 1),
@@ -79,6 +81,6 @@ def torch_loop_peer(model: str, hardware: Hardware, compiled: bool) -> Peer:
             inputs = {name: t.to(hardware.device, non_blocking=True) for name, t in batch.items()}
             labels.append(forward(**inputs).logits.argmax(-1).byte())
         torch.cat([each.flatten() for each in labels]).cpu()
-        return tokens
+        return tokens, None
 
     return run

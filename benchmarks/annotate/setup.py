@@ -1,32 +1,51 @@
 """What all sections of the benchmark share."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import torch
 import transformers
 
+from batchner.learn.gold.read import read_documents
 from batchner.model.hardware import Hardware, choose_hardware
+from benchmarks.annotate.corpora import BYTES_PER_TOKEN, make_texts
 from benchmarks.annotate.measure import token_limit
 
 # About that of news text.
 _ENTITY_SHARE = 0.12
+_MOST_UNLABELLED_TOKENS = 200_000
 _TYPES = ("MISC", "PER", "ORG", "LOC")
+
+
+@dataclass(frozen=True)
+class Document:
+    text: str
+    spans: Sequence[tuple[int, int, str]]
 
 
 @dataclass
 class Setup:
     model: str
     device: str
+    corpus: str
+    is_labelled: bool
     sentences: list[str]
-    gold: str | None
     draft: str | None
     work: Path
     seconds: float
     rounds: int
     only: str
     _limits: dict[str, float] = field(default_factory=dict)
+
+    @cached_property
+    def documents(self) -> list[Document]:
+        if self.is_labelled:
+            return [Document(each.text, each.spans) for each in read_documents([self.corpus])]
+        tokens = min(sum(map(len, self.sentences)) / BYTES_PER_TOKEN, _MOST_UNLABELLED_TOKENS)
+        return [Document(text, ()) for text in make_texts(self.sentences, "documents", tokens)]
 
     def hardware(self, precision: str = "auto") -> Hardware:
         return choose_hardware(self.device, precision)
