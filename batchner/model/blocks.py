@@ -1,6 +1,7 @@
 """What an encoder is made of, in terms that all model families share."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from torch import Tensor, nn
 
@@ -87,7 +88,7 @@ class Convolution:
     """Reads a layer's input, and joins the layer's output."""
 
     filters: nn.Conv1d
-    activation: nn.Module
+    activation: Literal["gelu", "tanh"]
     norm: Norm
 
 

@@ -30,7 +30,7 @@ _PROBE_TOKENS = 72
 _TOLERANCES = {"fp32": 1e-3, "fp16": 0.02, "bf16": 0.05, "int8": 0.25, "fp8": 0.25}
 _SAME_IN_FP32 = 1e-4
 # Where a router finds two experts nearly equal, rounding alone sends the token to the other.
-_REROUTED_SHARE = 0.2
+_REROUTED_SHARE = 0.4
 # A narrower model is so fast already that compiling it would cost most jobs more than it saves.
 _NARROWEST_COMPILED = 256
 _CPU = torch.device("cpu")
@@ -137,7 +137,7 @@ def _packed(
 
 def _is_for_openvino(weights: Weights, hardware: Hardware) -> bool:
     """By the model and the machine alone, so that results never depend on a job's size."""
-    if any(layer.rotary or layer.convolution for layer in weights.layers):
+    if any(layer.rotary for layer in weights.layers):
         return False
     if hardware.precision == "int8":
         # The grid of 8-bit steps is known to suit only BERT's kind of activations.

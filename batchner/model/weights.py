@@ -90,8 +90,6 @@ def _distilbert(stock: Any) -> Weights:
 
 
 def _deberta(stock: Any) -> Weights:
-    from transformers.activations import get_activation
-
     embeddings, encoder = stock.base_model.embeddings, stock.base_model.encoder
     if embeddings.embed_proj or embeddings.token_type_embeddings:
         raise UnsupportedModelError("DeBERTa with narrow embeddings or token types")
@@ -108,9 +106,9 @@ def _deberta(stock: Any) -> Weights:
         )
         layers.append(replace(layer, attention=attention))
     if conv := encoder.conv:
-        if len(layers) == 1:
-            raise UnsupportedModelError("a convolution in the last layer")
-        block = Convolution(conv.conv, get_activation(conv.conv_act), _layer_norm(conv.LayerNorm))
+        if len(layers) == 1 or conv.conv_act not in ("gelu", "tanh"):
+            raise UnsupportedModelError(f"a convolution with {conv.conv_act} or in the last layer")
+        block = Convolution(conv.conv, conv.conv_act, _layer_norm(conv.LayerNorm))
         layers[0] = replace(layers[0], convolution=block)
     return Weights(
         words=embeddings.word_embeddings.weight,

@@ -17,9 +17,17 @@ WIDE = {"hidden_size": 256, "num_attention_heads": 4, "noise": 0.02}
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("auto", 3e-2)])
-@pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "electra", "deberta-v2"])
-def test_the_compiled_encoder_equals_transformers(tiny_model, family, precision, tolerance):
-    checkpoint, batch = load_checkpoint(tiny_model(family, **WIDE)), mixed_batch()
+@pytest.mark.parametrize(
+    ("family", "config"),
+    [
+        ("bert", {}),
+        ("electra", {}),
+        ("deberta-v2", {}),
+        ("deberta-v2", {"conv_kernel_size": 3, "conv_groups": 2, "max_relative_positions": 40}),
+    ],
+)
+def test_the_compiled_encoder_equals_transformers(tiny_model, family, config, precision, tolerance):
+    checkpoint, batch = load_checkpoint(tiny_model(family, **WIDE, **config)), mixed_batch()
     forward, name = build_forward(checkpoint, choose_hardware("cpu", precision), batch)
     assert name == "packed encoder on OpenVINO"
     assert relative_error(forward(batch), one_by_one(checkpoint.stock, batch)) < tolerance

@@ -1,14 +1,14 @@
 """Kernels that compute nothing: running the encoder on them writes down an OpenVINO graph."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from batchner.model.blocks import Attention, Distances, Norm
+from batchner.model.blocks import Attention, Convolution, Distances, Norm
 from batchner.model.kernels.layout import Layout
 from batchner.model.kernels.plain import AddNorm, Attend, Heads, Kernels, Linear
 from batchner.model.quantize import quantize
@@ -75,6 +75,21 @@ class GraphKernels(Kernels):
             return ops.reshape(_swap(output), [0, 0, block.heads * block.head_size], True)
 
         return attend
+
+    def convolution(self, block: Convolution) -> Callable[[Node, Layout], Node]:
+        filters, gap = block.filters, [block.filters.kernel_size[0] // 2]
+        assert filters.bias is not None
+        weight = _constant(filters.weight.unflatten(0, (filters.groups, -1)))
+        bias = _constant(filters.bias[None, :, None])
+
+        def run(x: Node, layout: Layout) -> Node:
+            is_token = ops.convert(ops.equal(ops.squeeze(self.mask, 1), np.float32(0)), np.float32)
+            by_channel = ops.multiply(ops.transpose(x, [0, 2, 1]), is_token)
+            y = ops.add(ops.group_convolution(by_channel, weight, [1], gap, gap, [1]), bias)
+            y = ops.gelu(y, "erf") if block.activation == "gelu" else ops.tanh(y)
+            return ops.transpose(y, [0, 2, 1])
+
+        return run
 
     def _by_distance(self, q: Node, k: Node, distances: Distances) -> Node:
         """Scores for every distance that the length allows, and of those each pair's own."""

@@ -78,7 +78,8 @@ class Kernels:
         return SortedExperts(block, self.exact_linear(block.router), self.device, self.dtype)
 
     def convolution(self, block: Convolution) -> Callable[[Tensor, Layout], Tensor]:
-        filters, activation = deepcopy(block.filters).to(self.device, self.dtype), block.activation
+        filters = deepcopy(block.filters).to(self.device, self.dtype)
+        activation = functional.gelu if block.activation == "gelu" else torch.tanh
         gap = filters.kernel_size[0] // 2
 
         def run(x: Tensor, layout: Layout) -> Tensor:
