@@ -8,6 +8,8 @@ from typing import Any, NoReturn
 
 from tqdm import tqdm
 
+from batchner.printable import counted
+
 log = logging.getLogger(__name__)
 
 _FIRST_LINE_SECONDS = 5
@@ -43,7 +45,7 @@ class Progress:
             self._tokens += tokens
             elapsed = max(time.monotonic() - self._started, 1e-6)
             state = (
-                f"{self._documents:,.0f} of {self._total_documents:,} documents, "
+                f"{self._documents:,.0f} of {counted(self._total_documents, 'document')}, "
                 f"{self._tokens / elapsed:,.0f} tokens/s"
             )
             if not self._bar.disable:

@@ -1,38 +1,34 @@
-"""Settings of the process that matter for speed. None is touched until a model is loaded."""
+"""The process's surroundings: settings that matter for speed, and the cache."""
 
 import ctypes
 import gc
 import os
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
+from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-@contextmanager
-def collection_paused() -> Iterator[None]:
-    """Importing torch and transformers makes a million lasting objects, and scanning them again
-    and again takes a fifth of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if not gc.get_freeze_count():
-            # Together these move everything to the oldest generation without a scan.
-            gc.freeze()
-            gc.unfreeze()
-        if was_enabled:
-            gc.enable()
-
-
-def tune_memory(streams: int) -> None:
+def tune_process() -> None:
+    """The command line and the workers call this first. As a library, batchner never does."""
+    # Importing torch and transformers makes a million lasting objects, and scanning them again and
+    # again would take a fifth of the time.
+    gc.set_threshold(20_000, 20, 50)
+    # Arrow's own allocator holds on to a hundred megabytes more, and is no faster here.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     # oneDNN keeps a kernel for each shape it has met: by default, hundreds of megabytes of them.
-    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", str(96 + 16 * streams))
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", str(96 + 16 * (os.cpu_count() or 1)))
     os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
+    if "OMP_WAIT_POLICY" not in os.environ:
+        # torch's threads spin for milliseconds after each operation, on a core that the thread
+        # they wait for may need: beside one busy program, training was slower than on one thread.
+        os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     if platform.libc_ver()[0] == "glibc":
         # Or each batch's tensors go back to the system, and are faulted in again page by page.
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 16 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 48 << 20)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "batchner"

@@ -13,9 +13,9 @@ LAYERS = [
     *("job", "learn", "report", "cli"),
 ]
 JOB_STAGES = [
-    *("request", "summary", "children"),
-    *("planning", "running", "workers", "runners"),
-    *("status", "closing", "opening", "array", "run"),
+    *("product", "request", "children", "history", "fingerprints", "scan", "settings"),
+    *("sources", "tasks", "plan", "summary", "sampling", "execute", "workers", "shards"),
+    *("status", "run"),
 ]
 
 

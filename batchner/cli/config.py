@@ -9,9 +9,9 @@ import click
 
 from batchner.errors import UsageError
 
-_PATHS = ("inputs", "output", "labels", "draft", "state_dir")
+_PATHS = ("inputs", "output", "labels", "draft", "terms", "state_dir")
 _FOLDERS_OR_NAMES = ("model",)
-_ALIASES = {"input": "inputs", "json": "as_json"}
+_ALIASES = {"input": "inputs", "json": "as_json", "text_column": "text_columns"}
 
 
 def _load(context: click.Context, option: click.Parameter, path: str | None) -> None:
@@ -22,32 +22,40 @@ def _load(context: click.Context, option: click.Parameter, path: str | None) -> 
     except (OSError, ValueError) as error:
         raise UsageError(f"--config {path} is not a readable TOML file: {error}.") from None
     parameters = {p.name: p for p in context.command.params if p.name and p is not option}
+    # A job's file serves `status` too, which has no use for most of it.
+    commands = getattr(context.find_root().command, "commands", {}).values()
+    known = {p.name for command in commands for p in command.params}
+    unused = known - set(parameters) if context.command.name == "status" else set()
     context.default_map = {}
     for key, value in content.items():
-        name = _ALIASES.get(key, key.replace("-", "_"))
+        name = key.replace("-", "_")
+        name = _ALIASES.get(name, name)
+        if name in unused:
+            continue
         if name not in parameters:
-            close = difflib.get_close_matches(name, parameters, 1)
-            hint = (
-                f"Did you mean {close[0].replace('_', '-')}?"
-                if close
-                else "See --help for the names."
-            )
+            flags = [max(each.opts, key=len).lstrip("-") for each in parameters.values()]
+            close = difflib.get_close_matches(key, flags, 1)
+            hint = f"Did you mean {close[0]}?" if close else "See --help for the names."
             raise UsageError(f"{path}: {key} is not an option. {hint}")
         if isinstance(value, dict):
             raise UsageError(f"{path}: {key} is a table. Give it a value, as on the command line.")
-        context.default_map[name] = _as_argument(name, value, Path(path).parent)
+        items = _as_arguments(name, value, Path(path).parent)
+        is_repeated = parameters[name].multiple or parameters[name].nargs != 1
+        context.default_map[name] = items if is_repeated else ",".join(items)
 
 
-def _as_argument(name: str, value: Any, folder: Path) -> str | list[str]:
+def _as_arguments(name: str, value: Any, folder: Path) -> list[str]:
     items = [str(item) for item in (value if isinstance(value, list) else [value])]
     # Paths count from the file, because a scheduler's working folder is anyone's guess.
     for index, item in enumerate(items):
         beside = folder / Path(item).expanduser()
-        if "://" not in item and (
-            name in _PATHS or (name in _FOLDERS_OR_NAMES and beside.is_dir())
+        if (
+            "://" not in item
+            and item != "-"
+            and (name in _PATHS or (name in _FOLDERS_OR_NAMES and beside.is_dir()))
         ):
             items[index] = str(beside)
-    return items if name == "inputs" else ",".join(items)
+    return items
 
 
 config_option = click.option(

@@ -1,5 +1,6 @@
-"""The options that describe a job, which `annotate` and `plan` share."""
+"""The options that describe a job."""
 
+import re
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -13,14 +14,28 @@ from batchner.cli.shared_options import (
     stacked,
     state_dir_option,
     take_options,
-    text_column_option,
+    text_columns_option,
 )
 from batchner.options import DEFAULT_PART_ROWS
 
 if TYPE_CHECKING:
+    from batchner.job.product import Product
     from batchner.job.request import Job
 
-job_options = stacked(
+
+def _share(context: click.Context, option: click.Parameter, value: str | None) -> float | None:
+    if value is None:
+        return None
+    if not re.fullmatch(r"\d*\.?\d+%", value) or not 0 < float(value[:-1]) <= 100:
+        raise click.BadParameter(
+            f"{value!r} is not a percentage above 0% and up to 100%, as 1% is."
+        )
+    share = float(value[:-1]) / 100
+    return share if share < 1 else None
+
+
+#: Those of any job, whatever it writes for the rows.
+corpus_options = stacked(
     click.argument("inputs", nargs=-1, required=True, metavar="INPUT..."),
     click.option(
         "-o",
@@ -29,16 +44,7 @@ job_options = stacked(
         metavar="OUT",
         help="A folder or s3:// prefix for Parquet parts, or one file ending in .parquet.",
     ),
-    annotator_options,
-    click.option("--words/--no-words", help="Also write each word with its tag."),
-    text_column_option,
-    click.option(
-        "--output-column",
-        metavar="NAME",
-        default="entities",
-        show_default=True,
-        help="Where the entities go.",
-    ),
+    text_columns_option,
     click.option(
         "--keep-columns",
         metavar="A,B",
@@ -46,6 +52,30 @@ job_options = stacked(
         help="Pass only these input columns through.",
     ),
     encoding_option,
+    click.option(
+        "--overwrite/--no-overwrite",
+        help="Replace the rows of a rewritten file, and those made with other settings.",
+    ),
+    click.option("--append/--no-append", help="Keep the earlier rows of a rewritten file."),
+    click.option(
+        "--accept-missing",
+        is_flag=True,
+        help="Complete the output without the rows that no input can give any more.",
+    ),
+    click.option(
+        "--max-rejects",
+        metavar="N|N%",
+        default="0",
+        show_default=True,
+        help="Bad rows to accept before exiting 3.",
+    ),
+    state_dir_option,
+    click.option(
+        "--limit", type=click.IntRange(min=1), metavar="N", help="Try only the first N rows."
+    ),
+    click.option(
+        "--sample", metavar="N%", callback=_share, help="Try only a random share of the rows."
+    ),
     click.option(
         "--part-rows",
         type=click.IntRange(min=1),
@@ -55,31 +85,34 @@ job_options = stacked(
         help="The most rows in a part.",
     ),
     click.option(
-        "--max-rejects",
-        metavar="N|N%",
-        default="0",
-        show_default=True,
-        help="Bad rows to accept before exiting 3.",
-    ),
-    click.option(
-        "--overwrite/--no-overwrite", help="Redo the parts whose input or settings differ."
-    ),
-    click.option(
-        "--limit", type=click.IntRange(min=1), metavar="N", help="Try only the first N rows."
-    ),
-    click.option(
         "--shard", metavar="I/N", help="Do only share I (from 0) of N, as in a job array."
     ),
     click.option("--ray", metavar="ADDRESS|local", help="Run the model on a Ray cluster."),
-    state_dir_option,
     config_option,
     json_option,
 )
+#: Those of `annotate` and `plan`.
+job_options = stacked(
+    corpus_options,
+    click.option(
+        "--output-column",
+        metavar="NAME",
+        default="entities",
+        show_default=True,
+        help="Where the entities go. With several text columns, each adds COLUMN_NAME.",
+    ),
+    click.option("--words/--no-words", help="Also write each word with its tag."),
+    annotator_options,
+)
 
 
-def job_from(arguments: dict[str, Any]) -> "Job":
+def job_from(arguments: dict[str, Any], product: "Product | None" = None) -> "Job":
+    """Without a `product`, the job writes entities."""
+    from batchner.job.product import Entities
     from batchner.job.request import Job, Shard
 
+    product = product or Entities(arguments.pop("output_column"))
     devices, shard = arguments.pop("device"), arguments.pop("shard")
     shard = None if shard is None else Shard.parse(shard)
-    return Job(options=take_options(arguments), shard=shard, **arguments).on_devices(devices)
+    job = Job(options=take_options(arguments), product=product, shard=shard, **arguments)
+    return job.on_devices(devices)

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+from contextlib import suppress
 from types import FrameType
 
 import click
@@ -17,9 +18,10 @@ from batchner.cli.plan import plan
 from batchner.cli.report import report
 from batchner.cli.show import show
 from batchner.cli.status import status
-from batchner.cli.terminal import StderrHandler
+from batchner.cli.terminal import StderrHandler, guard_streams
 from batchner.cli.train import train
 from batchner.errors import BatchnerError
+from batchner.startup import tune_process
 
 log = logging.getLogger("batchner")
 
@@ -46,13 +48,14 @@ class Stopped(BaseException):
 
 def run_as_program() -> None:
     """`main`, without the second that the interpreter would spend on taking torch apart."""
-    # Arrow's own allocator holds on to a hundred megabytes more, and is no faster here.
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    tune_process()
+    guard_streams()
     code = 1
 
     def leave() -> None:
-        sys.stdout.flush()
-        sys.stderr.flush()
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError):
+                stream.flush()
         os._exit(code)
 
     # Registered before any library's own handler, so it runs after them.
@@ -78,6 +81,9 @@ def main() -> None:
     except MemoryError:
         log.error("Out of memory. Finished work is kept; run again with more memory.")
         sys.exit(1)
+    except OSError as error:  # such as a full disk behind stdout
+        log.error("%s. Remove the cause, and run again.", error)
+        sys.exit(1)
     except Stopped:
         sys.exit(1)
 
@@ -85,7 +91,8 @@ def main() -> None:
 def _stop(number: int, frame: FrameType | None) -> None:
     signal.signal(number, signal.SIG_IGN)
     name = signal.Signals(number).name
-    os.write(2, f"\nStopped by {name}. Finished work is kept; run again to go on.\n".encode())
+    with suppress(OSError):
+        os.write(2, f"\nStopped by {name}. Finished work is kept; run again to go on.\n".encode())
     # Nothing on disk depends on a clean exit, so a thread deep in a long call need not be awaited.
     deadline = threading.Timer(_SECONDS_TO_STOP, os._exit, [1])
     deadline.daemon = True

@@ -1,9 +1,12 @@
 """Printing, with names and text from users' files kept from acting on the terminal."""
 
+import io
 import json
 import logging
+import os
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -25,3 +28,22 @@ class StderrHandler(logging.Handler):
 
         level = f"{record.levelname.title()}: " if record.levelno > logging.INFO else ""
         tqdm.write(printable(level + record.getMessage()), sys.stderr)
+
+
+def guard_streams() -> None:
+    """Let no log that is closed, broken or full stop the work."""
+    # A closed stream's number would go to the next file opened, and take what is written to it.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    encoding = getattr(sys.stderr, "encoding", None)
+    log = _ForgivingFile(2, "w", closefd=False)
+    sys.stderr = io.TextIOWrapper(log, encoding, "backslashreplace", write_through=True)
+    sys.stdout = sys.stdout or os.fdopen(1, "w")
+
+
+class _ForgivingFile(io.FileIO):
+    def write(self, data: Any, /) -> int:
+        with suppress(OSError):
+            super().write(data)
+        return len(data)

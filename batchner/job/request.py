@@ -4,11 +4,12 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from batchner.columns import WORDS_COLUMN
-from batchner.corpus.columns import fold
+from batchner.corpus.columns import or_default
 from batchner.corpus.records import ReadOptions
 from batchner.errors import UsageError
+from batchner.job.product import Entities, Product
 from batchner.options import DEFAULT_PART_ROWS, Options
+from batchner.output.footer import digest_of
 
 
 class Shard(NamedTuple):
@@ -28,14 +29,19 @@ class Job:
     inputs: tuple[str, ...]
     output: str
     options: Options = field(default_factory=Options)
-    text_column: str | None = None
-    output_column: str = "entities"
+    product: Product = field(default_factory=Entities)
+    #: With none, those of the output's earlier rows, or "text".
+    text_columns: tuple[str, ...] = ()
     keep_columns: tuple[str, ...] | None = None
     encoding: str = "utf-8"
     part_rows: int = DEFAULT_PART_ROWS
     max_rejects: str = "0"
     overwrite: bool = False
+    append: bool = False
+    accept_missing: bool = False
     limit: int | None = None
+    #: The share of the rows that a trial draws.
+    sample: float | None = None
     state_dir: str | None = None
     shard: Shard | None = None
     #: The address of a Ray cluster, or "local".
@@ -48,10 +54,20 @@ class Job:
             raise UsageError(
                 f"--max-rejects is {self.max_rejects!r}. Give a count or a percentage: 10, 0.5%."
             )
-        ReadOptions(encoding=self.encoding)  # refuses an unknown one
-        name = fold(self.output_column)
-        if not name or (self.options.words and name == WORDS_COLUMN):
-            raise UsageError(f"--output-column cannot be {self.output_column!r}. Choose another.")
+        if self.overwrite and self.append:
+            raise UsageError(
+                "--overwrite replaces the rows of a rewritten file, and --append keeps them. "
+                "Give only one."
+            )
+        # These refuse what they cannot use.
+        ReadOptions(self.text_columns, encoding=self.encoding)
+        self.product.columns(self.options, or_default(self.text_columns))
+
+    def recorded(self, path: str) -> str:
+        """A path or name as the output may store it."""
+        if not self.product.is_private:
+            return path
+        return "/".join(digest_of(step)[:12] for step in path.split("/"))
 
     def on_devices(self, names: str) -> "Job":
         """`names` is one device, or several with commas between."""

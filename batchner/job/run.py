@@ -1,63 +1,237 @@
-"""The job from start to end."""
+"""The life of a job: plan, open, repair, run and close."""
 
+import logging
 import time
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import lru_cache
 
-from batchner.errors import BatchnerError
-from batchner.job.array.array_shard import ArrayShard
-from batchner.job.array.frozen import PlanStore
-from batchner.job.closing import accepted_rows, close_job
-from batchner.job.opening import describe_inputs, open_job
-from batchner.job.planning.fingerprints import Fingerprints
-from batchner.job.planning.plan import make_plan
-from batchner.job.planning.repair import repair
-from batchner.job.request import Job
-from batchner.job.runners import carry_out, start_runner
-from batchner.job.status import note_inputs
+import pyarrow as pa
+
+from batchner.corpus.discover import Listing
+from batchner.corpus.read import RowReader, survey
+from batchner.errors import BatchnerError, TooManyRejectsError, UsageError
+from batchner.job.history import History
+from batchner.job.plan import Plan, Repair, make_plan
+from batchner.job.request import Job, Shard
+from batchner.job.scan import Scanner
+from batchner.job.settings import outdated, read_options, wanted_settings
+from batchner.job.shards import Array, Share, list_inputs, team_of
 from batchner.job.summary import Summary, UnfinishedError
+from batchner.job.workers.pool import Pool
+from batchner.options import Options
+from batchner.output.footer import Part, Segment, Settings
 from batchner.output.location import Output
+from batchner.progress import Progress
+
+log = logging.getLogger(__name__)
+
+# Parts are swapped in together, so that the folder is of two schemas for a moment only.
+_PARTS_PER_SWAP = 512
+_FAILURES_SHOWN = 20
+_survey_once = lru_cache(maxsize=1)(survey)
 
 
 def run_job(job: Job, started: float | None = None) -> Summary:
     """Annotate what the output still lacks. `started` is a `time.monotonic()` to count from."""
     started = time.monotonic() if started is None else started
     output, summary = Output(job.output, job.state_dir), Summary()
-    output.refuse_to_cover(job.inputs)
-    shard = job.shard and ArrayShard(job, job.shard, output, summary)
-    with output.writing(shared=shard is not None):
-        problem = shard.run(started) if shard else _run_alone(job, output, summary, started)
+    team = team_of(job, output)
+    with _holding(job, output, shared=job.shard is not None), closing(Pool(job, output)) as pool:
+        plan = None
+        with team.turn_to_open() as is_my_turn:
+            if is_my_turn:
+                plan = plan_for(job, output, team.listing())
+                _open(plan, output, summary)
+                # Before any stored row is dropped, in case the model does not load.
+                settings = pool.start(plan.settings, len(plan.tasks))
+                _repair(plan.repairs, output)
+                summary.dropped = plan.dropped
+                team.post(plan, settings)
+
+        share = team.share()
+        settings = pool.start(share.settings, len(share.tasks))
+        summary.startup_seconds = time.monotonic() - started
+        failures = _work(pool, share, summary)
+        pool.close()
+
+        problem = None
+        with team.turn_to_close(bool(share.tasks)) as is_my_turn:
+            if is_my_turn:
+                if plan is None or plan.tasks or plan.repairs:
+                    plan = plan_for(job, output, team.listing(), settings, failures)
+                problem = _close(job, plan, output, summary)
+                failures = plan.failures
+            else:
+                summary.complete = output.store.is_complete()
+            summary.note_failures(failures := share.failures | failures)
+            has_closed = is_my_turn and plan is not None and not plan.tasks
+            team.leave(has_closed, bool(failures))
     summary.seconds = time.monotonic() - started
-    if problem is not None:
+    if problem := failure_of(failures.values()) or problem:
         raise UnfinishedError(problem, summary)
     return summary
 
 
-def _run_alone(job: Job, output: Output, summary: Summary, started: float) -> BatchnerError | None:
-    prints, plans = Fingerprints(output.state), PlanStore(output.state)
-    plan = make_plan(job, output, prints)
-    describe_inputs(plan, summary)
-    summary.skipped = plan.done_rows
-    accepted, parts = accepted_rows(output, plan.parts), plan.parts
-    repairs = open_job(plan, output)
-    with ExitStack() as running:
-        # Before any stored row is dropped, in case the model does not load.
-        if plan.tasks:
-            runner = running.enter_context(
-                start_runner(job, plan.settings, output, len(plan.tasks))
-            )
-        summary.note_startup(started)
-        plans.discard()
-        repair(repairs, output)
-        if plan.tasks:
-            plan.failures.update(carry_out(runner, plan.tasks, plan.layout, summary))
-    if plan.tasks or repairs:
-        parts = output.store.parts()
-    problem = close_job(job, plan, parts, output, prints, accepted, summary)
-    if summary.failed:
-        note_inputs(plan, output)
-    if not (problem or summary.complete or plan.is_cut_short):
-        return BatchnerError(
+def fix_plan(job: Job, summary: Summary) -> Plan:
+    """Plan and open a job for the shards that follow. Files that fail are only noted."""
+    output = Output(job.output, job.state_dir)
+    array = Array(job, output, Shard(0, 1))
+    with _holding(job, output, shared=True), output.locks.turn(lambda: True):
+        listing = list_inputs(job, output, output.is_begun())
+        # A call that says nothing of the model leaves judging it to the shards.
+        is_silent = job.options == Options() and not job.overwrite
+        plan = plan_for(job, output, listing, as_recorded=is_silent)
+        _open(plan, output, summary)
+        array.fix(listing)
+    if not plan.tasks and (problem := failure_of(plan.failures.values())):
+        raise problem
+    summary.note_failures(plan.failures)
+    return plan
+
+
+def plan_for(
+    job: Job,
+    output: Output,
+    listing: Listing,
+    settings: Settings | None = None,
+    failures: Mapping[str, BatchnerError] | None = None,
+    as_recorded: bool = False,
+) -> Plan:
+    """Gather what a plan is made from. After its work, a run gives its settings and failures."""
+    history = History.of(output)
+    scanner = Scanner(job, output.state, history)
+    scan = scanner.identify(listing)
+    scan.failures.update(failures or {})
+    if settings is None:
+        # An --overwrite leaves its settings in the rows whose source is present, so those lead.
+        held = history.sources.holders(scan.inputs)
+        segments = sorted(history.segments, key=lambda s: s.source.content.key not in held)
+        recorded = list(dict.fromkeys(segment.settings for segment in segments))
+        is_given = as_recorded and recorded
+        settings = recorded[0] if is_given else wanted_settings(job, recorded, output.state)
+    differences = outdated(settings if job.overwrite else None)
+    unfinished = history.unfinished(
+        lambda segment: segment.sample not in (None, job.sample) or bool(differences(segment))
+    )
+    scanner.survey(scan, read_options(job, settings), unfinished)
+    return make_plan(job, settings, scan, history)
+
+
+def failure_of(errors: Iterable[BatchnerError]) -> BatchnerError | None:
+    """One error for many files. It is worth a retry if any of them is."""
+    errors = list(errors)
+    kind = UsageError if all(isinstance(e, UsageError) for e in errors) else BatchnerError
+    lines = list(dict.fromkeys(map(str, errors)))
+    if len(lines) > _FAILURES_SHOWN:
+        more = len(lines) - _FAILURES_SHOWN
+        lines[_FAILURES_SHOWN:] = [f"More files failed: {more:,}. --json lists them."]
+    return kind("\n".join(lines)) if lines else None
+
+
+@contextmanager
+def _holding(job: Job, output: Output, shared: bool) -> Iterator[None]:
+    def paths() -> Iterator[str]:
+        return (file.path for file in list_inputs(job, output, may_be_empty=False).files)
+
+    log.info("Scanning the inputs.")
+    with output.writing(job.inputs, paths, shared):
+        yield
+
+
+def _open(plan: Plan, output: Output, summary: Summary) -> None:
+    """Say what the plan found, and withdraw the claim to be complete."""
+    summary.note_inputs(plan)
+    output.state.save("manifest", plan.manifest)
+    if plan.repairs or not plan.is_complete:
+        output.store.mark_incomplete()
+
+
+def _repair(repairs: Sequence[Repair], output: Output) -> None:
+    store = output.store
+
+    def rows(old: Part | None, new: Part) -> pa.Table:
+        layout = new.footer.layout
+        if old is None or not new.footer.segments:
+            return layout.schema.empty_table()
+        table = layout.adopt(store.read(old), old.footer.layout)
+        return pa.concat_tables(old.cut(table, new.footer.segments))
+
+    for repair in repairs:
+        if repair.old and not repair.new:
+            store.delete(repair.old)
+    staying = [(repair.old, repair.new) for repair in repairs if repair.new]
+    for first in range(0, len(staying), _PARTS_PER_SWAP):
+        store.publish((new, rows(old, new)) for old, new in staying[first:][:_PARTS_PER_SWAP])
+
+
+def _work(pool: Pool, share: Share, summary: Summary) -> dict[str, BatchnerError]:
+    """Returns, by path, the files that failed."""
+    summary.skipped = share.done_rows
+    if not share.tasks:
+        return {}
+    segments = [todo.segment for task in share.tasks for todo in task.todo]
+    documents = round(sum((s.stop - s.start) * (s.sample or 1) for s in segments))
+    progress = Progress(sum(segment.size for segment in segments), documents)
+    with closing(progress):
+        outcome = pool.run(share.tasks, share.layout, progress.advance)
+    summary.note_counts(outcome.counts)
+    return outcome.failures
+
+
+def _close(job: Job, plan: Plan, output: Output, summary: Summary) -> BatchnerError | None:
+    """Judge the output by a plan made after the work, and mark it complete if it is."""
+    problem = None
+    if not plan.tasks:
+        _repair(plan.repairs, output)
+        problem = _judge_rejects(job, plan, output, summary)
+    elif not (job.shard or plan.failures):
+        problem = BatchnerError(
             f"Parts that were written are missing from {job.output}. Check that every machine "
             "sees the same storage there and that nothing removes files, and run again."
         )
+    output.state.save("manifest", plan.manifest)
+    summary.complete = plan.is_complete and problem is None
+    output.store.finish(summary.complete)
     return problem
+
+
+def _judge_rejects(job: Job, plan: Plan, output: Output, summary: Summary) -> BatchnerError | None:
+    segments = [segment for kept in plan.kept.values() for segment in kept]
+    for segment in filter(plan.is_held, output.rejects.missing(segments)):
+        _restore_rejects(job, plan, segment, output)
+    output.rejects.keep_only(segments)
+
+    records, fresh = 0, []
+    # The rejects of a file that is gone can no longer be mended.
+    for segment in filter(plan.is_held, segments):
+        first = max(segment.start, plan.manifest.accepted.get(segment.source.id, 0))
+        records += max(segment.stop - first, 0)
+        fresh += [(segment, index) for index, row in enumerate(segment.rejected) if row >= first]
+    summary.rejected = len(fresh)
+    summary.rejected_total = sum(len(segment.rejected) for segment in segments)
+    if job.allows(len(fresh), records):
+        return None
+    segment, index = fresh[0]
+    example = "".join(
+        f" The first: {each.file}, line {each.line}: {each.reason.rstrip('.')}."
+        for each in output.rejects.index(segment)[index : index + 1]
+    )
+    return TooManyRejectsError(
+        f"Rejected rows: {len(fresh):,}, more than --max-rejects {job.max_rejects} allows."
+        f"{example} They are listed in {output.rejects.folder}. Mend the input and add "
+        "--overwrite, or run again with a higher --max-rejects."
+    )
+
+
+def _restore_rejects(job: Job, plan: Plan, segment: Segment, output: Output) -> None:
+    """Read again those that were lost with the state folder."""
+    file = plan.tracing.holders[segment.source.content.key][0].file
+    options = read_options(job, segment.settings)
+    with suppress(BatchnerError):
+        found = _survey_once(file, options, segment.source.dialect)
+        with RowReader(file, found, plan.layout.inputs, options) as reader:
+            rejects = [
+                r for chunk in reader.read(segment.start, segment.stop) for r in chunk.rejects
+            ]
+        output.rejects.write(segment, rejects, not job.product.is_private)

@@ -1,15 +1,17 @@
-"""How far a job is, from its footers and the note that its last run left."""
+"""How far a job is, from its footers and the manifest that its last run left."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from batchner.errors import BatchnerError, UsageError
-from batchner.job.planning.plan import Plan
-from batchner.job.planning.settings import differences
+from batchner.job.history import History
+from batchner.job.settings import outdated
+from batchner.output.footer import Segment
 from batchner.output.location import Output
-from batchner.output.parts import segments_of
 
 _EXAMPLES = 10
 
@@ -27,76 +29,58 @@ class Status:
     reject_reasons: dict[str, int]
     reject_examples: list[dict[str, Any]]
     failed: dict[str, str]
-    #: More than one only during an --overwrite, or where it met sources that were gone.
+    #: More than one where earlier rows have kept the settings that they were made with.
     settings: list[dict[str, Any]]
 
 
-def note_inputs(plan: Plan, output: Output) -> None:
-    """Keep what the footers cannot say: the files not yet begun, and those that have moved."""
-    recorded = {s.source.id: s.source.path for s in segments_of(plan.parts)}
-    moved = {
-        each.source.id: each.file.path
-        for each in plan.inputs
-        if recorded.get(each.source.id, each.file.path) != each.file.path
-    }
-    known = output.state.load("moved")
-    present = {each.source.id for each in plan.inputs}
-    if (moved := {id: path for id, path in known.items() if id not in present} | moved) != known:
-        output.state.save("moved", moved)
-    rows = {each.source.key: each.source.rows for each in plan.inputs}
-    settings = dict.fromkeys(s.settings for s in segments_of(plan.parts))
-    note = {
-        "rows": rows,
-        "stale": [repr(each) for each in settings if differences(plan.settings, each)],
-        "failed": {path: str(error) for path, error in plan.failures.items()},
-    }
-    if note != output.state.load("inputs"):
-        output.state.save("inputs", note)
-
-
-def read_status(path: str, state_dir: str | None = None) -> Status:
+def read_status(path: str, state_dir: str | None = None, verify: bool = False) -> Status:
+    """With `verify`, every part is read, and the damaged ones are named in an error."""
     try:
-        return _status_of(Output(path, state_dir), path)
+        output = Output(path, state_dir)
+        if verify and (damaged := output.store.damaged()):
+            raise UsageError("\n".join(damaged))
+        return _status_of(output, path)
     except OSError as error:
         raise BatchnerError(f"Cannot read the output {path}: {error}. Check access.") from error
 
 
 def _status_of(output: Output, path: str) -> Status:
-    parts, note = output.store.parts(), output.state.load("inputs")
-    if not parts and not note and not output.store.is_complete():
+    history = History.of(output)
+    # Without a part the history is empty, though a run may have planned much.
+    manifest = history.manifest if history.parts else output.manifest(())
+    if not (history.parts or history.is_complete or manifest.settings):
         raise UsageError(f"{path} holds no batchner output. Give the path that followed -o.")
-    segments = segments_of(parts)
-
-    totals: dict[str, int] = defaultdict(int)
-    covered: Counter[str] = Counter()
-    for segment in segments:
-        key = segment.source.key
-        totals[key] = max(totals[key], segment.source.rows)
-        if not note.get("stale") or repr(segment.settings) not in note["stale"]:
-            covered[key] += segment.stop - segment.start
-    expected = note.get("rows", totals)
-    complete = output.store.is_complete()
+    segments = history.segments
+    remaining = _remaining(history) if history.parts else sum(s.rows for s in manifest.sources)
 
     reasons: Counter[str] = Counter()
     examples: list[dict[str, Any]] = []
     for segment in segments:
-        rejects = output.rejects.index(segment) if segment.rejected else []
+        rejects = output.rejects.index(segment)
         # Without their places, reasons fall into a few kinds.
-        reasons.update(
-            re.sub(r" (starting )?at column \d+", "", reject["reason"]) for reject in rejects
-        )
-        examples += rejects[: _EXAMPLES - len(examples)]
+        reasons.update(re.sub(r" (starting )?at column \d+", "", each.reason) for each in rejects)
+        examples += msgspec.to_builtins(rejects[: _EXAMPLES - len(examples)])
     return Status(
-        complete=complete,
-        parts=len(parts),
+        complete=history.is_complete and not remaining,
+        parts=sum(bool(part.footer.segments) for part in history.parts),
         done=sum(segment.rows for segment in segments),
-        remaining=0
-        if complete
-        else sum(max(rows - covered[key], 0) for key, rows in expected.items()),
-        uncounted_files=sum(rows < 0 for rows in expected.values()),
+        remaining=remaining,
+        uncounted_files=manifest.uncounted_files,
         rejected=sum(len(segment.rejected) for segment in segments),
         reject_reasons=dict(reasons.most_common()),
         reject_examples=examples,
-        failed=note.get("failed", {}),
-        settings=[vars(each) for each in dict.fromkeys(s.settings for s in segments)],
+        failed=manifest.failed,
+        settings=[each.in_force() for each in dict.fromkeys(s.settings for s in segments)],
     )
+
+
+def _remaining(history: History) -> int:
+    differences = outdated(None if history.is_complete else history.manifest.settings)
+
+    def is_done(segment: Segment) -> bool:
+        will_be_redone = differences(segment) and history.places(segment.source.content.key)
+        return segment.sample is None and not will_be_redone
+
+    gaps = history.sources.gaps(filter(is_done, history.segments))
+    written_off = set(history.notes.written_off)
+    return sum(len(gap) for id, found in gaps.items() if id not in written_off for gap in found)

@@ -1,11 +1,17 @@
 """What a run did."""
 
-import time
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from batchner.annotator.agreement import agreement_of
 from batchner.errors import BatchnerError
+from batchner.job.plan import Plan
+from batchner.job.request import Job
+
+# Text in a model's own language stays under 1%.
+_MUCH_UNKNOWN = 0.1
 
 
 @dataclass
@@ -22,6 +28,8 @@ class Summary:
     repaired: int = 0
     tokens: int = 0
     source_tokens: int = 0
+    #: Those of the texts' tokens that the model's vocabulary lacks.
+    unknown_tokens: int = 0
     #: With a draft or 8-bit products: span F1 against the exact way, and the spans it rests on.
     agreement: float | None = None
     agreement_spans: int = 0
@@ -33,16 +41,51 @@ class Summary:
     copies: dict[str, str] = field(default_factory=dict)
     passed_over: dict[str, str] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
+    #: By path, the stored rows that `--overwrite` dropped.
+    dropped: dict[str, int] = field(default_factory=dict)
+    #: Whatever else the job's product has counted.
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def note_inputs(self, plan: Plan) -> None:
+        sources, holders = plan.tracing.sources, plan.tracing.holders
+        gone = (source for source in sources.leaves() if source.content.key not in holders)
+        self.removed = [source.name for source in gone if source.path not in plan.failures]
+        names = {key: {source.name for source in found} for key, found in sources.by_key.items()}
+        self.copies = {
+            each.file.name: sources.by_key[key][0].name
+            for each in plan.scan.inputs
+            if (key := each.content.key) in names
+            and each.file.name not in names[key]
+            and len(holders[key]) > len(sources.by_key[key])
+        }
+        self.passed_over = dict(plan.scan.listing.passed_over)
 
     def note_counts(self, counts: Counter[str]) -> None:
         vars(self).update({name: count for name, count in counts.items() if hasattr(self, name)})
         self.agreement, self.agreement_spans = agreement_of(counts), counts["audit_expected"]
+        self.counts = counts
+
+    def as_json(self, job: Job) -> dict[str, Any]:
+        found = {name: value for name, value in vars(self).items() if name != "counts"}
+        if job.product.is_private:
+            # It often ends up in a scheduler's records, and a file's name may be a person's.
+            for name in ("copies", "passed_over", "failed"):
+                found[name] = dict.fromkeys(map(job.recorded, found[name]), "See the log.")
+        return found
 
     def note_failures(self, failures: dict[str, BatchnerError]) -> None:
         self.failed = {path: str(error) for path, error in failures.items()}
 
-    def note_startup(self, started: float) -> None:
-        self.startup_seconds = time.monotonic() - started
+
+def vocabulary_warning(counts: Mapping[str, int]) -> str | None:
+    """From the counts of a run, or of an output's footers."""
+    share = counts.get("unknown_tokens", 0) / max(counts.get("source_tokens", 0), 1)
+    if share < _MUCH_UNKNOWN:
+        return None
+    return (
+        f"{share:.0%} of the tokens are unknown to the model's vocabulary, so it misses much. "
+        "Choose a --model that was trained on the language and script of these texts."
+    )
 
 
 class UnfinishedError(BatchnerError):

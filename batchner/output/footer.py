@@ -1,168 +1,271 @@
 """What a part says about itself. The footers alone are enough to resume a job."""
 
-import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+import hashlib
+from collections import deque
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
+from typing import Any, TypeVar
 
+import msgspec
 import pyarrow as pa
+from msgspec import Struct, field, structs
 
 from batchner.corpus.records import pack_schema, unpack_schema
-from batchner.errors import UsageError
+from batchner.errors import BatchnerError, UsageError
+from batchner.options import ModelDefaults
+from batchner.output.layout import WORDS, Layout
 
-FORMAT_VERSION = 1
+T = TypeVar("T")
+
+FORMAT_VERSION = 2
 FOOTER_KEY = b"batchner"
+DIGEST_LENGTH = 32
 
 
-@dataclass(frozen=True)
-class Source:
-    """An input file, as it was when some of its rows were annotated."""
+class Content(Struct, frozen=True, omit_defaults=True):
+    """What a file held, after decompression."""
 
-    #: Stays with the file through renames, appends and rewrites.
+    digest: str
+    length: int
+    #: The digest of its first bytes, by which a longer file is found to begin with it.
+    head: str
+    head_length: int
+    #: Stands for whatever in the file's path becomes a column.
+    columns: str = ""
+    #: Format 1 took all of these from the compressed bytes.
+    is_compressed: bool = False
+
+    @property
+    def key(self) -> str:
+        return self.digest + self.columns
+
+
+class Source(Struct, frozen=True, omit_defaults=True):
+    """An input file as one run found it. It answers for its records from `first_row` on."""
+
     id: str
     #: Its place in the output's order.
     number: int
     name: str
     path: str
-    #: Its key=value folders, which are part of its rows.
-    partition: str
-    size: int
-    mtime_ns: int
-    digest: str
-    #: The digest of the first bytes, by which a file that was renamed and grew is found.
-    head: str
-    #: Shared by the versions of a file that differ only by appended rows.
-    lineage: str
+    #: The file's stored size and its time, which spare later runs from reading it.
+    stamp: tuple[int, int]
+    content: Content
     rows: int
-    #: How many files with this same content arrived together.
-    twins: int = 1
-
-    @property
-    def key(self) -> str:
-        """Under one key, a row number always means the same record."""
-        return f"{self.id}-{self.lineage}"
+    #: The id of the source that it was found to begin with, which has the earlier records.
+    base: str | None = None
+    first_row: int = 0
+    #: How the reader told its records apart.
+    dialect: str = ""
 
 
-@dataclass(frozen=True)
-class Settings:
-    """The model's identity and every option that affects results."""
-
-    model: str
-    #: The hub commit, or "sha256:" and the digest of a folder's files.
+class Model(Struct, frozen=True):
+    name: str
+    #: The hub commit, or "sha256:" and the digest of a folder's files. None until it is known.
     revision: str | None
-    labels: Mapping[str, str] | None = field(hash=False)
-    aggregation: str
-    decode: str
-    scheme: str | None
-    words: bool
-    types: tuple[str, ...] | None
-    min_score: float
-    window: int | None
-    overlap: int | None
-    precision: str | None
-    text_column: str
-    output_column: str
-    keep_columns: tuple[str, ...] | None
-    encoding: str
-    #: The digest of the draft's files, if one is used.
-    draft_digest: str | None = None
-    # Recorded so that a rerun can plan without the model, and never compared.
-    device: str | None = field(default=None, compare=False)
-    draft: str | None = field(default=None, compare=False)
-    asked_revision: str | None = field(default=None, compare=False)
-    asked_precision: str | None = field(default=None, compare=False)
-    default_scheme: str | None = field(default=None, compare=False)
-    default_window: int | None = field(default=None, compare=False)
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Settings":
-        return cls(**_with_tuples(data))
+    asked_revision: str | None
+    #: What "auto" means for it. None where that is still to be probed.
+    defaults: ModelDefaults | None = None
+    #: What the options that were left open came to.
+    settled: dict[str, Any] = {}
 
 
-@dataclass(frozen=True)
-class Segment:
-    """Records [start, stop) of a source: the part holds all of them but the `rejected`."""
+class Settings(Struct, frozen=True, eq=False):
+    """Everything that affects results."""
+
+    #: By the options' names, with "auto" and None as they were given.
+    asked: dict[str, Any]
+    models: tuple[Model, ...]
+    #: Once they have been used: the release of batchner, and the labels that its finders had.
+    release: str | None = None
+    types: tuple[str, ...] | None = field(default=None, name="known_types")
+
+    def in_force(self) -> dict[str, Any]:
+        """For people: one flat record, in which the first model speaks for all."""
+        if not self.models:
+            return {"model": "none", **self.asked, "release": self.release}
+        return {
+            "model": ", ".join(model.name for model in self.models),
+            "revision": ", ".join(model.revision or "" for model in self.models),
+            **self.asked,
+            **self.models[0].settled,
+            "release": self.release,
+        }
+
+
+class Segment(Struct, frozen=True, omit_defaults=True):
+    """Records [start, stop) of a source: a part holds all of them but the `rejected`."""
 
     source: Source
     start: int
     stop: int
-    rejected: tuple[int, ...]
     settings: Settings
-    #: The decompressed bytes of these records, by which shards are balanced.
-    size: int = field(default=0, compare=False)
+    rejected: tuple[int, ...] = ()
+    #: The name under which format 1 keeps the rejected records in the state folder.
+    reject_file: str = ""
+    #: The decoded bytes of the records, by which shards are balanced.
+    size: int = 0
+    #: Whether they can be read without decoding those of the part before.
+    is_seekable: bool = True
+    #: In a trial, the share of the records that was drawn, and how many good ones were not.
+    sample: float | None = None
+    left_out: int = 0
 
     @property
     def rows(self) -> int:
-        return self.stop - self.start - len(self.rejected)
+        return self.stop - self.start - len(self.rejected) - self.left_out
 
     @property
-    def key(self) -> str:
-        """Names these records, whichever part holds them."""
-        return f"{self.source.id}-{self.source.digest[:8]}-{self.start}-{self.stop}"
+    def position(self) -> tuple[int, int]:
+        """Sorts in the output's order."""
+        return self.source.number, self.start
 
-    def until(self, stop: int) -> "Segment":
-        return replace(self, stop=stop, rejected=tuple(r for r in self.rejected if r < stop))
+    def contains(self, other: "Segment") -> bool:
+        is_same_file = self.source.number == other.source.number
+        return is_same_file and self.start <= other.start and other.stop <= self.stop
+
+    def between(self, start: int, stop: int) -> "Segment":
+        rejected = tuple(row for row in self.rejected if start <= row < stop)
+        reject_file = self.reject_file if rejected == self.rejected else ""
+        return structs.replace(
+            self, start=start, stop=stop, rejected=rejected, reject_file=reject_file
+        )
 
 
-@dataclass(frozen=True)
-class Footer:
-    #: The input columns as they were settled, which Parquet's own schema does not keep exactly.
-    input_schema: pa.Schema
-    output_column: str
-    has_words: bool
-    segments: tuple[Segment, ...]
+class Notes(Struct, frozen=True, omit_defaults=True):
+    """What has become of sources since they were annotated. Both hold ids, in order."""
 
-    @cached_property
+    #: Those that a run has seen gone from their path.
+    departed: tuple[str, ...] = ()
+    #: Those whose missing rows the user has accepted.
+    written_off: tuple[str, ...] = ()
+
+
+class Footer(Struct, frozen=True):
+    layout: Layout
+    segments: tuple[Segment, ...] = ()
+    #: `source_tokens`, and the `unknown_tokens` among them.
+    counts: dict[str, int] = {}
+    #: Only in the part that has no rows.
+    notes: Notes = Notes()
+    format_version: int = FORMAT_VERSION
+
+    @property
     def rows(self) -> int:
         return sum(segment.rows for segment in self.segments)
 
-    def encode(self) -> str:
-        settings = {s: index for index, s in enumerate({s.settings: 0 for s in self.segments})}
-        segments = [
-            vars(segment) | {"source": vars(segment.source), "settings": settings[segment.settings]}
-            for segment in self.segments
-        ]
-        return json.dumps(
-            {
-                "format_version": FORMAT_VERSION,
-                "settings": [vars(each) for each in settings],
-                "segments": segments,
-                "output_column": self.output_column,
-                "has_words": self.has_words,
-                "input_schema": pack_schema(self.input_schema),
-            },
-            separators=(",", ":"),
-        )
+    @property
+    def has_words(self) -> bool:
+        return any(column.kind == WORDS for column in self.layout.added)
 
-    @classmethod
-    def decode(cls, text: bytes, where: str) -> "Footer":
-        data = read_versioned(text, where)
-        settings = [Settings.from_json(each) for each in data["settings"]]
-        segments = tuple(
-            Segment(
-                Source(**each["source"]),
-                each["start"],
-                each["stop"],
-                tuple(each["rejected"]),
-                settings[each["settings"]],
-                each.get("size", 0),
-            )
-            for each in data["segments"]
-        )
-        schema = unpack_schema(data["input_schema"])
-        return cls(schema, data["output_column"], data["has_words"], segments)
+    def encode(self) -> bytes:
+        """Thousands of segments may share their settings, so those stand apart."""
+        indices: dict[bytes, int] = {}
+        settings: list[dict[str, Any]] = []
+        segments = []
+        for segment in self.segments:
+            index = indices.setdefault(encode(segment.settings), len(indices))
+            if index == len(settings):
+                settings.append(segment.settings.in_force() | msgspec.to_builtins(segment.settings))
+            segments.append(structs.replace(segment, settings=index))
+        written = {"format_version": FORMAT_VERSION, "release": release(), "settings": settings}
+        return encode(structs.asdict(self) | written | {"segments": segments})
+
+    @staticmethod
+    def decode(text: bytes) -> "Footer":
+        stored = decode(text, _StoredFooter)
+        settings = [_decode_settings(bytes(each)) for each in stored.settings]
+        segments = []
+        for each in stored.segments:
+            fields = structs.asdict(each)
+            fields["settings"] = settings[each.settings]
+            segments.append(Segment(**fields))
+        return Footer(stored.layout, tuple(segments), stored.counts, stored.notes)
 
 
-def read_versioned(text: bytes, where: str) -> dict[str, Any]:
-    data: dict[str, Any] = json.loads(text)
-    if data["format_version"] > FORMAT_VERSION:
+class Part(Struct, frozen=True):
+    name: str
+    footer: Footer
+    #: Of the footer as it is stored, to notice that the part has been replaced.
+    checksum: int = 0
+
+    def cut(self, table: pa.Table, segments: Iterable[Segment]) -> Iterator[pa.Table]:
+        """From this part's `table`, the rows of segments that lie within its own, in order."""
+        stored, offset = deque(self.footer.segments), 0
+        for segment in segments:
+            while stored and not stored[0].contains(segment):
+                offset += stored.popleft().rows
+            if not stored:
+                raise BatchnerError(f"Another run changed the part {self.name}. Run again.")
+            rejected = sum(row < segment.start for row in stored[0].rejected)
+            yield table.slice(offset + segment.start - stored[0].start - rejected, segment.rows)
+
+
+class _StoredSegment(Segment, frozen=True):
+    settings: int  # type: ignore[assignment]
+
+
+class _StoredFooter(Struct):
+    layout: Layout
+    settings: list[msgspec.Raw]
+    segments: list[_StoredSegment]
+    counts: dict[str, int]
+    notes: Notes
+
+
+class _Versioned(Struct):
+    format_version: int
+
+
+def format_version(text: bytes, where: str) -> int:
+    version = decode(text, _Versioned).format_version
+    if version > FORMAT_VERSION:
         raise UsageError(
-            f"{where} has format version {data['format_version']}, and this batchner knows only "
+            f"{where} has format version {version}, and this batchner knows only "
             f"{FORMAT_VERSION}. Upgrade batchner."
         )
-    return data
+    return version
 
 
-def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
+@cache
+def release() -> str:
+    from importlib.metadata import version
+
+    return version("batchner")
+
+
+def digest_of(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:DIGEST_LENGTH]
+
+
+def columns_digest(partition: str, name: str = "") -> str:
+    """For `Content.columns`. The `name` is given where it counts as content."""
+    return digest_of(f"{partition} {name}")[:16] if partition or name else ""
+
+
+def encode(record: Any) -> bytes:
+    """JSON for any stored record, with Arrow's types and our errors in it."""
+    return msgspec.json.encode(record, enc_hook=_to_json)
+
+
+def decode(text: bytes | str, kind: type[T]) -> T:
+    return msgspec.json.decode(text, type=kind, dec_hook=_from_json)
+
+
+@lru_cache(maxsize=256)
+def _decode_settings(text: bytes) -> Settings:
+    """Parts share one object, so that it is compared with a run's settings only once."""
+    return decode(text, Settings)
+
+
+def _to_json(value: Any) -> Any:
+    if isinstance(value, BatchnerError):
+        return [isinstance(value, UsageError), str(value)]
+    return pack_schema(pa.schema({"": value}) if isinstance(value, pa.DataType) else value)
+
+
+def _from_json(kind: type, value: Any) -> Any:
+    if kind is BatchnerError:
+        is_final, message = value
+        return UsageError(message) if is_final else BatchnerError(message)
+    return unpack_schema(value).types[0] if kind is pa.DataType else unpack_schema(value)

@@ -1,28 +1,53 @@
-"""The columns of a part: those of the input, then the entities, then perhaps the words."""
+"""The columns of a part: those that come through from the input, then those that are added."""
+
+from collections.abc import Mapping
 
 import pyarrow as pa
+from msgspec import Struct
 
-from batchner.columns import SPANS, WORDS_COLUMN
+from batchner.corpus.columns import fold
 from batchner.corpus.schema import conform
-from batchner.output.footer import Footer
+
+ENTITIES, WORDS = "entities", "words"
 
 
-def output_schema(footer: Footer) -> pa.Schema:
-    added = [footer.output_column, *[WORDS_COLUMN] * footer.has_words]
-    return pa.schema([*footer.input_schema, *(pa.field(name, SPANS) for name in added)])
+class Column(Struct, frozen=True):
+    """An added column, which holds one `kind` of result for one text column."""
+
+    name: str
+    kind: str
+    text_column: str
+    type: pa.DataType
 
 
-def with_annotations(
-    inputs: pa.Table, entities: pa.ChunkedArray, words: pa.ChunkedArray | None, footer: Footer
-) -> pa.Table:
-    columns = [*inputs.columns, entities]
-    if footer.has_words:
-        columns.append(pa.nulls(len(entities), SPANS) if words is None else words)
-    return pa.Table.from_arrays(columns, schema=output_schema(footer))
+class Layout(Struct, frozen=True):
+    #: As they were settled, which Parquet's own schema does not keep exactly.
+    inputs: pa.Schema
+    added: tuple[Column, ...]
 
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema([*self.inputs, *(pa.field(each.name, each.type) for each in self.added)])
 
-def relaid(rows: pa.Table, old: Footer, new: Footer) -> pa.Table:
-    """The rows of a stored part in the columns of another."""
-    inputs = conform(rows.select(old.input_schema.names), new.input_schema)
-    words = rows[WORDS_COLUMN] if old.has_words else None
-    return with_annotations(inputs, rows[old.output_column], words, new)
+    def table(self, inputs: pa.Table, added: Mapping[str, pa.Array]) -> pa.Table:
+        """An added column that is not given is null."""
+        results = [
+            added[each.name].cast(each.type)
+            if each.name in added
+            else pa.nulls(len(inputs), each.type)
+            for each in self.added
+        ]
+        return pa.Table.from_arrays([*inputs.columns, *results], schema=self.schema)
+
+    def adopt(self, rows: pa.Table, old: "Layout") -> pa.Table:
+        """The rows of a part that was stored in another layout."""
+        inputs = conform(rows.select(old.inputs.names), self.inputs)
+        added = {new.name: rows[each.name] for each in old.added if (new := self.successor(each))}
+        return self.table(inputs, added)
+
+    def successor(self, old: Column) -> Column | None:
+        """The column that takes over the results in `old`, though it may have a new name."""
+        alike = [each for each in self.added if each.kind == old.kind]
+        same_text = (each for each in alike if fold(each.text_column) == fold(old.text_column))
+        same_name = (each for each in alike if each.name == old.name)
+        return next(same_text, None) or next(same_name, None)

@@ -1,20 +1,19 @@
 """From the paths that the user gave to an output and its state."""
 
 import errno
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from batchner.corpus import s3
+from batchner.corpus.input_file import format_of
 from batchner.errors import BatchnerError, UsageError
-from batchner.output.folder import Folder
-from batchner.output.leases import Leases
-from batchner.output.locks import FileLocks
-from batchner.output.parts import PartFolder
-from batchner.output.prefix import Prefix
-from batchner.output.rejects import RejectFolder
-from batchner.output.single_file import SingleFile
-from batchner.output.state import State
+from batchner.output import format_1
+from batchner.output.files import Access, Folder, Prefix
+from batchner.output.footer import Part
+from batchner.output.locks import FileLocks, Leases, Locks
+from batchner.output.state import Manifest, Rejects, State
+from batchner.output.store import SUCCESS, PartFolder, SingleFile, Store
 
 
 class Output:
@@ -24,9 +23,9 @@ class Output:
         self.state = State(self.path, _absolute(state_dir) if state_dir else None)
         if _is_within(self.state.path, self.path):
             raise UsageError(f"--state-dir lies inside the output {path}. Choose another place.")
-        self.rejects = RejectFolder(self.state.folder.subfolder("rejects"))
-        self.store: PartFolder | SingleFile
-        self.locks: FileLocks | Leases
+        self.rejects = Rejects(self.state)
+        self.store: Store
+        self.locks: Locks
         if isinstance(self.path, Path):
             self._open_on_disk(self.path)
         elif self.is_file:
@@ -54,19 +53,40 @@ class Output:
             else PartFolder(self._folder)
         )
 
-    def refuse_to_cover(self, inputs: Sequence[str]) -> None:
+    def manifest(self, parts: Sequence[Part]) -> Manifest:
+        return self.state.load("manifest", Manifest) or format_1.manifest(self.state, parts)
+
+    def is_begun(self) -> bool:
+        if isinstance(self.store, PartFolder):
+            return bool(self.store.folder.names())
+        return Path(self.path).exists() or bool(self.state.folder.subfolder("parts").names())
+
+    def _check_name(self, inputs: Sequence[str]) -> None:
+        """Refuse an output that would cover an input, or be taken for another format."""
         for name in inputs:
             if _is_within(_absolute(name), self.path):
                 raise UsageError(
                     f"The output {self.path} would overwrite the input {name}. Choose another -o."
                 )
+        name = str(self.path).rpartition("/")[2]
+        if format_of(name) in ("csv", "tsv", "json", "jsonl") and not self.is_begun():
+            raise UsageError(
+                f"The output is Parquet, and cannot be called {name}. Choose a folder's name or "
+                f"one that ends in .parquet, and then run: batchner export OUT -o {name}"
+            )
 
     @contextmanager
-    def writing(self, shared: bool = False) -> Iterator[None]:
-        """Hold the output for one run. A lone run that fails before any part leaves nothing."""
+    def writing(
+        self, inputs: Sequence[str], files: Callable[[], Iterable[str]], shared: bool = False
+    ) -> Iterator[None]:
+        """Hold the output for one run. A lone run that fails before any part leaves nothing.
+
+        A new output is no more readable than the `files` that its `inputs` stand for.
+        """
         try:
+            self._check_name(inputs)
             with ExitStack() as held:
-                is_new = isinstance(self.path, Path) and self._create(self.path)
+                is_new = isinstance(self.path, Path) and self._create(self.path, files)
                 try:
                     held.enter_context(self.locks.run(shared))
                 except BlockingIOError:
@@ -83,31 +103,42 @@ class Output:
                 f"{'free some space' if is_full else 'remove the cause'} and run again."
             ) from error
 
-    def _create(self, path: Path) -> bool:
+    def _create(self, path: Path, files: Callable[[], Iterable[str]]) -> bool:
         """Returns whether the output is new."""
         is_new = not path.exists()
+        if is_new:
+            self._make_room(path, Access.for_copy(files(), path))
         try:
-            self._folder.path.mkdir(parents=True, exist_ok=True)
-        except (PermissionError, NotADirectoryError, FileExistsError) as error:
-            raise UsageError(
-                f"Cannot make the output {path}: {error.strerror}. Choose another -o."
-            ) from None
-        try:
-            self.state.create(like=path)
+            self.state.create(Access(0o700) if self.is_file else Access.of(path))
         except UsageError:
             self._remove_if_unused(path, is_new)
             raise
         return is_new
 
+    def _make_room(self, path: Path, access: Access) -> None:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if self.is_file:
+                self._folder.access = access
+            else:
+                path.mkdir(access.mode, exist_ok=True)
+                access.limit(path)
+        except (PermissionError, NotADirectoryError, FileExistsError) as error:
+            raise UsageError(
+                f"Cannot make the output {path}: {error.strerror}. Choose another -o."
+            ) from None
+
     def _remove_if_unused(self, path: Path, is_new: bool) -> None:
         with suppress(OSError):
-            if self.state.folder.exists("plan.json"):
-                return  # its scan may have taken hours
+            if self.state.folder.exists("listing.json"):
+                return  # the scan of `batchner plan` may have taken hours
         if self.is_file:
-            is_ours = path.exists() and self.state.folder.exists("inputs.json")
+            is_ours = path.exists() and {"manifest.json", "inputs.json"} & {
+                *self.state.folder.names()
+            }
             if not is_ours and not self.state.folder.subfolder("parts").names():
                 self.state.remove()
-        elif not any(name.startswith(("part-", "_SUCCESS")) for name in self._folder.names()):
+        elif not any(name.startswith(("part-", SUCCESS)) for name in self._folder.names()):
             self.state.remove()
             if is_new:
                 with suppress(OSError):

@@ -1,20 +1,46 @@
-"""The folder beside the output: scratch space, locks, rejects and notes that only save time."""
+"""The folder beside the output: rejects, scratch space, locks, and what the last run saw."""
 
 import errno
 import hashlib
-import json
 import os
 import shutil
-import stat
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from msgspec import Struct
 
 from batchner.corpus import s3
+from batchner.corpus.records import Reject
 from batchner.errors import UsageError
-from batchner.output.folder import Folder
-from batchner.output.footer import FORMAT_VERSION
-from batchner.output.prefix import Prefix
+from batchner.output.files import Access, Folder, Prefix
+from batchner.output.footer import FORMAT_VERSION, Segment, Settings, Source, decode, encode
+
+T = TypeVar("T")
+
+
+class Manifest(Struct, frozen=True):
+    """What the last run knew beyond the footers."""
+
+    #: Every source, so that one whose parts are all lost is missed.
+    sources: list[Source] = []
+    #: The ids of those among them that have no part yet.
+    pending: list[str] = []
+    #: By content key, the paths at which that content was last seen.
+    places: dict[str, list[str]] = {}
+    #: By source id, the row up to which a complete run let the rejects through.
+    accepted: dict[str, int] = {}
+    # For `status`.
+    settings: Settings | None = None
+    failed: dict[str, str] = {}
+    uncounted_files: int = 0
+
+
+class _Note(Struct, Generic[T]):
+    format_version: int
+    content: T
 
 
 class State:
@@ -39,16 +65,22 @@ class State:
             Prefix(place) if s3.is_url(place) else Folder(Path(place), Path(place, "scratch"))
         )
         self.path = self.folder.path
+        #: Access rules go by prefix on S3, and this one's may be looser than the output's.
+        self.may_hold_text = parent is not None or not s3.is_url(place)
+        self._checksums: dict[str, int] = {}
 
-    def create(self, like: Path) -> None:
-        """Make the folder, no more readable than `like`: rejects hold the user's text."""
-        mode = stat.S_IMODE(like.stat().st_mode) if like.is_dir() else 0o700
+    def create(self, access: Access) -> None:
+        """Make the folder, or keep it within `access`: rejects hold the user's text."""
         path = Path(self.path)
         try:
-            path.mkdir(mode, parents=True, exist_ok=True)
-            if (current := stat.S_IMODE(path.stat().st_mode)) & ~mode & 0o077:
-                path.chmod(current & (mode | 0o700))
-            (path / "scratch").mkdir(exist_ok=True)
+            if path.is_dir():
+                access.limit(path)
+            else:
+                path.mkdir(0o700, parents=True, exist_ok=True)
+                access.give_to(path)
+            with suppress(FileExistsError):
+                (path / "scratch").mkdir()
+                access.give_to(path / "scratch")
             (path / "lock").touch()
         except OSError as error:
             if error.errno == errno.ENOSPC:
@@ -61,14 +93,67 @@ class State:
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
 
-    def load(self, name: str) -> dict[str, Any]:
-        """A note, or nothing if it is missing, damaged or from another version."""
-        with suppress(ValueError, LookupError, TypeError):
-            note = json.loads(self.folder.read(f"{name}.json") or b"")
-            if note["format_version"] == FORMAT_VERSION:
-                return dict(note[name])
-        return {}
+    def load(self, name: str, kind: type[T]) -> T | None:
+        """A note, or None if it is missing, damaged or from another version."""
+        text = self.folder.read(f"{name}.json") or b""
+        self._checksums[name] = hash(text)
+        with suppress(msgspec.MsgspecError):
+            note = decode(text, _Note[kind])  # type: ignore[valid-type]
+            return note.content if note.format_version == FORMAT_VERSION else None
+        return None
 
-    def save(self, name: str, content: dict[str, Any]) -> None:
-        note = {"format_version": FORMAT_VERSION, name: content}
-        self.folder.write(f"{name}.json", json.dumps(note).encode())
+    def save(self, name: str, content: Any) -> None:
+        """Writes nothing if the note was found as it should be."""
+        text = encode(_Note(FORMAT_VERSION, content))
+        if self._checksums.pop(name, None) != hash(text):
+            self.folder.write(f"{name}.json", text)
+
+    def delete(self, name: str) -> None:
+        self._checksums.pop(name, None)
+        if self.folder.exists(f"{name}.json"):
+            self.folder.delete(f"{name}.json")
+
+
+class RejectEntry(Struct, omit_defaults=True):
+    file: str
+    line: int
+    reason: str
+    #: Where the record's bytes lie in the `.raw` file, if they are kept.
+    offset: int | None = None
+    size: int | None = None
+
+
+class Rejects:
+    """Bad records, kept for each segment as an index of places and reasons, and as their bytes."""
+
+    def __init__(self, state: State) -> None:
+        self.folder = state.folder.subfolder("rejects")
+        self._may_hold_text = state.may_hold_text
+
+    def write(self, segment: Segment, rejects: Sequence[Reject], with_bytes: bool) -> None:
+        name, offset = _reject_file(segment), 0
+        entries = [RejectEntry(segment.source.path, each.line, each.reason) for each in rejects]
+        if with_bytes and self._may_hold_text:
+            for entry, reject in zip(entries, rejects, strict=True):
+                entry.offset, entry.size = offset, len(reject.raw)
+                offset += entry.size + 1
+            self.folder.write(f"{name}.raw", b"".join(each.raw + b"\n" for each in rejects))
+        self.folder.write(f"{name}.jsonl", b"".join(encode(entry) + b"\n" for entry in entries))
+
+    def index(self, segment: Segment) -> list[RejectEntry]:
+        text = self.folder.read(f"{_reject_file(segment)}.jsonl") if segment.rejected else None
+        return [decode(line, RejectEntry) for line in (text or b"").splitlines()]
+
+    def missing(self, segments: Iterable[Segment]) -> list[Segment]:
+        names = set(self.folder.names())
+        return [s for s in segments if s.rejected and f"{_reject_file(s)}.jsonl" not in names]
+
+    def keep_only(self, segments: Iterable[Segment]) -> None:
+        wanted = {_reject_file(segment) for segment in segments if segment.rejected}
+        for name in self.folder.names():
+            if name.partition(".")[0] not in wanted:
+                self.folder.delete(name)
+
+
+def _reject_file(segment: Segment) -> str:
+    return segment.reject_file or f"{segment.source.id}-{segment.start}-{segment.stop}"

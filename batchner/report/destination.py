@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from batchner.errors import BatchnerError, UsageError
-from batchner.output.parts import SUCCESS
+from batchner.output.store import SUCCESS
 from batchner.report.pages import SIGNATURE
 
 

@@ -12,8 +12,8 @@ import pyarrow as pa
 from batchner.columns import WORDS_COLUMN
 from batchner.corpus.columns import find_text_path, text_values
 from batchner.errors import BatchnerError, UsageError
+from batchner.output.footer import Part
 from batchner.output.location import Output
-from batchner.output.parts import Part
 from batchner.report.selection import Selection
 
 
@@ -58,7 +58,7 @@ class Stored:
         """In order, each with only the entities selected."""
         for part, first in zip(self.parts, self._firsts, strict=False):
             table = self._read(part)
-            rows = selection.rows(table[part.footer.output_column])
+            rows = selection.rows(table[part.footer.layout.added[0].name])
             yield from (each.narrowed(selection) for each in _documents(part, table, first, rows))
 
     def at(self, indices: Iterable[int]) -> Iterator[Document]:
@@ -94,9 +94,11 @@ def _documents(part: Part, table: pa.Table, first: int, rows: Iterable[int]) -> 
         yield Document(
             first + row,
             segment.source.name,
-            _text(record, footer.input_schema, segment.settings.text_column),
-            record[footer.output_column][0].values,
-            record[WORDS_COLUMN][0].values if footer.has_words else None,
+            _text(record, footer.layout.inputs, footer.layout.added[0].text_column),
+            record[footer.layout.added[0].name][0].values,
+            record[WORDS_COLUMN][0].values
+            if WORDS_COLUMN in record.column_names[len(footer.layout.inputs) :]
+            else None,
         )
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from batchner.columns import SPAN, SPANS
 from batchner.errors import BatchnerError
-from batchner.output.parts import Part
+from batchner.output.footer import Part
 from batchner.report.documents import Stored
 from batchner.report.polars_source import scan_files
 
@@ -26,10 +26,10 @@ def scan_entities(path: str | os.PathLike[str], state_dir: str | None = None) ->
 
 
 def entities_of(stored: Stored) -> pl.LazyFrame:
-    names = dict.fromkeys(name for part in stored.parts for name in part.footer.input_schema.names)
+    names = dict.fromkeys(name for part in stored.parts for name in part.footer.layout.inputs.names)
     renamed = _without_clashes(list(names))
     # Parts differ in their columns only while a run is widening or overwriting them.
-    alike = groupby(stored.parts, lambda p: (p.footer.input_schema, p.footer.output_column))
+    alike = groupby(stored.parts, lambda p: (p.footer.layout.inputs, p.footer.layout.added[0].name))
     frames = [_documents(stored, list(parts), renamed) for _, parts in alike]
     return (
         pl.concat(frames, how="diagonal_relaxed")
@@ -54,9 +54,11 @@ def _without_clashes(names: Sequence[str]) -> dict[str, str]:
 def _documents(stored: Stored, parts: list[Part], renamed: dict[str, str]) -> pl.LazyFrame:
     """The entities come as `text`, which no input column is called any longer."""
     footer = parts[0].footer
-    names = {name: renamed[name] for name in footer.input_schema.names}
-    frame = _scan(stored, parts, footer.input_schema.append(pa.field(footer.output_column, SPANS)))
-    return frame.rename(names | {footer.output_column: "text"}, strict=False)
+    names = {name: renamed[name] for name in footer.layout.inputs.names}
+    frame = _scan(
+        stored, parts, footer.layout.inputs.append(pa.field(footer.layout.added[0].name, SPANS))
+    )
+    return frame.rename(names | {footer.layout.added[0].name: "text"}, strict=False)
 
 
 def _scan(stored: Stored, parts: list[Part], schema: pa.Schema) -> pl.LazyFrame:

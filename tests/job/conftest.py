@@ -13,8 +13,9 @@ def command(tiny_model):
     """The arguments of a job from the folder `in`. Later options replace earlier ones."""
 
     def build(*options, source="in"):
-        fixed = ["-o", "out", "--model", tiny_model(), "--precision", "fp32", "--part-rows", 4]
-        return ["annotate", source, *fixed, *options]
+        fixed = ["-o", "out", "--precision", "fp32", "--part-rows", 4]
+        model = [] if "--model" in options else ["--model", tiny_model()]
+        return ["annotate", source, *fixed, *model, *options]
 
     return build
 

@@ -80,8 +80,17 @@ def test_a_folder_that_cannot_be_listed_fails_alone(annotate, monkeypatch):
     assert (ids(), is_complete()) == ([2, 3], False)
 
 
-@pytest.mark.parametrize("later", [lines(0, 9), lines(2, 8)], ids=["appended", "rewritten"])
-def test_a_file_that_changes_during_the_run_is_noticed(annotate, monkeypatch, later):
+def test_a_file_that_grows_during_the_run_is_done_as_it_was(annotate, monkeypatch):
+    append("in/a.jsonl", lines(0, 6))
+    with monkeypatch.context() as patch:
+        patch.setattr(progress, "tqdm", changing_first(progress.tqdm, lines(0, 9)))
+        assert annotate().json["complete"]
+    assert ids() == list(range(6))
+    assert annotate().json["documents"] == 3
+
+
+def test_a_file_that_is_rewritten_during_the_run_is_noticed(annotate, monkeypatch):
+    later = lines(2, 8)
     append("in/a.jsonl", lines(0, 6))
     with monkeypatch.context() as patch:
         patch.setattr(progress, "tqdm", changing_first(progress.tqdm, later))

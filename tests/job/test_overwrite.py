@@ -1,9 +1,8 @@
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from batchner.job.running import worker
+from batchner.job import execute
 from tests.job.files import append, column, ids, is_complete, lines, shapes, snapshot
 
 
@@ -77,10 +76,13 @@ def test_a_model_that_does_not_load_costs_no_rows(annotate, cli):
 
 
 def test_a_job_begun_on_a_gpu_moves_only_when_told(annotate, monkeypatch):
-    settled_by = worker.settled_by
+    def on_gpu(*given, settled_by=execute.settled_by):
+        settings = settled_by(*given)
+        settings.models[0].settled.update(device="cuda", precision="fp16")
+        return settings
+
     with monkeypatch.context() as patch:
-        on_gpu = {"device": "cuda", "precision": "fp16"}
-        patch.setattr(worker, "settled_by", lambda *given: replace(settled_by(*given), **on_gpu))
+        patch.setattr(execute, "settled_by", on_gpu)
         annotate()
     monkeypatch.setattr("batchner.model.hardware.gpu_count", lambda: 0)
     append("in/c.jsonl", lines(9, 10))

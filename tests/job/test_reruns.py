@@ -82,14 +82,14 @@ def test_twins_that_arrive_together_are_all_annotated(annotate):
     assert ids() == [0, 1, 0, 1]
 
 
-def test_a_text_file_under_a_name_that_was_given_up_is_a_new_row(annotate):
+def test_the_name_of_a_text_file_counts_as_content(annotate):
     append("in/a.txt", b"Anna")
     annotate()
     Path("in/a.txt").rename("in/b.txt")
-    assert annotate().json["documents"] == 0
-    append("in/a.txt", b"Anna")
     assert annotate().json["documents"] == 1
+    append("in/a.txt", b"Anna")
     assert annotate().json["skipped"] == 2
+    assert column("path") == ["a.txt", "b.txt"]
 
 
 def test_log_rotation(annotate):

@@ -10,8 +10,8 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from batchner import Annotator
 from batchner.corpus.input_file import InputFile
-from batchner.output.location import Output
 from tests.job.files import append, ids, is_complete, lines, shapes, snapshot
 from tests.job.processes import finish, signal_at_step, start
 
@@ -114,14 +114,16 @@ def test_shards_overwrite_their_own_parts_once(annotate, array):
     assert_as_one_run(annotate, "--words")
 
 
-def test_the_first_shard_settles_what_is_left_open_even_before_its_first_part(annotate, array):
+def test_the_first_shard_settles_all_but_the_precision_for_the_rest(annotate, array, monkeypatch):
+    load, loads = Annotator.of, []
     append("in/a.jsonl", lines(0, 8))
     array(2, "--precision", "fp16", only=[0])
     next(Path("out").iterdir()).unlink()
     assert "--min-score" in annotate("--shard", "1/2", "--min-score", 0.5, code=2).stderr
-    array(2, "--precision", "auto", only=[1, 0])
-    parts = Output("out").store.parts()
-    assert [s.settings.precision for part in parts for s in part.footer.segments] == ["fp16"] * 2
+    monkeypatch.setattr(Annotator, "of", lambda *given: loads.append(given) or load(*given))
+    array(2, "--precision", "auto", only=[1])
+    options, defaults, _ = loads[0]
+    assert (options.precision, defaults[0].scheme) == ("auto", "iob2")
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -180,8 +182,8 @@ def test_a_scan_in_processes_finds_the_same(cli, monkeypatch):
     expected = cli("plan", "in", "-o", "out", "--json").json
     assert len(expected["failed"]) == 1
     shutil.rmtree("out.batchner")
-    monkeypatch.setattr("batchner.job.planning.scan.WORTH_PROCESSES_BYTES", 0)
-    monkeypatch.setattr("pyarrow.cpu_count", lambda: 2)
+    monkeypatch.setattr("batchner.job.scan.WORTH_PROCESSES_BYTES", 0)
+    monkeypatch.setattr("batchner.job.scan.cpu_limit", lambda: 2)
     assert cli("plan", "in", "-o", "out", "--json").json == expected
 
 

@@ -5,10 +5,10 @@ import re
 import pyarrow as pa
 
 from batchner.columns import SPANS
-from batchner.output.footer import Footer, Segment, Settings, Source
-from batchner.output.layout import with_annotations
+from batchner.output.footer import Content, Footer, Model, Part, Segment, Settings, Source
+from batchner.output.layout import ENTITIES, Column, Layout
 from batchner.output.location import Output
-from batchner.output.parts import Part, part_name
+from batchner.output.store import part_name
 
 HOSTILE = (
     '</style></title><script>document.title="taken"</script><img src="leak.png">'
@@ -49,18 +49,16 @@ def write_output(path, documents=DOCUMENTS, part_rows=2, name="in.jsonl", **colu
 
 
 def write_parts(path, parts, name):
-    settings = Settings(
-        name, None, None, "first", "viterbi", "iob2", False, None, 0.0, 128, 16, "fp32",
-        "text", "entities", None, "utf-8",
-    )  # fmt: skip
+    asked = {"text_column": ["text"], "aggregation": "first"}
+    settings = Settings(asked, (Model(name, None, None),))
     output, start = Output(str(path)), 0
-    with output.writing():
+    rows = sum(len(entities) for _, entities in parts)
+    source = Source("a1", 0, name, name, (0, 0), Content("d", 0, "d", 0), rows)
+    with output.writing([], list):
         for inputs, entities in parts:
-            stop = start + len(entities)
-            source = Source("a1", 0, name, name, "", 0, 0, "d", "d", "l", stop)
-            segment = Segment(source, start, stop, (), settings)
-            footer = Footer(inputs.schema, "entities", False, (segment,))
-            rows = with_annotations(inputs, entities, None, footer)
-            output.store.publish([(Part(part_name(source, start, set()), footer), rows)])
-            start = stop
+            segment = Segment(source, start, start + len(entities), settings)
+            layout = Layout(inputs.schema, (Column("entities", ENTITIES, "text", SPANS),))
+            part = Part(part_name(segment, set()), Footer(layout, (segment,)))
+            output.store.publish([(part, layout.table(inputs, {"entities": entities}))])
+            start = segment.stop
         output.store.finish(True)

@@ -14,7 +14,7 @@ from pyarrow.fs import FileSelector
 
 from batchner.corpus import s3
 from batchner.corpus.discover import find_inputs
-from batchner.output.prefix import Prefix
+from batchner.output.files import Prefix
 from tests.job.files import append, lines, snapshot
 from tests.job.processes import finish, set_variables, start, wait_until
 from tests.services.servers import ACCESS_KEY, SECRET_KEY, S3Server

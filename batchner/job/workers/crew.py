@@ -2,17 +2,17 @@
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any
 
 from batchner.errors import BatchnerError
-from batchner.job.planning.settings import differences
-from batchner.job.planning.tasks import Task
-from batchner.job.running.shard import OnProgress, Outcome
-from batchner.job.workers.task_queue import TaskQueue
-from batchner.output.footer import Footer, Settings
+from batchner.job.execute import OnProgress, Outcome
+from batchner.job.tasks import Task
+from batchner.output.footer import Settings
+from batchner.output.layout import Layout
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +42,8 @@ class Crew:
         self.settings: Settings = answers[0][0]
         log.info("%s; %d workers", answers[0][1], len(workers))
 
-    def run(self, tasks: Sequence[Task], layout: Footer, on_progress: OnProgress) -> Outcome:
-        queue, total, is_over = TaskQueue(tasks), Outcome(), threading.Event()
+    def run(self, tasks: Sequence[Task], layout: Layout, on_progress: OnProgress) -> Outcome:
+        queue, total, is_over = _TaskQueue(tasks), Outcome(), threading.Event()
 
         def work(worker: Call, lane: int) -> None:
             # Near the end, a second task would wait here while another worker stands idle.
@@ -56,8 +56,8 @@ class Crew:
                 queue.finish_one()
 
         def oversee(worker: Call) -> None:
-            # Machines differ in their best precision, and hubs change between two downloads.
-            if differences(self.settings, self._loaded[worker].result()):
+            # Hubs change between two downloads, and a probe may come out otherwise elsewhere.
+            if _choices(self._loaded[worker].result()) != _choices(self.settings):
                 worker("load", self.settings)
             for lane in range(_LANES):
                 self._in_thread(worker, work, lane)
@@ -105,3 +105,54 @@ class Crew:
             if worker not in self._lost:
                 log.warning("A worker was lost. The others take over its tasks.")
                 self._lost.add(worker)
+
+
+def _choices(settings: Settings) -> list[object]:
+    return [(model.revision, model.defaults) for model in settings.models]
+
+
+class _TaskQueue:
+    """A lane stays with parts that are decoded together, and others join it only at the end."""
+
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        self._unclaimed: deque[deque[Task]] = deque()
+        for task in tasks:
+            if task.todo[0].segment.is_seekable or not self._unclaimed:
+                self._unclaimed.append(deque())
+            self._unclaimed[-1].append(task)
+        self._claimed: dict[Hashable, deque[Task]] = {}
+        self._waiting = self._unfinished = len(tasks)
+        self._changed = threading.Condition()
+
+    def take(self, lane: Hashable, leave: int) -> Task | None:
+        """Wait until more than `leave` tasks are waiting. None means that all are finished."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting > leave or not self._unfinished)
+            if not self._unfinished:
+                return None
+            if not self._claimed.get(lane):
+                self._claimed[lane] = (
+                    self._unclaimed.popleft()
+                    if self._unclaimed
+                    else max(self._claimed.values(), key=len)
+                )
+            self._waiting -= 1
+            return self._claimed[lane].popleft()
+
+    def give_back(self, task: Task) -> None:
+        with self._changed:
+            self._unclaimed.appendleft(deque([task]))
+            self._waiting += 1
+            self._changed.notify_all()
+
+    def finish_one(self) -> None:
+        with self._changed:
+            if self._unfinished:
+                self._unfinished -= 1
+            if not self._unfinished:
+                self._changed.notify_all()
+
+    def abandon(self) -> None:
+        with self._changed:
+            self._unfinished = 0
+            self._changed.notify_all()

@@ -9,24 +9,28 @@ from queue import SimpleQueue
 from typing import Any
 
 from batchner.job.children import CONTEXT, follow_parent
-from batchner.job.running.worker import Worker
+from batchner.job.execute import Worker
+from batchner.job.request import Job
 from batchner.job.workers.crew import CALLS_AT_ONCE, Call, WorkerLostError
 from batchner.output.location import Output
+from batchner.startup import tune_process
 
 
 @contextmanager
-def local_workers(output: Output, devices: Sequence[str]) -> Iterator[list[Call]]:
+def local_workers(job: Job, output: Output, devices: Sequence[str]) -> Iterator[list[Call]]:
     with ExitStack() as running:
         yield [
-            running.enter_context(_child(output, name, devices.count(name) if name == "cpu" else 1))
+            running.enter_context(
+                _child(job, output, name, devices.count(name) if name == "cpu" else 1)
+            )
             for name in devices
         ]
 
 
 @contextmanager
-def _child(output: Output, device: str, cpu_workers: int) -> Iterator[Call]:
+def _child(job: Job, output: Output, device: str, cpu_workers: int) -> Iterator[Call]:
     near_ends, far_ends = zip(*(CONTEXT.Pipe() for _ in range(CALLS_AT_ONCE)), strict=True)
-    process = CONTEXT.Process(target=_serve, args=(far_ends, output, device, cpu_workers))
+    process = CONTEXT.Process(target=_serve, args=(far_ends, job, output, device, cpu_workers))
     free: SimpleQueue[Connection] = SimpleQueue()
 
     def call(*request: Any) -> Any:
@@ -57,9 +61,12 @@ def _child(output: Output, device: str, cpu_workers: int) -> Iterator[Call]:
         process.join()
 
 
-def _serve(lines: Sequence[Connection], output: Output, device: str, cpu_workers: int) -> None:
+def _serve(
+    lines: Sequence[Connection], job: Job, output: Output, device: str, cpu_workers: int
+) -> None:
     follow_parent()
-    worker = Worker(output, device, cpu_workers)
+    tune_process()
+    worker = Worker(job, output, device, cpu_workers)
 
     def answer_calls(line: Connection) -> None:
         # Closing the line tells the parent even of an error that cannot be sent.

@@ -9,15 +9,17 @@ from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from batchner.errors import BatchnerError, UsageError
-from batchner.job.running.worker import Worker
+from batchner.job.execute import Worker
+from batchner.job.request import Job
 from batchner.job.workers.crew import CALLS_AT_ONCE, Call, WorkerLostError
 from batchner.output.location import Output
+from batchner.startup import tune_process
 
 # Beyond this, one process's Python threads would hold its cores back.
 _MOST_CORES = 8
+START_SECONDS = 30
 
 
 @contextmanager
@@ -32,13 +34,17 @@ def private_ray(is_local: bool) -> Iterator[None]:
         raise UsageError("--ray needs Ray. Install it: pip install 'batchner[ray]'.") from None
     # With the dashboard and usage reports both off, Ray still starts this server, which then asks
     # the clouds' metadata services where it is. No setting prevents that.
-    with patch.object(Node, "start_api_server"):
+    start_api_server = Node.start_api_server
+    Node.start_api_server = lambda *_, **__: None
+    try:
         yield
+    finally:
+        Node.start_api_server = start_api_server
 
 
 @contextmanager
 def ray_workers(
-    address: str, output: Output, device: str | None, most: int
+    address: str, job: Job, output: Output, device: str | None, most: int
 ) -> Iterator[list[Call]]:
     with ExitStack() as connected:
         _connect(address, connected)
@@ -54,6 +60,7 @@ def ray_workers(
                 f"The job needs --device {kind}, and the Ray cluster {address} has none. "
                 "Add nodes that do, or name another --device."
             )
+        environment = {n: os.environ[n] for n in job.product.environment if n in os.environ}
         # Tied to its node, an actor fails with it instead of waiting for another.
         actors = [
             ray.remote(_Actor)
@@ -62,9 +69,16 @@ def ray_workers(
                 max_concurrency=CALLS_AT_ONCE,
                 **needs,
             )
-            .remote(Path.cwd(), output, kind)
+            .remote(Path.cwd(), environment, job, output, kind)
             for node, needs in places[:most]
         ]
+        started = [actor.__ray_ready__.remote() for actor in actors]
+        if not ray.wait(started, timeout=START_SECONDS)[0]:
+            raise BatchnerError(
+                f"The Ray cluster {address} started no worker within {START_SECONDS} s. Other jobs "
+                "may be holding its cores or GPUs. "
+                "Check with `ray status`, and run again when a node is free."
+            )
         yield [partial(_call, actor) for actor in actors]
 
 
@@ -112,10 +126,14 @@ def _call(actor: Any, *request: Any) -> Any:
 
 
 class _Actor:
-    def __init__(self, folder: Path, output: Output, device: str) -> None:
+    def __init__(
+        self, folder: Path, environment: dict[str, str], job: Job, output: Output, device: str
+    ) -> None:
         with suppress(OSError):
             os.chdir(folder)  # a model's path may be relative
-        self._worker = Worker(output, device)
+        os.environ.update(environment)
+        tune_process()
+        self._worker = Worker(job, output, device)
 
     def call(self, method: str, *arguments: Any) -> Any:
         return getattr(self._worker, method)(*arguments)

@@ -1,1 +1,0 @@
-"""Job arrays: independent shards that share one stored plan."""

@@ -1,1 +1,0 @@
-"""From the inputs and the stored parts to the tasks that are left. Needs no model."""

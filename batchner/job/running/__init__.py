@@ -1,1 +1,0 @@
-"""Carrying out tasks with one loaded model."""

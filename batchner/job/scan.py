@@ -1,0 +1,265 @@
+"""Looking at the inputs: all the reading that a plan needs, and no more."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from multiprocessing import active_children
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct, structs
+
+from batchner.corpus import s3
+from batchner.corpus.discover import Listing
+from batchner.corpus.input_file import InputFile
+from batchner.corpus.read import survey, whole_records
+from batchner.corpus.records import BLOCK_BYTES, ReadOptions, Survey
+from batchner.errors import BatchnerError
+from batchner.job.children import CONTEXT, follow_parent
+from batchner.job.fingerprints import Recogniser, wait_for_stamps
+from batchner.job.history import History, Input
+from batchner.job.request import Job
+from batchner.model.cores import cpu_limit
+from batchner.output.files import Folder, Prefix
+from batchner.output.footer import Content, columns_digest, digest_of, release
+from batchner.output.state import State
+
+# About a second of scanning, which is what starting the processes can cost.
+WORTH_PROCESSES_BYTES = 128 << 20
+_BYTES_PER_OPENING = 16 << 10
+_USUAL_COMPRESSION = 4
+
+
+@dataclass
+class Scan:
+    """What a run found. Paths are as the output stores them."""
+
+    listing: Listing
+    #: The files that could be read, in the listing's order.
+    inputs: list[Input] = field(default_factory=list)
+    #: By path, the files and folders that cannot be used.
+    failures: dict[str, BatchnerError] = field(default_factory=dict)
+    #: The known paths at which there is nothing now.
+    gone: set[str] = field(default_factory=set)
+    #: How many files with work left `--limit` kept the scan from counting.
+    uncounted: int = 0
+
+
+class _Memo(Struct, omit_defaults=True):
+    """What is known of a file for as long as it keeps its stamp."""
+
+    stamp: tuple[int, int]
+    content: Content
+    prefixes: dict[str, int] = {}
+    survey: Survey | None = None
+    #: Stands for the options of that survey.
+    surveyed_with: str = ""
+    #: How many of its records lie wholly within so many bytes.
+    old_length: int = 0
+    old_rows: int = 0
+
+
+class _Question(NamedTuple):
+    file: InputFile
+    dialect: str
+    #: The length of the longest content that the file begins with.
+    old_length: int
+
+
+class Scanner:
+    """First `identify`, then `survey`. The state folder spares a later run most of both."""
+
+    def __init__(self, job: Job, state: State, history: History) -> None:
+        self._job, self._state, self._history = job, state, history
+        self._saved = state.load("files", dict[str, _Memo]) or {}
+        self._memos: dict[str, _Memo] = {}
+
+    def identify(self, listing: Listing) -> Scan:
+        """Find each file's content, and the known contents that it begins with."""
+        job, sources = self._job, self._history.sources
+        scan = Scan(listing, failures={job.recorded(p): e for p, e in listing.failures.items()})
+        files = {job.recorded(file.path): file for file in listing.files}
+        self._recall(files)
+        unread = {path: file for path, file in files.items() if path not in self._memos}
+        self._read(unread, scan.failures)
+        for path, file in files.items():
+            if memo := self._memos.get(path):
+                prefixes = {k: length for k, length in memo.prefixes.items() if k in sources.by_key}
+                scan.inputs.append(Input(file, path, memo.content, prefixes))
+        self._compare_continuations(scan.inputs)
+        absent = {p for key in sources.by_key for p in self._history.places(key) if p not in files}
+        # A hash cannot be looked up, and to take a file for gone never costs it its rows.
+        scan.gone = absent if job.product.is_private else _gone(absent)
+        return scan
+
+    def survey(self, scan: Scan, options: ReadOptions, unfinished: set[str]) -> None:
+        """Count the records and find the columns of the files that have work left."""
+        sources = self._history.sources
+        has_work = {
+            each.path
+            for each in scan.inputs
+            if each.content.key not in sources.by_key or unfinished & sources.held_by(each)
+        }
+        allowance = self._job.limit
+        if allowance is None:
+            self._survey([each for each in scan.inputs if each.path in has_work], options, scan)
+        for index, each in enumerate(scan.inputs):
+            rows = 0
+            if each.path not in has_work:
+                rows = sources.by_key[each.content.key][0].rows
+            elif allowance == 0:
+                scan.uncounted += 1
+            else:
+                if allowance is not None:
+                    self._survey([each], options, scan)
+                memo = self._memos[each.path]
+                if memo.survey and each.path not in scan.failures:
+                    rows = memo.survey.rows
+                    scan.inputs[index] = structs.replace(
+                        each, survey=memo.survey, old_rows=memo.old_rows, limit=allowance
+                    )
+            if allowance is not None:
+                allowance = max(allowance - rows, 0)
+        self._state.save("files", self._memos)
+
+    def _recall(self, files: dict[str, InputFile]) -> None:
+        sources = self._history.sources
+        recorded = {(source.path, source.stamp): source.content for source in sources}
+        for path, file in files.items():
+            stamp, memo = (file.size, file.mtime_ns), self._saved.get(path)
+            if memo and memo.stamp == stamp:
+                if memo.content.key in sources.by_key or memo.content.columns == _columns(file):
+                    self._memos[path] = memo
+            elif content := recorded.get((path, stamp)):
+                self._memos[path] = _Memo(stamp, content)
+
+    def _read(self, files: dict[str, InputFile], failures: dict[str, BatchnerError]) -> None:
+        if not files:
+            return
+        history, sources = self._history, self._history.sources
+        recogniser = Recogniser(source.content for source in sources)
+        # A file that stays where it is keeps its columns, whichever folder above it is given.
+        columns_at = {
+            path: found[0].content.columns
+            for key, found in sources.by_key.items()
+            for path in history.places(key)
+        }
+
+        def read(path: str) -> None:
+            file = files[path]
+            try:
+                content, prefixes = recogniser.read(file, columns_at.get(path, _columns(file)))
+                is_known = prefixes or content.key in sources.by_key
+                if not is_known and content.columns != _columns(file):
+                    content, prefixes = recogniser.read(file, _columns(file))
+                self._memos[path] = _Memo((file.size, file.mtime_ns), content, prefixes)
+            except BatchnerError as error:
+                failures[path] = error
+
+        wait_for_stamps(files.values())
+        slow = {path for path, file in files.items() if file.is_remote or file.size > BLOCK_BYTES}
+        s3.map_requests(read, sorted(slow), on_threads=True)
+        s3.map_requests(read, [path for path in files if path not in slow], on_threads=False)
+
+    def _compare_continuations(self, inputs: Iterable[Input]) -> None:
+        """Files that go on from one source, as a log and its backup do, may share new records."""
+        continuing = defaultdict(list)
+        for each in inputs:
+            if each.prefixes and each.content.key not in self._history.sources.by_key:
+                continuing[each.keys[1]].append(each)
+        for group in continuing.values():
+            shortest = min(each.content.length for each in group)
+            recogniser = Recogniser(each.content for each in group)
+            for each in group:
+                if each.content.length > shortest:
+                    with suppress(BatchnerError):  # its survey meets the same fault
+                        each.prefixes.update(recogniser.read(each.file, each.content.columns)[1])
+
+    def _survey(self, inputs: Sequence[Input], options: ReadOptions, scan: Scan) -> None:
+        by_key, common = self._history.sources.by_key, digest_of(repr((options, release())))[:12]
+        questions: dict[str, _Question] = {}
+        for each in inputs:
+            dialect = next((by_key[key][0].dialect for key in each.keys if key in by_key), "")
+            memo, surveyed_with = self._memos[each.path], common + _columns(each.file)
+            is_new = each.content.key not in by_key
+            old_length = max([0, *each.prefixes.values()]) if is_new else memo.old_length
+            if not memo.survey or (memo.surveyed_with, memo.old_length) != (
+                surveyed_with,
+                old_length,
+            ):
+                memo.survey, memo.surveyed_with, memo.old_length = None, surveyed_with, old_length
+                questions[each.path] = _Question(each.file, dialect, old_length)
+        for path, answer in zip(questions, _answers([*questions.values()], options), strict=True):
+            if isinstance(answer, BatchnerError):
+                scan.failures[path] = answer
+            else:
+                self._memos[path].survey, self._memos[path].old_rows = answer
+
+
+def _columns(file: InputFile) -> str:
+    """A text file's name is in its row. A table's files may be equal, and are all its rows."""
+    partition = "/".join(f"{key}={value}" for key, value in file.partition)
+    name = file.name if file.format == "text" else ""
+    return columns_digest(partition, file.path.removeprefix(file.table) if file.table else name)
+
+
+def _gone(paths: Iterable[str]) -> set[str]:
+    """A path that this run was not given may well be there still."""
+    by_folder = defaultdict(set)
+    for path in paths:
+        folder, _, name = path.rpartition("/")
+        by_folder[folder].add(name)
+
+    def gone_from(folder: str) -> list[str]:
+        with suppress(OSError):
+            there = (Prefix(folder) if s3.is_url(folder) else Folder(Path(f"{folder}/"))).names()
+            return [f"{folder}/{name}" for name in by_folder[folder].difference(there)]
+        return []
+
+    found = s3.map_requests(gone_from, list(by_folder), any(map(s3.is_url, by_folder)))
+    return {path for paths in found for path in paths}
+
+
+def _answers(
+    questions: Sequence[_Question], options: ReadOptions
+) -> list[tuple[Survey, int] | BatchnerError]:
+    """Survey many files, on every core where that pays."""
+    answer, files = partial(_answer, options=options), [question.file for question in questions]
+    if (
+        sum(map(_effort, files)) < WORTH_PROCESSES_BYTES
+        or (count := min(cpu_limit(), len(files))) < 2
+    ):
+        return s3.map_requests(answer, questions, any(file.is_remote for file in files))
+    others = set(active_children())
+    with ProcessPoolExecutor(count, CONTEXT, follow_parent) as pool:
+        try:
+            return list(pool.map(answer, questions, chunksize=1 + len(files) // (64 * count)))
+        except BrokenProcessPool:
+            raise BatchnerError(
+                "A process that was scanning the inputs died. Run again, with more memory if the "
+                "system killed it."
+            ) from None
+        finally:
+            # Leaving the pool would wait for the files in hand.
+            for child in set(active_children()) - others:
+                child.kill()
+
+
+def _answer(question: _Question, options: ReadOptions) -> tuple[Survey, int] | BatchnerError:
+    file, dialect, old_length = question
+    try:
+        found = survey(file, options, dialect)
+        has_old_rows = old_length and found.rows
+        return found, whole_records(file, found, options, old_length) if has_old_rows else 0
+    except BatchnerError as error:
+        return error
+
+
+def _effort(file: InputFile) -> int:
+    """Of a Parquet file, little more than the footer is read."""
+    scanned = 0 if file.format == "parquet" else file.size
+    return _BYTES_PER_OPENING + scanned * (_USUAL_COMPRESSION if file.compression else 1)

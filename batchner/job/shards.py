@@ -1,0 +1,337 @@
+"""Sharing one plan among the shards of a job array. A lone run is shard 0 of 1."""
+
+import heapq
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import chain, compress
+from pathlib import Path
+from typing import Protocol
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from msgspec import Struct, structs
+
+from batchner.corpus.discover import Listing, find_inputs
+from batchner.corpus.s3 import is_url
+from batchner.errors import BatchnerError, UsageError
+from batchner.job.plan import Plan
+from batchner.job.request import Job, Shard
+from batchner.job.settings import differences, other_settings, outdated, wanted_settings
+from batchner.job.tasks import Task
+from batchner.output.footer import Part, Segment, Settings, decode, digest_of, encode
+from batchner.output.layout import Layout
+from batchner.output.location import Output
+from batchner.output.store import COMPRESSION, PartFolder
+
+#: Parts that must be decoded together stay on one shard up to this size: hours of its work.
+_MOST_BYTES_TOGETHER = 256 << 20
+# A task may name 10,000 files.
+_TASKS_AT_ONCE = 64
+_FAILED = b"failed"
+
+
+@dataclass(frozen=True)
+class Share:
+    """What one shard has to do."""
+
+    settings: Settings
+    layout: Layout
+    tasks: list[Task]
+    #: Its rows that are done already.
+    done_rows: int
+    failures: dict[str, BatchnerError]
+
+
+class Team(Protocol):
+    """The shards of a job, as one of them sees it. They meet only to open and to close the job."""
+
+    def turn_to_open(self) -> AbstractContextManager[bool]:
+        """Gives whether it falls to this shard to plan. The others then wait."""
+
+    def listing(self) -> Listing:
+        """The files to plan for."""
+
+    def post(self, plan: Plan, settings: Settings) -> None:
+        """Publish the plan, with the settings as its models have settled them."""
+
+    def share(self) -> Share: ...
+
+    def turn_to_close(self, has_written: bool) -> AbstractContextManager[bool]:
+        """Gives whether it falls to this shard to judge the whole output."""
+
+    def leave(self, has_closed: bool, has_failed: bool) -> None: ...
+
+
+def team_of(job: Job, output: Output) -> Team:
+    return _Alone(job, output) if job.shard is None else Array(job, output, job.shard)
+
+
+def list_inputs(job: Job, output: Output, may_be_empty: bool) -> Listing:
+    return find_inputs(job.inputs, [str(output.path), str(output.state.path)], may_be_empty)
+
+
+class _Alone(Team):
+    def __init__(self, job: Job, output: Output) -> None:
+        self._job, self._output = job, output
+
+    def turn_to_open(self) -> AbstractContextManager[bool]:
+        return nullcontext(True)
+
+    def listing(self) -> Listing:
+        return self._listing
+
+    @cached_property
+    def _listing(self) -> Listing:
+        # An inbox that was emptied is a night without news, not a wrong call.
+        return list_inputs(self._job, self._output, self._output.is_begun())
+
+    def post(self, plan: Plan, settings: Settings) -> None:
+        for note in ("plan", "listing"):
+            self._output.state.delete(note)
+        self._share = Share(settings, plan.layout, plan.tasks, plan.done_rows(), plan.failures)
+
+    def share(self) -> Share:
+        return self._share
+
+    def turn_to_close(self, has_written: bool) -> AbstractContextManager[bool]:
+        return nullcontext(True)
+
+    def leave(self, has_closed: bool, has_failed: bool) -> None:
+        """Nobody is left to tell."""
+
+
+class _StoredListing(Struct):
+    inputs: list[str]
+    listing: Listing
+    #: By `batchner plan`.
+    is_fixed: bool
+
+
+class _Posted(Struct, frozen=True):
+    """A plan that shards are working on. Its tasks lie in a file of their own."""
+
+    id: str
+    inputs: list[str]
+    #: The digest of the file list, or None where `batchner plan` has fixed the list.
+    listed: str | None
+    #: The options that shaped the tasks, apart from the settings.
+    shape: str
+    settings: Settings
+    layout: Layout
+    failures: dict[str, BatchnerError]
+    #: The size of the array that finished it.
+    closed_by: int | None = None
+
+
+class Array(Team):
+    """Shards that know each other only through the state folder."""
+
+    def __init__(self, job: Job, output: Output, shard: Shard) -> None:
+        if not isinstance(output.store, PartFolder):
+            raise UsageError(
+                f"The output {output.path} is one file, which shards cannot share. "
+                "Give a folder: a name that does not end in .parquet."
+            )
+        self._job, self._output, self._shard, self._store = job, output, shard, output.store
+        self._state, self._files = output.state, output.state.folder.subfolder("plans")
+        self._inputs = [
+            n if is_url(n) else str(Path(n).expanduser().absolute()) for n in job.inputs
+        ]
+        self._posted: _Posted | None = None
+        self._is_fixed = False
+
+    def fix(self, listing: Listing) -> None:
+        """Have the next array work on these files, whatever arrives meanwhile."""
+        self._state.delete("plan")
+        self._state.save("listing", _StoredListing(self._inputs, listing, is_fixed=True))
+
+    def turn_to_open(self) -> AbstractContextManager[bool]:
+        return self._turn(lambda: not self._join())
+
+    def listing(self) -> Listing:
+        stored, posted = self._state.load("listing", _StoredListing), self._newest()
+        if stored and self._posted:  # to close the job
+            return stored.listing
+        is_current = posted is None or not self._is_spent(posted)
+        if stored and stored.is_fixed and stored.inputs == self._inputs and is_current:
+            self._is_fixed = True
+            return stored.listing
+        # Afresh: against an older look than the last plan's, a file that grew would seem cut.
+        return list_inputs(self._job, self._output, self._output.is_begun())
+
+    def post(self, plan: Plan, settings: Settings) -> None:
+        listing, last = plan.scan.listing, self._newest()
+        listed = None if self._is_fixed else _digest(listing)
+        self._posted = _Posted(
+            uuid.uuid4().hex,
+            self._inputs,
+            listed,
+            self._shape,
+            settings,
+            plan.layout,
+            plan.failures,
+        )
+        # A shard that is just starting may be about to open the last plan's tasks.
+        for name in self._files.names():
+            if not (last and name.startswith(last.id)):
+                self._files.delete(name)
+        self._files.publish([(f"{self._posted.id}.parquet", partial(_write_parts, plan))])
+        self._state.save("listing", _StoredListing(self._inputs, listing, self._is_fixed))
+        self._state.save("plan", self._posted)
+
+    def share(self) -> Share:
+        posted = self._own_plan
+        with self._files.open(f"{posted.id}.parquet") as stream:
+            tasks, done_rows, self._all_names = _read_share(stream, self._shard)
+        settings = self._wanted(posted)
+        names = set(self._store.names()) & {task.name for task in tasks}
+        stored = {part.name: part for part in self._store.load(sorted(names))}
+        unfinished = []
+        for task in tasks:
+            if (rows := _finished_rows(task, stored.get(task.name), settings)) is None:
+                unfinished.append(task)
+            done_rows += rows or 0
+        return Share(settings, posted.layout, unfinished, done_rows, posted.failures)
+
+    def turn_to_close(self, has_written: bool) -> AbstractContextManager[bool]:
+        def is_open() -> bool:
+            newest = self._newest() or self._own_plan
+            # Parts of an older plan may have other columns, or rows that are there already.
+            return newest.closed_by is None or (has_written and newest.id != self._own_plan.id)
+
+        # Each shard looks after its own last write, so of two that end together one sees all.
+        is_last = self._all_names <= set(self._store.names())
+        return self._turn(is_open) if is_last else nullcontext(False)
+
+    def leave(self, has_closed: bool, has_failed: bool) -> None:
+        if has_closed and (newest := self._newest()):
+            self._state.save("plan", structs.replace(newest, closed_by=self._shard.of))
+        self._files.write(self._report_name(self._own_plan), _FAILED * has_failed)
+
+    @property
+    def _own_plan(self) -> _Posted:
+        assert self._posted is not None
+        return self._posted
+
+    @property
+    def _shape(self) -> str:
+        job = self._job
+        return repr(
+            (job.part_rows, job.limit, job.sample, job.overwrite, job.append, job.accept_missing)
+        )
+
+    @cached_property
+    def _listed(self) -> str:
+        return _digest(list_inputs(self._job, self._output, may_be_empty=True))
+
+    def _turn(self, is_needed: Callable[[], bool]) -> AbstractContextManager[bool]:
+        return self._output.locks.turn(is_needed) if is_needed() else nullcontext(False)
+
+    def _newest(self) -> _Posted | None:
+        return self._state.load("plan", _Posted)
+
+    def _join(self) -> bool:
+        """Take up the posted plan, if it is the one that this shard would make."""
+        posted = self._newest()
+        if posted is None or posted.inputs != self._inputs or self._is_spent(posted):
+            return False
+        if differing := differences(self._wanted(posted), posted.settings):
+            if self._job.overwrite:
+                return False
+            raise other_settings(self._job, differing)
+        if posted.shape == self._shape and (posted.listed is None or posted.listed == self._listed):
+            self._posted = posted
+        return self._posted is not None
+
+    def _wanted(self, posted: _Posted) -> Settings:
+        return wanted_settings(self._job, [posted.settings], self._state)
+
+    def _is_spent(self, posted: _Posted) -> bool:
+        """A plan outlasts the job's end for those of its shards that have yet to start."""
+        report = self._files.read(self._report_name(posted))
+        if posted.closed_by is None:
+            return report == _FAILED
+        return report is not None or posted.closed_by != self._shard.of
+
+    def _report_name(self, posted: _Posted) -> str:
+        return f"{posted.id}-{self._shard.number}-of-{self._shard.of}"
+
+
+def assign(sizes: Sequence[int], are_seekable: Sequence[bool], shards: int) -> list[int]:
+    """Each part in turn goes to the shard that has least so far, unless it can only be read by
+    decoding the one before.
+
+    Finished parts count too, so shards that plan at different moments agree, and later files
+    change nothing for earlier ones.
+    """
+    loads = [(0, shard) for shard in range(min(shards, len(sizes)))]
+    owners: list[int] = []
+    for group in _groups(sizes, are_seekable):
+        load, shard = loads[0]
+        heapq.heapreplace(loads, (load + sum(group), shard))
+        owners += [shard] * len(group)
+    return owners
+
+
+def _groups(sizes: Sequence[int], are_seekable: Sequence[bool]) -> Iterator[list[int]]:
+    group: list[int] = []
+    total = 0
+    for size, is_seekable in zip(sizes, are_seekable, strict=True):
+        if group and (is_seekable or total >= _MOST_BYTES_TOGETHER):
+            yield group
+            group, total = [], 0
+        group.append(max(size, 1))
+        total += size
+    if group:
+        yield group
+
+
+def _digest(listing: Listing) -> str:
+    return digest_of(ascii((listing.files, sorted(listing.failures))))
+
+
+def _write_parts(plan: Plan, sink: pa.NativeFile) -> None:
+    """A row for each part, written or not, from which a shard decodes only its own tasks."""
+    tasks = {task.name: task for task in plan.tasks}
+    parts: dict[str, list[Segment]] = plan.kept | {task.name: task.segments for task in plan.tasks}
+    names = sorted(name for name in parts if parts[name])
+    columns = {
+        "name": pa.array(names, pa.string()),
+        "size": pa.array([sum(s.size for s in parts[name]) for name in names], pa.int64()),
+        "is_seekable": pa.array([parts[name][0].is_seekable for name in names], pa.bool_()),
+        "done_rows": pa.array([plan.done_rows(name) for name in names], pa.int64()),
+        "has_task": pa.array([name in tasks for name in names], pa.bool_()),
+        "task": pa.array([encode(tasks.get(name)) for name in names], pa.large_binary()),
+    }
+    pq.write_table(pa.table(columns), sink, compression=COMPRESSION)
+
+
+def _read_share(stream: pa.NativeFile, shard: Shard) -> tuple[list[Task], int, set[str]]:
+    """The shard's tasks, its rows that were done, and the parts that any shard has to write."""
+    file = pq.ParquetFile(stream, pre_buffer=True)
+    parts = file.read(file.schema_arrow.names[:-1]).to_pydict()
+    owners = assign(parts["size"], parts["is_seekable"], shard.of)
+    is_own = [owner == shard.number for owner in owners]
+    batches = file.iter_batches(_TASKS_AT_ONCE, columns=["task"], use_threads=False)
+    encoded = zip(chain.from_iterable(b["task"] for b in batches), parts["has_task"], strict=True)
+    return (
+        [decode(text.as_py(), Task) for text, has_task in compress(encoded, is_own) if has_task],
+        sum(compress(parts["done_rows"], is_own)),
+        set(compress(parts["name"], parts["has_task"])),
+    )
+
+
+def _finished_rows(task: Task, stored: Part | None, wanted: Settings) -> int | None:
+    """The rows that the task gave, or None unless the stored part holds them all."""
+
+    def key(segment: Segment) -> tuple[str, int, int, float | None]:
+        return segment.source.id, segment.start, segment.stop, segment.sample
+
+    differences_of = outdated(wanted)
+    segments = stored.footer.segments if stored else ()
+    rows = {key(segment): segment.rows for segment in segments if not differences_of(segment)}
+    keys = [key(todo.segment) for todo in task.todo]
+    return sum(rows[each] for each in keys) if all(each in rows for each in keys) else None

@@ -1,0 +1,126 @@
+"""Cutting the rows still to do into parts. The cuts depend on the inputs alone."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from msgspec import Struct, structs
+
+from batchner.corpus.records import Survey
+from batchner.job.history import Input
+from batchner.output.footer import Segment
+from batchner.output.store import part_name, position_of
+
+#: With `--part-rows`, this bounds memory and the work that a crash can cost.
+PART_BYTES = 8 << 20
+_MOST_FILES_IN_A_PART = 10_000
+
+
+class Todo(NamedTuple):
+    """A segment to annotate, and the file to read it from."""
+
+    segment: Segment
+    input: Input
+
+    @property
+    def survey(self) -> Survey:
+        assert self.input.survey is not None
+        return self.input.survey
+
+    def between(self, start: int, stop: int) -> "Todo":
+        """Without the rest of the file's blocks, so that it is small to store and to send."""
+        size = sum((b - a) * per_row for a, b, per_row in _blocks_within(self.survey, start, stop))
+        block, _ = self.survey.block_holding(start)
+        file = self.input.file
+        is_plain_text = file.is_appendable and not file.compression
+        is_seekable = is_plain_text or (block.seekable and block.first_row == start)
+        segment = structs.replace(
+            self.segment, start=start, stop=stop, size=round(size), is_seekable=is_seekable
+        )
+        survey = self.survey.excerpt(start, stop)
+        return Todo(segment, structs.replace(self.input, survey=survey, prefixes={}))
+
+
+class Task(Struct, frozen=True):
+    """One part to write."""
+
+    name: str
+    todo: tuple[Todo, ...]
+    #: What stays of the stored part of this name.
+    kept: tuple[Segment, ...] = ()
+
+    @property
+    def segments(self) -> list[Segment]:
+        everything = [*self.kept, *(each.segment for each in self.todo)]
+        return sorted(everything, key=lambda segment: segment.position)
+
+
+def cut_tasks(
+    kept: Mapping[str, list[Segment]],
+    redone: Mapping[str, list[Todo]],
+    missing: Iterable[Todo],
+    part_rows: int,
+    share_parts: bool,
+) -> list[Task]:
+    """`kept` has the name of every stored part. Rows are `redone` in the part that held them."""
+    todo = {name: list(items) for name, items in redone.items()}
+    names, taken = sorted(name for name in kept if kept[name]), set(kept)
+    for items in _pack(missing, part_rows, share_parts):
+        first = items[0].segment
+        # A file from the midst of a shared part goes back there, which keeps its place.
+        index = bisect_right(names, first.position, key=position_of) - 1
+        if not first.start and index >= 0 and first.position < kept[names[index]][-1].position:
+            todo.setdefault(names[index], []).extend(items)
+        else:
+            todo[part_name(first, taken)] = items
+    return [Task(name, tuple(todo[name]), tuple(kept.get(name, ()))) for name in sorted(todo)]
+
+
+def _pack(missing: Iterable[Todo], part_rows: int, share_parts: bool) -> Iterator[list[Todo]]:
+    """Fill parts greedily. A part never spans finished rows, so whoever plans later, with some
+    parts already there, arrives at the same parts for the rest."""
+    part: list[Todo] = []
+    rows = size = 0
+    for each in missing:
+        start, end = each.segment.start, each.segment.stop
+        while start < end:
+            is_full = rows >= part_rows or size >= PART_BYTES or len(part) >= _MOST_FILES_IN_A_PART
+            if part and (is_full or start or not _may_follow(part[-1], each, share_parts)):
+                yield part
+                part, rows, size = [], 0, 0
+            stop = _stop(each, start, min(end, start + part_rows - rows), PART_BYTES - size)
+            part.append(each.between(start, stop))
+            rows, size, start = rows + stop - start, size + part[-1].segment.size, stop
+    if part:
+        yield part
+
+
+def _stop(each: Todo, start: int, latest: int, room: float) -> int:
+    """The end of the block that fills the room, or of the last row group before it."""
+    stop = group_start = start
+    for first, stop, bytes_per_row in _blocks_within(each.survey, start, latest):
+        if each.survey.block_holding(first)[0].seekable:
+            group_start = first
+        room -= (stop - first) * bytes_per_row
+        if room <= 0:
+            break
+    if stop == each.segment.stop or group_start == start or each.input.file.is_appendable:
+        return stop
+    # Or two shards would read the row group in which this part ends.
+    following, _ = each.survey.block_holding(stop)
+    return stop if following.seekable and following.first_row == stop else group_start
+
+
+def _blocks_within(survey: Survey, start: int, stop: int) -> Iterator[tuple[int, int, float]]:
+    """The rows of [start, stop) within each block, and that block's bytes for a row."""
+    while start < stop:
+        block, rows = survey.block_holding(start)
+        end = min(block.first_row + rows, stop)
+        yield start, end, block.size / rows
+        start = end
+
+
+def _may_follow(last: Todo, each: Todo, share_parts: bool) -> bool:
+    is_shared = share_parts or last.input.file.format == each.input.file.format == "text"
+    is_next = each.segment.source.number == last.segment.source.number + 1
+    return is_shared and is_next and last.segment.stop == last.segment.source.rows
