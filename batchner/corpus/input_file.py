@@ -44,7 +44,7 @@ _ROTATION = re.compile(r"[._-]\d[\d._:t-]*z?$")
 _ANY_WINDOW: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
 _FILESYSTEM = LocalFileSystem()
 _REQUEST_BYTES = 4 << 20
-_WRITERS_PAUSE_SECONDS = 0.5
+_WRITERS_PAUSE_SECONDS = 0.25
 
 
 def format_of(name: str, formats: Mapping[str, str] = FORMATS) -> str | None:

@@ -102,12 +102,12 @@ def _open_delta(root: str) -> Table:
         _check_features(table, root)
         schema = checked_schema(pa.schema(table.schema().to_arrow()))
         actions = pa.table(table.get_add_actions(flatten=True))
-    except deltalake.exceptions.DeltaProtocolError as error:
-        raise UsageError(
-            f"{root}: Cannot read this Delta table ({error}). {_EXPORT_REMEDY}"
-        ) from None
     except deltalake.exceptions.DeltaError as error:
         cause = str(error).strip().partition("\n")[0]
+        if isinstance(error, deltalake.exceptions.DeltaProtocolError) or "Unsupported" in cause:
+            raise UsageError(
+                f"{root}: deltalake cannot read this Delta table ({cause}). {_EXPORT_REMEDY}"
+            ) from None
         raise BatchnerError(
             f"{root}: Cannot read the log of this Delta table ({cause}). "
             "Run again once it is whole and readable."

@@ -4,6 +4,7 @@ from batchner.corpus import input_file
 from batchner.corpus.formats import (
     arrow_reader,
     columnar,
+    csv_reader,
     csv_records,
     json_reader,
     json_values,
@@ -23,7 +24,8 @@ def small_blocks(monkeypatch):
     """Put block edges everywhere in small files."""
     for module in (stream, json_values, csv_records, columnar, parquet_reader, arrow_reader):
         monkeypatch.setattr(module, "BLOCK_BYTES", 200)
-    monkeypatch.setattr(json_reader, "_ARROW_FROM_BYTES", 150)  # so both parsers get their share
+    for module in (json_reader, csv_reader):  # so both parsers get their share
+        monkeypatch.setattr(module, "_ARROW_FROM_BYTES", 150)
 
 
 @pytest.fixture

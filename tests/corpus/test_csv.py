@@ -5,7 +5,12 @@ from random import Random
 import pytest
 
 from batchner.corpus.discover import find_inputs
+from batchner.corpus.formats import csv_reader, csv_records
 from batchner.corpus.formats.csv_records import read_csv_records
+from batchner.corpus.input_file import InputFile
+from batchner.corpus.read import survey
+from batchner.corpus.records import FORMAT_1_DIALECT, ReadOptions
+from batchner.errors import UsageError
 from tests.corpus.random_records import random_text
 from tests.corpus.reading import read, write
 
@@ -68,3 +73,137 @@ def test_records_can_be_read_with_their_lines_and_no_text_column(tmp_path):
     path = write(tmp_path / "a.csv", "word;tag\n\nLyon;B-LOC\n")
     [(header, record)] = read_csv_records(find_inputs([str(path)]).files[0])
     assert (header.names, record.line, record.cells) == (("word", "tag"), 3, ["Lyon", "B-LOC"])
+
+
+def rows_of(result):
+    return [tuple(row.values()) for row in result.table.to_pylist()]
+
+
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_any_cells_come_back_as_spark_wrote_them(tmp_path, small_blocks, delimiter):
+    def spark(cell):
+        escaped = cell.replace("\\", "\\\\").replace('"', '\\"')
+        return f'"{escaped}"' if set(cell) & set(f'{delimiter}"\r\n') else cell
+
+    for seed in range(40):
+        random = Random(seed)
+        rows = [(str(n), random_text(random)) for n in range(40)] + [("last", 'a "late" sign')]
+        lines = (delimiter.join(map(spark, row)) for row in [("id", "text"), *rows])
+        assert rows_of(read(write(tmp_path / "a.csv", "\n".join(lines)))) == rows, seed
+
+
+def test_any_cells_come_back_from_tsv_without_quoting(tmp_path, small_blocks):
+    for seed in range(60):
+        random = Random(seed)
+        texts = ["".join(random.choices('a "', k=random.randrange(6))) for _ in range(50)]
+        rows = [(str(n), text) for n, text in enumerate(texts)]
+        content = "\n".join(map("\t".join, [("id", "text"), *rows]))
+        assert rows_of(read(write(tmp_path / "a.tsv", content))) == rows, seed
+
+
+def test_two_stray_quotes_in_tsv_do_not_join_the_rows_between_them(tmp_path):
+    texts = ['"We left Lyon', "Nice", 'A pipe of 3"', "Metz"]
+    content = "id\ttext\n" + "".join(f"{n}\t{text}\n" for n, text in enumerate(texts))
+    assert read(write(tmp_path / "a.tsv", content)).texts == texts
+
+
+def test_a_lone_quote_in_tsv_needs_no_end_within_the_limit(tmp_path, small_limit):
+    assert len(read(write(tmp_path / "a.tsv", 'id\ttext\n1\t"a\n' + "2\tb\n" * 400)).texts) == 401
+
+
+def test_a_path_that_ends_in_a_backslash_is_not_an_escape(tmp_path):
+    content = 'text,id\n"C:\\a,b\\",1\nbad\n"a ""b""",2\n'
+    assert read(write(tmp_path / "a.csv", content)).texts == ["C:\\a,b\\", 'a "b"']
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        '1,"She wrote "no"\nand so, we left\nfor Lyon"',
+        '1,"A pipe of 3" broke\n\nand so, we left"',
+        '1,"Dear all,\n"No," she wrote\nyours, "Ann""',
+        '1,"She wrote "no""',
+        '1,"No" she wrote',
+    ],
+)
+@pytest.mark.parametrize("after", ["Nice", '"Nice"'])
+def test_a_broken_cell_is_one_reject(tmp_path, record, after):
+    result = read(write(tmp_path / "a.csv", f"id,text\n0,Metz\n{record}\n2,{after}\n"))
+    assert result.texts == ["Metz", "Nice"]
+    assert [(reject.line, reject.raw.decode()) for reject in result.rejects] == [(3, record)]
+
+
+@pytest.mark.parametrize(
+    "title",
+    [
+        "Orders, by month\n",
+        "Orders;;\n;;\n",
+        'Orders\nMade on,"3 May, 2030"\n\n',
+        '\ufeff"Orders; and\nreturns"\n',
+    ],
+)
+def test_a_title_above_the_header_is_skipped(tmp_path, title):
+    result = read(write(tmp_path / "a.csv", f"{title}id,text\n1,Lyon\nbad\n"))
+    assert result.table.to_pylist() == [{"id": "1", "text": "Lyon"}]
+    assert [reject.line for reject in result.rejects] == [title.count("\n") + 3]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\r\n"])
+def test_a_cell_that_spells_the_text_column_does_not_make_its_row_the_header(tmp_path, end):
+    content = end.join([",kind,body", "0,text,Lyon", "1,image,", ""])
+    with pytest.raises(UsageError, match="'kind', 'body'"):
+        read(write(tmp_path / "a.csv", content))
+
+
+def test_the_headers_of_joined_files_are_not_rows(tmp_path):
+    content = ',text\n0,Lyon\n\ufeff"","Text"\r\n1,text\n,text\n'
+    assert read(write(tmp_path / "a.csv", content)).texts == ["Lyon", "text"]
+    with pytest.raises(UsageError, match="another order"):
+        read(write(tmp_path / "a.csv", "id,text\n1,Lyon\ntext,id\nNice,2\n"))
+
+
+def test_a_damaged_file_reads_the_same_wherever_its_blocks_end(tmp_path, monkeypatch):
+    for seed in range(300):
+        random = Random(seed)
+        body = "".join(random.choices('aaa,,\n\n"\\', k=200))
+        path = write(tmp_path / "a.csv", f"id,text\n{body}".replace(",", random.choice(",\t")))
+        whole = read(path)
+        with monkeypatch.context() as patch:
+            patch.setattr(csv_records, "BLOCK_BYTES", random.randrange(5, 60))
+            patch.setattr(csv_reader, "_ARROW_FROM_BYTES", 0)
+            assert read(path) == whole, seed
+
+
+@pytest.mark.parametrize(
+    ("content", "texts", "rejected"),
+    [
+        ('id\ttext\n1\t"a\n2\tb"\n3\t"c\n', ["a\n2\tb", '"c'], []),
+        ('id,text\n1,"a "b"\nc, d\ne"\n2,f\n', [" d", "f"], [0, 2]),
+        ('id,text\n1,"a \\"b\\""\nid,text\n2,c\n', ["text", "c"], [0]),
+    ],
+)
+def test_records_can_be_counted_as_in_the_first_output_format(tmp_path, content, texts, rejected):
+    result = read(write(tmp_path / "a.csv", content), dialect=FORMAT_1_DIALECT)
+    assert (result.texts, [reject.row for reject in result.rejects]) == (texts, rejected)
+
+
+def test_the_dialect_is_recorded_only_where_it_decides_the_count(tmp_path):
+    def dialect(content, earlier=""):
+        file = InputFile.at(str(write(tmp_path / "a", content)), "tsv")
+        return survey(file, ReadOptions(), earlier).dialect
+
+    assert dialect('id\ttext\n1\t"a"\n') == dialect('id\ttext\n1\t"a"\n', FORMAT_1_DIALECT) == ""
+    quoted = 'id\ttext\n1\t"a\nb"\n'
+    longer = quoted + '2\t"c\n3\td"\n' * 3
+    assert dialect(quoted) == dialect(longer, dialect(quoted)) != dialect(longer)
+
+
+def test_a_spreadsheet_under_the_name_of_a_csv_file_is_refused(tmp_path):
+    with pytest.raises(UsageError, match="Save each sheet as CSV"):
+        read(write(tmp_path / "a.csv", b"PK\x03\x04\x14\x00\xe0"))
+
+
+def test_the_limits_of_the_csv_module_are_left_alone(tmp_path):
+    limit = csv.field_size_limit()
+    assert read(write(tmp_path / "a.csv", f"text\n{'a' * 200_000}\n")).texts == ["a" * 200_000]
+    assert csv.field_size_limit() == limit

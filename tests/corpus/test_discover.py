@@ -1,3 +1,5 @@
+import os
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -68,3 +70,36 @@ def test_finding_nothing_is_an_error(make, pattern, message):
     make("in/a.pdf")
     with pytest.raises(UsageError, match=message):
         find_inputs([pattern])
+
+
+@pytest.mark.parametrize("pattern", ["in", "in/*", "in/*/*.csv", "in/**/*.csv"])
+def test_a_folder_that_cannot_be_read_is_a_failure(make, tmp_path, monkeypatch, pattern):
+    make("in/open/a.csv", "in/closed/b.csv", "in/lost+found/c.csv")
+    scandir = os.scandir
+
+    def refuse(path):  # a mode would not stop root
+        if not path.endswith(("in", "open")):
+            raise PermissionError(13, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", refuse)
+    listing = find_inputs([pattern])
+    assert [file.name for file in listing.files] == ["open/a.csv"]
+    assert list(listing.failures) == [str(tmp_path / "in/closed")]
+
+
+def test_wildcards_match_as_in_a_shell(make, tmp_path):
+    make("in/a.csv", "in/b/c.csv", "in/b/d/e.csv", "in/b/d/f.txt", "in/.g/h.csv", "in/b.csv")
+    (tmp_path / "in" / "b" / "loop").symlink_to("..")
+    assert names("in/**/*.csv") == ["a.csv", "b/c.csv", "b/d/e.csv", "b.csv"]
+    assert names("in/*/d/[f-z].*") == ["b/d/f.txt"]
+    assert names("in/?/c.csv") == ["b/c.csv"]
+
+
+def test_a_spreadsheet_is_refused_and_the_other_files_are_listed(make, tmp_path):
+    make("in/a.csv", "in/b.XLSX", "in/~$b.xlsx")
+    listing = find_inputs(["in"])
+    assert [file.name for file in listing.files] == ["a.csv"]
+    assert list(listing.failures) == [str(tmp_path / "in/b.XLSX")]
+    with pytest.raises(UsageError, match=r"b\.XLSX: .*Save each sheet as CSV"):
+        find_inputs(["in/b.XLSX"], may_be_empty=True)

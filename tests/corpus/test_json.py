@@ -6,7 +6,10 @@ import pyarrow as pa
 import pytest
 
 from batchner.corpus.discover import find_inputs
+from batchner.corpus.formats import json_survey
 from batchner.corpus.formats.json_records import read_json_records
+from batchner.corpus.read import survey
+from batchner.corpus.records import ReadOptions
 from batchner.errors import BatchnerError, UsageError
 from tests.corpus.random_records import random_records
 from tests.corpus.reading import as_json, jsonl, read, without_nulls, write
@@ -165,3 +168,15 @@ def test_text_under_two_spellings_never_becomes_nulls(tmp_path):
 def test_a_file_of_bad_lines_alone_is_all_rejects(tmp_path):
     result = read(write(tmp_path / "a.jsonl", "no\nnot this either\n"))
     assert (result.texts, [reject.line for reject in result.rejects]) == ([], [1, 2])
+
+
+def test_keys_that_few_records_have_make_small_blocks(tmp_path, monkeypatch):
+    monkeypatch.setattr(json_survey, "_MOST_CELLS_IN_A_BLOCK", 100_000)
+    records = [{"text": "a", f"key{index % 600}": index} for index in range(1000)]
+    path = write(tmp_path / "a.jsonl", jsonl(records).replace("\n", "\n \n") + "bad")
+    found = survey(find_inputs([str(path)]).files[0], ReadOptions())
+    assert max(block.size for block in found.blocks) <= 100_000
+    assert sum(block.size for block in found.blocks) > 600_000
+    result = read(path)
+    assert as_json(result.table) == records
+    assert [(reject.row, reject.line) for reject in result.rejects] == [(1000, 2001)]

@@ -1,17 +1,22 @@
 """What holds for every format."""
 
+import gzip
 import json
+import lzma
 import subprocess
 import sys
+import time
 from random import Random
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from msgspec.structs import replace
 
+from batchner.corpus import input_file
 from batchner.corpus.discover import find_inputs
-from batchner.corpus.input_file import InputFile
-from batchner.corpus.read import RowReader, survey
+from batchner.corpus.input_file import InputFile, zstd
+from batchner.corpus.read import RowReader, survey, whole_records
 from batchner.corpus.records import ReadOptions
 from batchner.errors import BatchnerError, UsageError
 from tests.corpus.reading import jsonl, read, write
@@ -162,3 +167,63 @@ schema.settle(None, [found.schema for found in surveys])
 print(*{"pandas", "polars", "torch"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path]).strip() == b""
+
+
+GROWING = {
+    "a.jsonl": '{"text": "é"}\r\n\n{"text": "b"}\n{"text": "c"}\n',
+    "a.json": '{\n "text": "é"\n}\n{\n "text": "b"\n}\n{\n "text": "c"\n}\n',
+    "a.csv": 'id,text\r\n1,é\r\n\r\n"2\n,\n",b\n3,"c"\n',
+}
+
+
+@pytest.mark.parametrize("name", GROWING)
+def test_a_record_that_was_half_written_at_the_listing_is_left_out(tmp_path, name):
+    [whole] = find_inputs([str(write(tmp_path / name, GROWING[name]))]).files
+    options, counts = ReadOptions(), []
+    for size in range(whole.size + 1):
+        listed = replace(whole, size=size)
+        found = survey(listed, options)
+        with RowReader(listed, found, found.schema, options) as reader:
+            assert texts_between(reader, 0, 3) == ["é", "b", "c"][: found.rows], size
+        done = whole_records(whole, survey(whole, options), options, size)
+        assert found.rows <= done <= found.rows + 1, size
+        counts.append(done)
+    assert counts == sorted(counts)
+    assert (counts[0], counts[-3], counts[-2]) == (0, 2, 3)
+
+
+def test_a_writer_that_is_in_the_middle_of_a_line_gets_a_moment(tmp_path, monkeypatch):
+    monkeypatch.setattr(input_file, "_WRITERS_PAUSE_SECONDS", 60)
+    path = write(tmp_path / "a.jsonl", '{"text": "a"}\n{"te')
+    [file] = find_inputs([str(path)]).files
+    monkeypatch.setattr(time, "sleep", lambda _: write(path, jsonl([{"text": "a"}] * 2)))
+    assert survey(file, ReadOptions()).rows == 1
+
+
+def test_whole_records_are_counted_in_the_encoding_of_the_file(tmp_path, small_blocks):
+    [file] = find_inputs([str(save(tmp_path / "a.csv.gz", TEXTS, "utf-16"))]).files
+    options = ReadOptions(encoding="utf-16")
+    size = len("\n".join(["text", *TEXTS[:200]]).encode("utf-16"))
+    counts = [whole_records(file, survey(file, options), options, size - cut) for cut in (0, 1)]
+    assert counts == [200, 199]
+
+
+def test_a_zstd_file_may_have_the_longest_window(tmp_path):
+    compressor = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 31})
+    content = compressor.compress(jsonl([{"text": "Lyon"}]).encode()) + compressor.flush()
+    (tmp_path / "a.jsonl.zst").write_bytes(content)
+    with pytest.raises(zstd.ZstdError, match="memory"):
+        zstd.decompress(content)
+    assert read(tmp_path).texts == ["Lyon"]
+
+
+def test_rotated_logs_are_read_as_what_they_are(tmp_path):
+    line = jsonl([{"text": "a"}]).encode()
+    plain = ["app.jsonl.1", "app.jsonl-20300102", "app.jsonl.2030-01-02_13-00", "1.jsonl"]
+    packed = ["app.jsonl.2.gz", "app.jsonl-2030010213.gz", "app.jsonl.gz.3"]
+    for name in plain + packed:
+        (tmp_path / name).write_bytes(gzip.compress(line) if name in packed else line)
+    (tmp_path / "app.jsonl.4.xz").write_bytes(lzma.compress(line))
+    for name in ["app.log.1", "app.jsonl.bak", "app.jsonl.1.tmp", "jsonl.1"]:
+        (tmp_path / name).write_bytes(line)
+    assert len(read(tmp_path).texts) == 8

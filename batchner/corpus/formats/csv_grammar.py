@@ -18,6 +18,9 @@ DOUBLED, BACKSLASH, UNQUOTED = "doubled", "backslash", "unquoted"
 
 LINE = re.compile(r"(?=.)([^\r\n]*+)(?:\r\n?|\n|\Z)", re.DOTALL)
 _ESCAPE = re.compile(r'\\(["\\])')
+_CELL_WITH_ESCAPE = re.compile(r'(?:^|\t)"[^"\t\\]*+(?:(?:""|\\.)[^"\t\\]*+)+"(?:\t|$)')
+# What `str.strip` removes, less the line ends.
+_SPACES = r"\t\v\f\x1c-\x20\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
 _BAD_QUOTE = "A quote is unclosed, or not escaped."
 # So many lines in a row with the header's number of cells are records, and not part of a cell.
 _CONVINCING_LINES = 5
@@ -58,6 +61,10 @@ def column_names(cells: list[str]) -> tuple[str, ...]:
     return tuple(names)
 
 
+def spans_lines(record: str) -> bool:
+    return "\n" in record or "\r" in record
+
+
 class Grammar:
     def __init__(self, header: Header) -> None:
         self.header, self.width = header, len(header.names)
@@ -71,21 +78,23 @@ class Grammar:
         bare = rf"(?!{quote})[^{mark}\r\n]*+"
         cell = rf'{pad}(?:{quote}{inside}"|{bare})'
         names = "|".join(map(re.escape, header.names[:_NAMES_THAT_MAY_OPEN_A_HEADER]))
-        padding = rf'(?:[^\S\r\n]|["{mark}])*'
+        padding = f'[{_SPACES}"{mark}]*+'
         may_be_none = rf'\ufeff|{padding}(?:[\r\n]|\Z|(?i:{names})[ "]*(?:[{mark}\r\n]|\Z))'
         more_cells = rf"(?:{mark}{cell}){{{max(self.width - 1, 0)}}}"
 
         self._regular = re.compile(rf"(?!{may_be_none}){cell}{more_cells}(?:[\r\n]+|\Z)")
         self.record = re.compile(rf"{cell}(?:{mark}{cell})*(?:\r\n?|\n|\Z)")
+        tidy_cell = rf'{pad}(?:"{inside}"|[^"{mark}]*+)'
+        self._tidy = re.compile(rf"{tidy_cell}(?:{mark}{tidy_cell})*")
         self._unclosed = re.compile(rf"(?:{cell}{mark})*{pad}{quote}{inside}\\?\Z")
         self._cell = re.compile(rf'{pad}(?:{quote}({inside})"|({bare})){mark}')
         self._closes_cell = re.compile(rf'"(?:{mark}[^"]*+)?\Z')
         self._opens_later_cell = re.compile(rf'[^"]*{mark}{pad}"')
 
-    def cells(self, record: str) -> list[str]:
+    def cells(self, record: str, is_well_quoted: bool = False) -> list[str]:
         """A record with a broken quote is cut at every delimiter."""
         record = record.rstrip("\r\n")
-        if not self.record.fullmatch(record):
+        if not is_well_quoted and not self.record.fullmatch(record):
             return record.split(self.delimiter)
         found = self._cell.findall(record + self.delimiter)
         if self.header.quoting == BACKSLASH:
@@ -146,7 +155,7 @@ class Grammar:
                 if line[1].count('"') % 2 and self._closes_cell.search(line[1]):
                     end = line.end()
                 if line[1]:
-                    fitting = fitting + 1 if self.fits_unquoted(line[1]) else 0
+                    fitting = fitting + 1 if self._fits_unquoted(line[1]) else 0
                 if fitting == _CONVINCING_LINES:
                     break
             else:
@@ -154,11 +163,18 @@ class Grammar:
                     return None
         return Extent(start, end, Kind.IRREGULAR, _BAD_QUOTE)
 
-    def has_quote_in_bare_cell(self, record: str) -> bool:
-        """A writer that quotes at all would have quoted that cell."""
-        return any('"' in bare for _, bare in self._cell.findall(record + self.delimiter))
+    def is_doubtful_tsv(self, record: str) -> bool:
+        """Much TSV has no quoting, so a record that can be read may still be read the wrong way."""
+        if self.header.quoting == UNQUOTED:
+            return ('""' in record or '\\"' in record) and bool(_CELL_WITH_ESCAPE.search(record))
+        if self.width > 1 and spans_lines(record):
+            lines = filter(None, (line[1] for line in LINE.finditer(record)))
+            if all(map(self._fits_unquoted, lines)):
+                return True
+        # A writer that quotes at all leaves no quote in a bare cell.
+        return not self._tidy.fullmatch(record)
 
-    def fits_unquoted(self, line: str) -> bool:
+    def _fits_unquoted(self, line: str) -> bool:
         return line.count(self.delimiter) == self.width - 1
 
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import starmap
 
 import pyarrow as pa
 import pyarrow.csv
 
 from batchner.corpus.columns import RowTexts, find_text_paths, or_default
 from batchner.corpus.formats.csv_grammar import BACKSLASH, UNQUOTED, Header, Kind, grammar_of
-from batchner.corpus.formats.csv_records import parse_records, read_top, scan_csv
+from batchner.corpus.formats.csv_records import locate_records, read_top, scan_csv
 from batchner.corpus.formats.stream import BlockReader
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.records import (
@@ -20,6 +21,9 @@ from batchner.corpus.records import (
     Survey,
     pack_schema,
 )
+
+# Arrow's parser takes a while to start.
+_ARROW_FROM_BYTES = 4 << 10
 
 
 class CsvReader(BlockReader):
@@ -48,19 +52,31 @@ class CsvReader(BlockReader):
 
     def parse(self, data: bytes, block: Block) -> Chunk:
         separator, quoting, names = self._header
-        # Arrow would drop every backslash, and keep the space after a delimiter.
-        if block.regular and len(separator) == 1 and not (quoting == BACKSLASH and b"\\" in data):
-            table = self._parse_with_arrow(data)
-            return Chunk(table, RowTexts.of(table, self.text_paths))
+        # Arrow would keep the space after a delimiter and drop every backslash, and NUL upsets it.
+        suits_arrow = (
+            len(data) >= _ARROW_FROM_BYTES
+            and len(separator) == 1
+            and not (quoting == BACKSLASH and b"\\" in data)
+            and b"\0" not in data
+        )
+        if block.regular and suits_arrow:
+            return self._chunk(self._parse_with_arrow(data), [])
         good, rejects = [], []
-        for row, record in enumerate(parse_records(data, self._header, block.line)):
-            if problem := record.problem:
-                rejects.append(Reject(block.first_row + row, record.line, problem, record.raw))
+        records = locate_records(data, self._header, block.line)
+        for row, (line, record, extent) in enumerate(records, block.first_row):
+            if extent.problem:
+                rejects.append(Reject(row, line, extent.problem, record.rstrip("\r\n").encode()))
             else:
-                good.append(record.cells)
-        cells = dict(zip(names, zip(*good, strict=True), strict=False))
+                good.append((record, extent.kind is Kind.REGULAR))
+        if good and suits_arrow and all(is_regular for _, is_regular in good):
+            data = "".join(record for record, _ in good).encode()
+            return self._chunk(self._parse_with_arrow(data), rejects)
+        rows = starmap(grammar_of(self._header).cells, good)
+        cells = dict(zip(names, zip(*rows, strict=False), strict=False))
         columns = {name: pa.array(cells.get(name, ()), pa.string()) for name in self.wanted_columns}
-        table = pa.table(columns)
+        return self._chunk(pa.table(columns), rejects)
+
+    def _chunk(self, table: pa.Table, rejects: list[Reject]) -> Chunk:
         return Chunk(table, RowTexts.of(table, self.text_paths), tuple(rejects))
 
     def _parse_with_arrow(self, data: bytes) -> pa.Table:

@@ -15,11 +15,11 @@ from batchner.corpus.formats.csv_grammar import (
     LINE,
     UNQUOTED,
     Extent,
-    Grammar,
     Header,
     Kind,
     column_names,
     grammar_of,
+    spans_lines,
 )
 from batchner.corpus.formats.reader import SPREADSHEET_REFUSAL, too_long
 from batchner.corpus.formats.stream import Utf8Stream, decoded, refuse_utf16
@@ -32,14 +32,13 @@ _EXCEL_DECLARATION = re.compile(rb"sep=([!#-~\t])\r?\n", re.IGNORECASE)
 _SPREADSHEET_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _HEAD_BYTES = 1 << 20
 _MOST_TITLE_LINES = 20
-_TSV_CELL_WITH_ESCAPE = re.compile(r'(?:^|\t)"[^"\t]*(?:(?:""|\\")[^"\t]*)+"(?:[\t\r\n]|$)')
 
 
 class CsvRecord(NamedTuple):
     line: int
+    raw: bytes
     cells: list[str]
-    problem: str | None = None  # why it is a reject
-    raw: bytes = b""  # of a reject
+    problem: str | None  # why it is a reject
 
 
 def read_csv_records(
@@ -47,22 +46,22 @@ def read_csv_records(
 ) -> Iterator[tuple[Header, CsvRecord]]:
     """The header is the first line, or one below a title that has an `expected` column."""
     scan = scan_csv(file, encoding, read_top(file, encoding, expected))
+    header, grammar = scan.header, grammar_of(scan.header)
     with closing(Utf8Stream(file, encoding)) as stream:
         for block in scan.blocks:
             stream.seek(block.offset)
-            for record in parse_records(stream.read(block.length), scan.header, block.line):
-                yield scan.header, record
+            for line, text, extent in locate_records(stream.read(block.length), header, block.line):
+                cells = grammar.cells(text, extent.kind is Kind.REGULAR)[: grammar.width]
+                yield header, CsvRecord(line, text.rstrip("\r\n").encode(), cells, extent.problem)
 
 
-def parse_records(data: bytes, header: Header, line: int) -> Iterator[CsvRecord]:
-    """The records of one block."""
-    text, grammar = decoded(data, line), grammar_of(header)
-    for start, end, kind, problem in grammar.split(text):
-        record = text[start:end]
-        if problem:
-            yield CsvRecord(line, grammar.cells(record), problem, record.rstrip("\r\n").encode())
-        elif kind is not Kind.NO_RECORD:
-            yield CsvRecord(line, grammar.cells(record)[: grammar.width])
+def locate_records(data: bytes, header: Header, line: int) -> Iterator[tuple[int, str, Extent]]:
+    """The records of one block, each with the line on which it starts."""
+    text = decoded(data, line)
+    for extent in grammar_of(header).split(text):
+        record = text[extent.start : extent.end]
+        if extent.kind is not Kind.NO_RECORD:
+            yield line, record, extent
         line += _line_ends(record)
 
 
@@ -89,7 +88,9 @@ class Top(NamedTuple):
 def read_top(file: InputFile, encoding: str, expected: Sequence[str]) -> Top:
     with closing(Utf8Stream(file, encoding)) as stream:
         stream.skip_byte_order_mark()
-        head, offset = stream.peek(_HEAD_BYTES), stream.position
+        (head, is_all), offset = stream.peek_lines(_HEAD_BYTES), stream.position
+    if not head and not is_all:
+        raise UsageError("The first line is over 1 MiB long. Put a header above the records.")
     if head.startswith(_SPREADSHEET_SIGNATURES):
         raise UsageError(SPREADSHEET_REFUSAL)
     refuse_utf16(head)
@@ -197,7 +198,7 @@ def _scan(file: InputFile, encoding: str, top: Top, quoting: str, enough: float)
                 length = len(data) - len(text[extents[-1].end :].encode())
                 text = text[: extents[-1].end]
                 seekable = stream.is_seekable or not scan.blocks
-                regular = "\0" not in text and all(each.kind is Kind.REGULAR for each in extents)
+                regular = all(each.kind is Kind.REGULAR for each in extents)
                 block = Block(scan.rows, length, seekable, stream.position, length, line, regular)
                 _add(scan, block, text, extents)
                 stream.skip(length)
@@ -226,17 +227,6 @@ def _add(scan: CsvScan, block: Block, text: str, extents: list[Extent]) -> None:
         grammar = grammar_of(scan.header)
         records = (text[each.start : each.end] for each in extents if not each.problem)
         for record in (record.rstrip("\r\n") for record in records if '"' in record):
-            is_doubtful = _is_doubtful_tsv(record, grammar)
+            is_doubtful = grammar.is_doubtful_tsv(record)
             scan.faults += is_doubtful
-            scan.is_plain &= not is_doubtful and not _line_ends(record)
-
-
-def _is_doubtful_tsv(record: str, grammar: Grammar) -> bool:
-    """Much TSV has no quoting, so a record that can be read may still be read the wrong way."""
-    if grammar.header.quoting == UNQUOTED:
-        return bool(_TSV_CELL_WITH_ESCAPE.search(record))
-    if grammar.width > 1 and _line_ends(record):
-        lines = (line for line in LINE.findall(record) if line)
-        if all(map(grammar.fits_unquoted, lines)):
-            return True
-    return grammar.has_quote_in_bare_cell(record)
+            scan.is_plain &= not is_doubtful and not spans_lines(record)

@@ -19,7 +19,7 @@ LINES, ARRAY, INDENTED = "lines", "array", "indented"
 
 _decode = msgspec.json.Decoder().decode
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_OPENS_INDENTED_OBJECT = re.compile(rb'\s*\{\s*\n\s*"')
+_OPENS_INDENTED_OBJECT = re.compile(rb'\s*\{\s*\n\s*(?:"|\Z)')
 # JSONL whose first line is bad may open with a bracket too, but goes on without a comma.
 _OPENS_ARRAY = re.compile(rb"\s*\[(?![^\n]*[^\s,:\[][ \t\r]*\n\s*[\[{])")
 _UTF16 = re.compile(rb"\xff\xfe|\xfe\xff|.?\x00[^\x00]\x00", re.DOTALL)

@@ -1,5 +1,0 @@
-"""TRANSITION"""
-
-from batchner.corpus.formats.reader import ENCODING_REMEDY
-
-__all__ = ["ENCODING_REMEDY"]

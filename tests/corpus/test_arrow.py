@@ -1,0 +1,48 @@
+from datetime import datetime
+
+import pyarrow as pa
+import pytest
+
+from batchner.errors import BatchnerError, UsageError
+from tests.corpus.reading import read
+
+WRITERS = [pa.ipc.new_file, pa.ipc.new_stream]
+
+
+def save(path, table, new_writer=pa.ipc.new_file, batch_rows=None):
+    with new_writer(path, table.schema) as writer:
+        writer.write_table(table, batch_rows)
+    return path
+
+
+@pytest.mark.parametrize("new_writer", WRITERS)
+@pytest.mark.parametrize("batch_rows", [1, 40, None])
+def test_columns_keep_their_values_and_types(tmp_path, small_blocks, new_writer, batch_rows):
+    texts = ["Malmö", None, ""] * 30
+    table = pa.table(
+        {
+            "text": pa.array(texts).dictionary_encode(),
+            "tags": pa.array([["a"], None] * 45, pa.large_list(pa.string_view())),
+            "until": [datetime(9999, 1, 1)] * 90,
+        }
+    )
+    result = read(save(tmp_path / "a.arrow", table, new_writer, batch_rows), step=11)
+    assert result.texts == texts
+    assert result.table.schema == table.schema
+    assert result.table.to_pylist() == table.to_pylist()
+
+
+@pytest.mark.parametrize("new_writer", WRITERS)
+def test_a_truncated_file_is_worth_a_retry(tmp_path, new_writer):
+    path = save(tmp_path / "a.arrow", pa.table({"text": ["Lyon"] * 50}), new_writer)
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(BatchnerError, match="cut short"):
+        read(path)
+
+
+def test_a_type_that_parquet_lacks_is_refused_unless_it_is_left_out(tmp_path):
+    spans = pa.array([(1, 2, 3)], pa.month_day_nano_interval())
+    path = save(tmp_path / "a.feather", pa.table({"text": ["Lyon"], "span": spans}))
+    with pytest.raises(UsageError, match=r"'span'.*--keep-columns"):
+        read(path)
+    assert read(path, keep_columns=("text",)).texts == ["Lyon"]
