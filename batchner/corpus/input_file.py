@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import pyarrow as pa
@@ -79,10 +78,6 @@ class InputFile(msgspec.Struct, frozen=True, omit_defaults=True):
             return cls(path, path, *s3.stamp(s3.info(path)), format)
         stat = Path(path).stat()
         return cls(path, path, stat.st_size, stat.st_mtime_ns, format)
-
-    @property
-    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]  # TRANSITION
-        return msgspec.structs.asdict(self)
 
     @property
     def is_remote(self) -> bool:

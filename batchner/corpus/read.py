@@ -98,18 +98,6 @@ def _utf8_size(file: InputFile, encoding: str, size: int) -> int:
     return utf8_size
 
 
-def ends_within_a_record(file: InputFile, stored_bytes: int) -> bool:  # TRANSITION
-    from batchner.corpus.formats.stream import Utf8Stream
-
-    with errors_naming(file):
-        with replace(file, size=stored_bytes).open() as old:
-            old_size = sum(map(len, iter(lambda: old.read(BLOCK_BYTES), b"")))
-        with closing(Utf8Stream(file, "utf-8")) as stream:
-            stream.seek(old_size - 1)
-            seam = stream.read(2)
-    return len(seam) == 2 and not set(seam) & set(b"\r\n")
-
-
 def read_table(file: InputFile) -> pa.Table:
     """A whole Parquet or Arrow file as it is stored, with its schema's metadata."""
     if file.format == "arrow":

@@ -9,7 +9,6 @@ import zlib
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import msgspec
 import pyarrow as pa
@@ -96,13 +95,6 @@ class Survey(msgspec.Struct, frozen=True, omit_defaults=True):
         first = bisect_right(self.blocks, start, key=lambda block: block.first_row) - 1
         end = bisect_left(self.blocks, stop, key=lambda block: block.first_row)
         return replace(self, blocks=self.blocks[max(first, 0) : end + 1])
-
-    def to_json(self) -> Any:  # TRANSITION
-        return msgspec.to_builtins(self)
-
-    @classmethod
-    def from_json(cls, data: Any) -> "Survey":  # TRANSITION
-        return msgspec.convert(data, cls)
 
 
 def pack_schema(schema: pa.Schema) -> str:
