@@ -13,10 +13,15 @@ from batchner.cli.terminal import say_json
 log = logging.getLogger(__name__)
 
 
-@click.command()
+@click.command(epilog="Example: batchner evaluate test.conll --model my-model")
 @click.argument("gold", nargs=-1, required=True, metavar="GOLD...")
 @annotator_options
 @click.option("--documents", is_flag=True, help="Score whole documents as raw text.")
+@click.option(
+    "--strict",
+    is_flag=True,
+    help="Count no entity that its tags open or close wrongly, as seqeval's strict mode does.",
+)
 @click.option("--compare", is_flag=True, help="Also score every aggregation and decoder.")
 @click.option(
     "-o", "--output", "page", metavar="REPORT.html", help="Also write the results as a page."
@@ -34,15 +39,16 @@ def evaluate(
     """Score a model on labelled examples: exact spans, as seqeval does by default.
 
     Reads CoNLL columns; brackets such as [city : Oslo]; tokens with ner_tags; and character spans
-    from doccano, Prodigy or batchner. Gold that is split into words is scored on those words,
-    sentence by sentence.
+    from doccano, Label Studio, Prodigy, spaCy or batchner. Gold that is split into words is scored
+    on those words, sentence by sentence.
     """
     from batchner.report.destination import check_destination, save_page
     from batchner.report.pages import evaluation_page
 
     options = take_options(arguments)
     path = None if page is None else check_destination(page)
-    labelled = read_and_report(gold, take_gold_options(arguments))
+    reading = take_gold_options(arguments)
+    labelled = read_and_report(gold, reading)
 
     from batchner.annotator.annotator import Annotator
     from batchner.cli.score_tables import print_evaluation
@@ -50,7 +56,7 @@ def evaluate(
     from batchner.learn.gold.examples import as_documents
 
     examples = as_documents(labelled.examples) if documents else labelled.examples
-    result = evaluate(Annotator(**vars(options)), examples, compare)
+    result = evaluate(Annotator(**vars(options)), examples, compare, reading.strict)
     for note in result.notes:
         log.warning("%s", note)
     notes = [*labelled.notes.lines(), *result.notes]

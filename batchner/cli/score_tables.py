@@ -28,11 +28,7 @@ def print_evaluation(result: Evaluation) -> None:
 
 
 def print_scores(result: Evaluation) -> None:
-    ways = {
-        "sentences on the gold's own words": result.presplit_examples,
-        "raw texts": result.examples - result.presplit_examples,
-    }
-    say(f"Exact spans in {' and '.join(f'{n:,} {way}' for way, n in ways.items() if n)}\n")
+    say(f"Exact spans{', strictly read,' * result.strict} in {result.scored_on}\n")
     scores = [*result.types.items(), ("overall", result.overall)]
     _print_table([["", *SCORE_HEADINGS], *([name, *score_cells(each)] for name, each in scores)])
     say(f"\nToken accuracy: {result.token_accuracy:.2%}")

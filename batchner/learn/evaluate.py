@@ -12,6 +12,7 @@ from batchner.learn.mistakes import Mistake, find_mistakes
 from batchner.learn.predict import predict
 from batchner.learn.scores import Score, score, word_accuracy
 from batchner.options import CHOICES, Options
+from batchner.printable import counted
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Variant:
 @dataclass(frozen=True)
 class Evaluation:
     options: Options
+    strict: bool
     examples: int
     #: How many of them were scored on the gold's own words, and not as raw text.
     presplit_examples: int
@@ -38,11 +40,23 @@ class Evaluation:
     tokens: int
     seconds: float
 
+    @property
+    def scored_on(self) -> str:
+        presplit, raw = self.presplit_examples, self.examples - self.presplit_examples
+        ways = {
+            f"{counted(presplit, 'sentence')} on the gold's own words": presplit,
+            counted(raw, "raw text"): raw,
+        }
+        return " and ".join(way for way, count in ways.items() if count)
+
 
 def evaluate(
-    annotator: Annotator, examples: Sequence[Example], compare: bool = False
+    annotator: Annotator, examples: Sequence[Example], compare: bool = False, strict: bool = False
 ) -> Evaluation:
-    """Examples with `words` get one tag for each; the others are annotated as raw text."""
+    """Examples with `words` get one tag for each; the others are annotated as raw text.
+
+    With `strict`, a run of predicted tags that the model's scheme forbids is no entity.
+    """
     started, options, notes = time.monotonic(), annotator.options, Notes()
     if options.types:
         examples = [
@@ -52,7 +66,7 @@ def evaluate(
     differences = _compare_types(types_of(examples), options.types or annotator.types)
     presplit = sum(example.words is not None for example in examples)
     others = _variants(options, presplit == len(examples)) if compare else []
-    findings = predict(annotator, examples, [options, *others])
+    findings = predict(annotator, examples, [options, *others], strict)
     for place in findings.cut_words:
         notes.add("Gold spans that cut a word, which whole words cannot match", place)
     found, *found_by_others = findings.spans
@@ -60,6 +74,7 @@ def evaluate(
     confusion, mistakes = find_mistakes(examples, found)
     return Evaluation(
         options=options,
+        strict=strict,
         examples=len(examples),
         presplit_examples=presplit,
         overall=overall,
