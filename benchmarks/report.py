@@ -1,6 +1,6 @@
-"""Time and peak memory of `report` and `show` on made-up outputs of ten million entities.
+"""Time and peak memory of `show`, `report` and `export` on made-up outputs of ten million entities.
 
-python -m benchmarks.report FOLDER [CASE...]
+python -m benchmarks.report FOLDER [CASE...] [--only COMMAND...]
 """
 
 import argparse
@@ -10,8 +10,10 @@ import statistics
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +23,7 @@ from batchner.columns import SPAN, SPANS
 from tests.report.outputs import write_parts
 
 ENTITIES = 10_000_000
-_FILLER = " and then some words between the names, "
+_FILLER = " and a few words between two names. Now "
 _PART_BYTES = 8 << 20
 
 
@@ -38,6 +40,18 @@ CASES = {
     "distinct-file": Case(10, True, ".parquet"),
     "tweets": Case(1, True),
     "books": Case(312_500, True),
+}
+#: Each takes the output's name as its last argument.
+COMMANDS = {
+    "show": "show",
+    "report": "report -o page.html",
+    "csv": "export -o entities.csv",
+    "parquet": "export -o entities.parquet",
+    "jsonl": "export -o documents.jsonl",
+    "conll": "export -o documents.conll",
+    "doccano": "export --format doccano -o doccano.jsonl",
+    "label-studio": "export --format label-studio -o tasks.json",
+    "least-sure": "export --least-sure 1000 -o unsure.jsonl",
 }
 
 
@@ -60,7 +74,7 @@ def parts(case: Case) -> Iterator[tuple[pa.Table, pa.Array]]:
 
 
 def build(path: Path, case: Case) -> None:
-    write_parts(path, parts(case), "made-up.jsonl")
+    write_parts(path, list(parts(case)), "made-up.jsonl")
 
 
 def measure(arguments: list[str], runs: int) -> str:
@@ -83,17 +97,20 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="Where the outputs are made and kept.")
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=COMMANDS, default=list(COMMANDS))
     arguments = parser.parse_args()
-    print("| case | report | page | show |\n|---|---|---|---|")
+    print(f"| case | {' | '.join(arguments.only)} |\n|---|{'---|' * len(arguments.only)}")
     for name in arguments.cases:
-        out, page = (arguments.folder / f"{name}{end}" for end in (CASES[name].suffix, ".html"))
+        out = arguments.folder.resolve() / f"{name}{CASES[name].suffix}"
         if not out.exists():
             # Elsewhere, because a child's peak memory starts at its parent's.
             with multiprocessing.get_context("spawn").Pool(1) as pool:
                 pool.apply(build, (out, CASES[name]))
-        report = measure(["report", str(out), "-o", str(page)], arguments.runs)
-        show = measure(["show", str(out)], arguments.runs)
-        print(f"| {name} | {report} | {page.stat().st_size / 1e3:.0f} kB | {show} |", flush=True)
+        cells = []
+        for command in arguments.only:
+            with TemporaryDirectory(dir=out.parent) as scratch, chdir(scratch):
+                cells.append(measure([*COMMANDS[command].split(), str(out)], arguments.runs))
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

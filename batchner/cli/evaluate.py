@@ -7,13 +7,14 @@ from typing import Any
 import click
 
 from batchner.cli.gold_options import gold_options, read_and_report, take_gold_options
+from batchner.cli.help import Command
 from batchner.cli.shared_options import annotator_options, json_option, take_options
 from batchner.cli.terminal import say_json
 
 log = logging.getLogger(__name__)
 
 
-@click.command(epilog="Example: batchner evaluate test.conll --model my-model")
+@click.command(cls=Command, example="batchner evaluate test.conll --model my-model")
 @click.argument("gold", nargs=-1, required=True, metavar="GOLD...")
 @annotator_options
 @click.option("--documents", is_flag=True, help="Score whole documents as raw text.")
@@ -42,11 +43,10 @@ def evaluate(
     from doccano, Label Studio, Prodigy, spaCy or batchner. Gold that is split into words is scored
     on those words, sentence by sentence.
     """
-    from batchner.report.destination import check_destination, save_page
-    from batchner.report.pages import evaluation_page
+    from batchner.report.pages import check_page, evaluation_page, save_page
 
     options = take_options(arguments)
-    path = None if page is None else check_destination(page)
+    path = None if page is None else check_page(page)
     reading = take_gold_options(arguments)
     labelled = read_and_report(gold, reading)
 
@@ -61,7 +61,7 @@ def evaluate(
         log.warning("%s", note)
     notes = [*labelled.notes.lines(), *result.notes]
     if path:
-        save_page(evaluation_page(result, gold, notes), path, like=gold)
+        save_page(evaluation_page(result, gold, notes), path, labelled.files)
         log.info("Wrote %s.", page)
     if as_json:
         content: dict[str, Any] = asdict(result) | {"notes": notes}

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from batchner.printable import printable
-from batchner.report.documents import Document
+from batchner.printable import counted, printable
+from batchner.report.documents import Document, Text
 from batchner.report.excerpts import Excerpt, Piece, spans_within
 
 _COLOURS = ("blue", "yellow", "green", "magenta", "cyan", "red")
@@ -23,16 +23,20 @@ class Printer:
     def heading(self, document: Document) -> None:
         _echo(click.style(_one_line(f"#{document.index} {document.source}"), dim=True))
 
-    def body(self, document: Document, shown: Excerpt, indent: str) -> None:
+    def body(self, text: Text, shown: Excerpt, indent: str = "", place: bool = False) -> None:
         """Indented, a document's lines cannot pass for headings."""
-        nothing = "(null text)" if document.entities is None else "(no entities)"
-        lines = ["".join(map(self._piece, shown.pieces)) or click.style(nothing, dim=True)]
+        is_null = text.text is None and text.entities is None
+        nothing = click.style("(null text)" if is_null else "(no entities)", dim=True)
+        lines = ["".join(map(self._piece, shown.pieces)) or nothing]
         if shown.entities_left_out:
-            note = f"({shown.entities_left_out:,} more entities; --max-chars 0 shows all)"
-            lines.append(click.style(note, dim=True))
-        if self._words and document.words is not None:
-            words = spans_within(document.words, shown.start, shown.end).to_pylist()
+            more = counted(shown.entities_left_out, "more entity", "more entities")
+            lines.append(click.style(f"({more}; --max-chars 0 shows all)", dim=True))
+        if self._words and text.words is not None:
+            words = spans_within(text.words, shown.start, shown.end).to_pylist()
             lines += ["", *self._word_table(words)] if words else []
+        if place:
+            _echo(indent + click.style(f"{_one_line(text.place)}:", dim=True))
+            indent *= 2
         for line in "\n".join(lines).split("\n"):
             _echo(indent + line if line else "")
 
@@ -40,12 +44,13 @@ class Printer:
         if piece.label is None:
             return printable(piece.text)
         score = f" {piece.score:.2f}" * self._scores
+        name = f" = {_one_line(piece.name)}" if piece.name else ""
         colour = self._colour(piece.label)
         opening = click.style(f"[{_one_line(piece.label)}{score} : ", colour)
         return (
             opening
             + click.style(printable(piece.text), colour, bold=True)
-            + click.style("]", colour)
+            + click.style(f"{name}]", colour)
         )
 
     def _colour(self, label: str) -> str:

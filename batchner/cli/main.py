@@ -14,6 +14,7 @@ import click
 from batchner.cli.annotate import annotate
 from batchner.cli.distill import distill
 from batchner.cli.evaluate import evaluate
+from batchner.cli.export import export
 from batchner.cli.plan import plan
 from batchner.cli.report import report
 from batchner.cli.show import show
@@ -38,7 +39,7 @@ def commands() -> None:
     """
 
 
-for command in (annotate, plan, status, show, report, evaluate, train, distill):
+for command in (annotate, plan, status, show, report, export, evaluate, train, distill):
     commands.add_command(command)
 
 

@@ -4,13 +4,15 @@ import logging
 
 import click
 
+from batchner.cli.help import Command
 from batchner.cli.shared_options import json_option, state_dir_option
 from batchner.cli.terminal import say_json
+from batchner.printable import counted
 
 log = logging.getLogger(__name__)
 
 
-@click.command()
+@click.command(cls=Command, example="batchner report out -o report.html")
 @click.argument("output", metavar="OUT")
 @click.option(
     "-o",
@@ -30,17 +32,19 @@ def report(output: str, page: str, state_dir: str | None, as_json: bool) -> None
     least confident entities, rejects, and the model and options.
     """
     from batchner.job.status import read_status
-    from batchner.report.destination import check_destination, save_page
-    from batchner.report.documents import Stored
     from batchner.report.overview import build_overview
-    from batchner.report.pages import report_page
+    from batchner.report.pages import check_page, report_page, save_page
+    from batchner.report.stored import Stored
 
     stored = Stored(output, state_dir)
-    path = check_destination(page, [stored.output.path, stored.output.state.path])
+    path = check_page(page, stored.output)
     overview = build_overview(stored, read_status(output, state_dir))
-    save_page(report_page(overview), path, like=[stored.output.path])
+    save_page(report_page(overview), path, stored.files)
     documents, figures = overview.status.done, overview.statistics
-    log.info(f"Wrote {page}: {figures.entities:,} entities in {documents:,} documents.")
+    entities = counted(figures.entities, "entity", "entities")
+    log.info("Wrote %s: %s in %s.", page, entities, counted(documents, "document"))
+    if overview.vocabulary_warning:
+        log.warning("%s", overview.vocabulary_warning)
     if as_json:
         types = {
             each.label: {

@@ -2,12 +2,13 @@
 
 import logging
 import sys
-from collections.abc import Iterable
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from batchner.cli.help import Command
+from batchner.cli.selection_options import search_options, selection_in
 from batchner.cli.shared_options import (
     annotator_options,
     json_option,
@@ -19,25 +20,20 @@ from batchner.errors import UsageError
 from batchner.options import Options
 
 if TYPE_CHECKING:
-    from batchner.report.documents import Document
+    from batchner.cli.highlight import Printer
+    from batchner.report.documents import Document, Text
     from batchner.report.selection import Selection
+    from batchner.report.stored import Stored
 
 log = logging.getLogger(__name__)
 
 _COUNT = click.IntRange(min=0)
 
 
-@click.command()
+@click.command(cls=Command, example="batchner show out --types PER --match curie")
 @click.argument("output", metavar="[OUT]", required=False)
 @click.option("--text", metavar="TEXT", help="Try the model on this text, instead of reading OUT.")
-@click.option("--match", metavar="TEXT", help="Keep only entities that contain this, in any case.")
-@click.option(
-    "--max-score",
-    type=float,
-    default=1.0,
-    metavar="X",
-    help="Keep only entities with at most this score.",
-)
+@search_options
 @click.option(
     "-n",
     "--limit",
@@ -75,45 +71,25 @@ def show(
     that have none of them. The options that choose and tune a model go with --text.
     """
     from batchner.cli.highlight import Printer
-    from batchner.report.excerpts import excerpt
-    from batchner.report.selection import Selection
 
+    selection = selection_in(arguments)
     options = take_options(arguments)
-    selection = Selection(
-        options.types, arguments["match"], options.min_score, arguments["max_score"]
-    )
+    printer = None if as_json else Printer(scores, options.words)
     if output is not None and text is None:
-        documents = _stored(output, arguments["state_dir"], options, selection)
-        documents = islice(documents, limit or None)
+        stored = _opened(output, arguments["state_dir"], options, selection)
+        _show_stored(stored, selection, limit, max_chars, options.words, printer)
     elif text is not None and output is None:
-        documents, max_chars = [_tried(text, options, selection)], 0
+        _show_tried(text, options, selection, printer)
     else:
         raise UsageError(
             'Give either OUT, or --text "a sentence" to try. To search OUT, use --match.'
         )
-    if as_json:
-        say_json({"documents": [_as_json(each, options.words) for each in documents]})
-        return
-
-    printer, count = Printer(scores, options.words), 0
-    for count, document in enumerate(documents, 1):
-        if count > 1:
-            say()
-        if output:
-            printer.heading(document)
-        around = document.entities[0]["start"].as_py() if document.entities else 0
-        shown = excerpt(document, max_chars or sys.maxsize, around)
-        printer.body(document, shown, "  " * bool(output))
-    if not count:
-        log.info("No document in %s%s.", output, " has such an entity" * (selection != Selection()))
-    elif output and count == limit:
-        log.info("Stopped at --limit %d.", limit)
 
 
-def _stored(
+def _opened(
     output: str, state_dir: str | None, options: Options, selection: "Selection"
-) -> Iterable["Document"]:
-    from batchner.report.documents import Stored
+) -> "Stored":
+    from batchner.report.stored import Stored
 
     usable = vars(Options(words=options.words, types=options.types, min_score=options.min_score))
     for name, value in vars(options).items():
@@ -123,19 +99,76 @@ def _stored(
                 "Leave the option out."
             )
     stored = Stored(output, state_dir)
-    if options.words and not any(part.footer.has_words for part in stored.parts):
+    stored.check(selection)
+    if options.words and not any(column.words for column in stored.text_columns):
         raise UsageError(f"{output} holds no word tags. Annotate with --words to store them.")
-    return stored.matching(selection)
+    return stored
 
 
-def _tried(text: str, options: Options, selection: "Selection") -> "Document":
+def _show_stored(
+    stored: "Stored",
+    selection: "Selection",
+    limit: int,
+    max_chars: int,
+    words: bool,
+    printer: "Printer | None",
+) -> None:
+    from batchner.report.excerpts import excerpt
+
+    matching = (documents.matching(selection) for documents in stored.documents())
+    documents = islice(chain.from_iterable(matching), limit or None)
+    if printer is None:
+        records = [_record(each, selection, words, stored.has_several_texts) for each in documents]
+        say_json({"documents": records})
+        return
+
+    count = 0
+    for count, document in enumerate(documents, 1):
+        if count > 1:
+            say()
+        printer.heading(document)
+        for whole in document.texts:
+            text = whole.narrowed(selection)
+            if text.entities or not selection.is_filter:
+                shown = excerpt(text, max_chars or sys.maxsize, text.first_start)
+                printer.body(text, shown, "  ", place=stored.has_several_texts)
+    if not count:
+        log.info("No document in %s%s.", stored.name, " has such an entity" * selection.is_filter)
+    elif count == limit:
+        log.info("Stopped at --limit %d.", limit)
+
+
+def _show_tried(
+    given: str, options: Options, selection: "Selection", printer: "Printer | None"
+) -> None:
     from batchner.annotator.annotator import Annotator
+    from batchner.report.documents import Document
+    from batchner.report.excerpts import excerpt
     from batchner.report.trial import try_text
 
-    return try_text(Annotator(**vars(options)), text, options.words).narrowed(selection)
+    whole = try_text(Annotator(**vars(options)), given, options.words)
+    if printer is None:
+        say_json({"documents": [_record(Document(0, "", [whole]), selection, options.words)]})
+    else:
+        text = whole.narrowed(selection)
+        printer.body(text, excerpt(text, sys.maxsize))
 
 
-def _as_json(document: "Document", words: bool) -> dict[str, Any]:
-    arrays = {"entities": document.entities} | ({"words": document.words} if words else {})
-    lists = {name: None if spans is None else spans.to_pylist() for name, spans in arrays.items()}
-    return {"index": document.index, "source": document.source, "text": document.text} | lists
+def _record(
+    document: "Document", selection: "Selection", words: bool, has_several_texts: bool = False
+) -> dict[str, Any]:
+    """The whole document. What a filter chose stands beside all its entities."""
+
+    def fields(text: "Text") -> dict[str, Any]:
+        arrays = {"entities": text.entities}
+        if selection.is_filter:
+            arrays["selected"] = text.narrowed(selection).entities
+        if words:
+            arrays["words"] = text.words
+        lists = {name: None if each is None else each.to_pylist() for name, each in arrays.items()}
+        return {"text": text.text} | lists
+
+    record: dict[str, Any] = {"index": document.index, "source": document.source}
+    if has_several_texts:
+        return record | {"texts": [{"text_column": t.place} | fields(t) for t in document.texts]}
+    return record | fields(document.texts[0])

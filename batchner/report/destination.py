@@ -1,58 +1,48 @@
-"""Where a page may go: nowhere that holds anything but an earlier page."""
+"""Where a page or an export may go, and how it gets there."""
 
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
 from batchner.errors import BatchnerError, UsageError
+from batchner.output.files import Access, Folder, Writer
+from batchner.output.location import Output
 from batchner.output.store import SUCCESS
-from batchner.report.pages import SIGNATURE
 
 
-def check_destination(name: str, protected: Iterable[Path | str] = ()) -> Path:
+def check_destination(name: str, source: Output | None = None) -> Path:
     """Called before the work, so that a slip costs no time."""
+    if "://" in name:
+        raise UsageError(f"{name} is not a local file. Write one, and then upload it.")
     path = Path(name).expanduser().resolve()
-    if "://" in name or path.suffix.lower() not in (".html", ".htm"):
-        raise UsageError(f"The page {name} must be a local file whose name ends in .html.")
+    protected = [source.path, source.state.path] if source else []
     try:
         if not path.parent.is_dir():
             raise UsageError(f"The folder of {name} does not exist. Make it, or choose another -o.")
         if any(map(path.is_relative_to, protected)) or _holds_parts(path.parent):
             raise UsageError(
-                f"The page {name} would lie in an output, which must hold only what annotate "
-                "wrote. Choose another -o."
+                f"{name} would lie in an output, which must hold only what annotate wrote. "
+                "Choose another -o."
             )
-        if path.exists() and not _is_page(path):
-            raise UsageError(
-                f"{name} exists, and is no page that batchner wrote. "
-                "Move it away, or choose another -o."
-            )
+        if path.exists() and not path.is_file():
+            raise UsageError(f"{name} exists, and is not a file. Choose another -o.")
     except OSError as error:
         raise UsageError(f"Cannot use {name}: {error.strerror}. Choose another -o.") from None
     return path
 
 
-def save_page(page: str, path: Path, like: Iterable[Path | str] = ()) -> None:
-    """Whole or not at all. It quotes the text in `like`, so it is no more readable than that."""
+def publish(path: Path, write: Writer, quoted: Iterable[str]) -> None:
+    """Whole or not at all, and no more readable than the files whose text it quotes."""
     try:
-        with tempfile.TemporaryDirectory(prefix=".batchner-", dir=path.parent) as scratch:
-            draft = Path(scratch, "page")
-            draft.write_bytes(page.encode())
-            mode = draft.stat().st_mode
-            for other in filter(Path.exists, map(Path, [path, *like])):
-                mode &= other.stat().st_mode | 0o600
-            draft.chmod(mode)
-            draft.replace(path)
+        access = Access.for_copy(quoted, path)
+        if path.exists():
+            access.limit(path)  # the new file takes after the one that it replaces
+        Folder(path.parent, access=access).publish([(path.name, write)])
     except OSError as error:
-        raise BatchnerError(f"Cannot write {path}: {error.strerror}. Choose another -o.") from None
+        raise BatchnerError(
+            f"Cannot write {path}: {error.strerror or error}. "
+            "Remove the cause, or choose another -o."
+        ) from None
 
 
 def _holds_parts(folder: Path) -> bool:
     return (folder / SUCCESS).exists() or any(folder.glob("part-*-*-*.parquet"))
-
-
-def _is_page(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as stream:
-        return stream.read(len(SIGNATURE)) == SIGNATURE.encode()

@@ -1,20 +1,38 @@
-"""Annotated documents, read from an output one part at a time."""
+"""Annotated documents: many at once as columns, and one at a time to be shown."""
 
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, groupby
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from batchner.columns import WORDS_COLUMN
-from batchner.corpus.columns import find_text_path, text_values
-from batchner.errors import BatchnerError, UsageError
-from batchner.output.footer import Part
-from batchner.output.location import Output
+from batchner.columns import SPANS
+from batchner.corpus.columns import EACH, RowTexts, TextPath
+from batchner.ragged import offsets_of, ranges
 from batchner.report.selection import Selection
+
+
+@dataclass(frozen=True)
+class Text:
+    #: Where it stands in its document, such as `title` or `chat[2].content`.
+    place: str
+    #: None where the text is null, and where it was not kept.
+    text: str | None
+    #: Arrays of spans, or None for a null text.
+    entities: pa.StructArray | None
+    words: pa.StructArray | None
+
+    @property
+    def first_start(self) -> int:
+        return self.entities[0]["start"].as_py() if self.entities else 0
+
+    def narrowed(self, selection: Selection) -> "Text":
+        if self.entities is None:
+            return self
+        return replace(self, entities=self.entities.filter(selection.mask(self.entities)))
 
 
 @dataclass(frozen=True)
@@ -22,90 +40,173 @@ class Document:
     #: Its row in the whole output, from 0, and the input file that it came from.
     index: int
     source: str
-    #: None where the text is null, and where it was not kept.
-    text: str | None
-    #: Arrays of spans, or None for a null text.
-    entities: pa.StructArray | None
-    words: pa.StructArray | None
+    texts: list[Text]
 
-    def narrowed(self, selection: Selection) -> "Document":
-        if self.entities is None:
+    def entity(self, number: int) -> Text:
+        """The text that holds the document's entity of this number, with that entity alone."""
+        for text in self.texts:
+            if text.entities is not None:
+                if number < len(text.entities):
+                    return replace(text, entities=text.entities.slice(number, 1))
+                number -= len(text.entities)
+        raise IndexError(number)
+
+
+class TextColumn(NamedTuple):
+    """A column that was annotated, and the stored columns that belong to it."""
+
+    name: str
+    #: None where --keep-columns left it out.
+    path: TextPath | None
+    #: None in an output of `redact`.
+    entities: str | None
+    words: str | None
+
+
+@dataclass(frozen=True)
+class Texts:
+    """The texts of some documents, document by document. The fields are those of `Text`."""
+
+    #: The position of each one's document among those documents.
+    rows: np.ndarray
+    places: pa.Array
+    texts: pa.Array
+    entities: pa.ListArray
+    words: pa.ListArray
+
+    @cached_property
+    def spans(self) -> pa.StructArray:
+        """All the entities, end to end."""
+        return self.entities.flatten()
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        return lengths_of(self.entities)
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """For each of the `spans`, the position of its text."""
+        return np.repeat(np.arange(len(self.rows)), self.counts)
+
+    def take(self, positions: np.ndarray) -> "Texts":
+        columns = (self.places, self.texts, self.entities, self.words)
+        return Texts(self.rows[positions], *(column.take(positions) for column in columns))
+
+
+@dataclass(frozen=True)
+class Documents:
+    """Some rows of one part. A column that was not read counts as null."""
+
+    table: pa.Table
+    text_columns: Sequence[TextColumn]
+    #: Each one's `Document.index` and `Document.source`.
+    indices: np.ndarray
+    sources: pa.Array
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __iter__(self) -> Iterator[Document]:
+        texts = self.texts
+        edges = np.searchsorted(texts.rows, np.arange(len(self) + 1))
+        for row, index in enumerate(self.indices.tolist()):
+            own = [
+                Text(
+                    texts.places[position].as_py(),
+                    texts.texts[position].as_py(),
+                    texts.entities[position].values,
+                    texts.words[position].values,
+                )
+                for position in range(edges[row], edges[row + 1])
+            ]
+            yield Document(index, self.sources[row].as_py(), own)
+
+    @cached_property
+    def texts(self) -> Texts:
+        each = [self._texts_in(column) for column in self.text_columns]
+        if len(each) == 1:
+            return each[0]
+        rows = np.concatenate([texts.rows for texts in each])
+        fields = ((texts.places, texts.texts, texts.entities, texts.words) for texts in each)
+        joined = Texts(rows, *map(pa.concat_arrays, zip(*fields, strict=True)))
+        return joined.take(np.argsort(rows, kind="stable"))
+
+    def take(self, rows: np.ndarray) -> "Documents":
+        # Arrow cannot take rows from every type, but it can slice them all.
+        runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
+        slices = [self.table.slice(run[0] if len(run) else 0, len(run)) for run in runs]
+        table = pa.concat_tables(slices).combine_chunks()
+        return Documents(table, self.text_columns, self.indices[rows], self.sources.take(rows))
+
+    def matching(self, selection: Selection) -> "Documents":
+        """Those with a selected entity, whole. Without any filter, all of them."""
+        if not selection.is_filter:
             return self
-        return replace(self, entities=self.entities.filter(selection.mask(self.entities)))
+        owners = self.texts.owners[selection.mask(self.texts.spans)]
+        return self.take(np.unique(self.texts.rows[owners]))
 
-    def only(self, start: int) -> "Document":
-        """With just the entity that begins at `start`."""
-        assert self.entities is not None
-        return replace(
-            self, entities=self.entities.filter(self.entities.field("start").to_numpy() == start)
+    def narrowed(self, selection: Selection) -> "Documents":
+        """With only the selected entities."""
+        table = self.table
+        for column in self.text_columns if selection.is_filter else ():
+            position = table.schema.get_field_index(column.entities)
+            selected = _selected(table.column(position).combine_chunks(), selection)
+            table = table.set_column(position, column.entities, selected)
+        return replace(self, table=table)
+
+    def _texts_in(self, column: TextColumn) -> Texts:
+        names = self.table.column_names
+        texts = entities = words = None
+        if column.path and column.path[0] in names:
+            (texts,) = RowTexts.of(self.table, [column.path]).columns
+        if column.entities in names:
+            entities = self.table[column.entities].combine_chunks()
+        if column.words in names:
+            words = self.table[column.words].combine_chunks()
+
+        def flat(nested: pa.Array | None, kind: pa.DataType) -> pa.Array:
+            if nested is None:
+                return pa.nulls(len(rows), kind)
+            for _ in range(column.name.count(EACH)):
+                nested = nested.flatten()
+            return nested
+
+        rows, places = _places(texts if entities is None else entities, column.name)
+        return Texts(
+            rows, places, flat(texts, pa.large_string()), flat(entities, SPANS), flat(words, SPANS)
         )
 
 
-class Stored:
-    """The parts that an output held when it was opened."""
-
-    def __init__(self, path: str, state_dir: str | None = None) -> None:
-        with reading(path):
-            self.output = Output(path, state_dir)
-            self.parts = self.output.store.parts()
-        if not self.parts:
-            raise UsageError(
-                f"{path} holds no finished batchner output. Give the path that followed -o."
-            )
-        self._firsts = [0, *accumulate(part.footer.rows for part in self.parts)]
-
-    def matching(self, selection: Selection) -> Iterator[Document]:
-        """In order, each with only the entities selected."""
-        for part, first in zip(self.parts, self._firsts, strict=False):
-            table = self._read(part)
-            rows = selection.rows(table[part.footer.layout.added[0].name])
-            yield from (each.narrowed(selection) for each in _documents(part, table, first, rows))
-
-    def at(self, indices: Iterable[int]) -> Iterator[Document]:
-        """In order, each once."""
-        by_part = groupby(sorted(set(indices)), lambda index: bisect_right(self._firsts, index) - 1)
-        for number, wanted in by_part:
-            part, first = self.parts[number], self._firsts[number]
-            rows = [index - first for index in wanted]
-            yield from _documents(part, self._read(part), first, rows)
-
-    def _read(self, part: Part) -> pa.Table:
-        with reading(f"{part.name} in {self.output.path}"):
-            return self.output.store.read(part)
+def field_of(spans: pa.StructArray, name: str) -> pa.Array:
+    """Where a part was written without --names, an entity's name is its text."""
+    return spans.field(name if name in spans.type.names else "text")
 
 
-@contextmanager
-def reading(place: str, *errors: type[Exception]) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, pa.ArrowException, *errors) as error:
-        raise BatchnerError(
-            f"Cannot read {place}: {str(error).strip()}. Check that you may read it and that no "
-            "run is rewriting it. Delete a damaged part, and annotate will make it again."
-        ) from error
+def lengths_of(lists: pa.Array) -> np.ndarray:
+    return pc.list_value_length(lists).fill_null(0).to_numpy()
 
 
-def _documents(part: Part, table: pa.Table, first: int, rows: Iterable[int]) -> Iterator[Document]:
-    footer = part.footer
-    segment_ends = np.cumsum([segment.rows for segment in footer.segments])
-    for row in rows:
-        segment = footer.segments[np.searchsorted(segment_ends, row, "right")]
-        record = table.slice(row, 1)
-        yield Document(
-            first + row,
-            segment.source.name,
-            _text(record, footer.layout.inputs, footer.layout.added[0].text_column),
-            record[footer.layout.added[0].name][0].values,
-            record[WORDS_COLUMN][0].values
-            if WORDS_COLUMN in record.column_names[len(footer.layout.inputs) :]
-            else None,
-        )
+def lists_of(lengths: np.ndarray, items: pa.Array, is_null: pa.Array | None = None) -> pa.ListArray:
+    return pa.ListArray.from_arrays(pa.array(offsets_of(lengths), pa.int32()), items, mask=is_null)
 
 
-def _text(record: pa.Table, inputs: pa.Schema, column: str) -> str | None:
-    try:
-        path = find_text_path(inputs, column)
-    except UsageError:
-        return None  # --keep-columns left it out
-    text: str | None = text_values(record, path)[0].as_py()
-    return text
+def _places(nested: pa.Array, column: str) -> tuple[np.ndarray, pa.Array]:
+    """The row and the place of each text, from any array that is nested as the texts are."""
+    outer, *inner = column.split(EACH)
+    rows, places = np.arange(len(nested)), pa.repeat(outer, len(nested))
+    for rest in inner:
+        lengths = lengths_of(nested)
+        parents = np.repeat(np.arange(len(nested)), lengths)
+        numbers = pa.array(ranges(0, lengths)).cast(pa.string())
+        places = pc.binary_join_element_wise(places.take(parents), "[", numbers, f"]{rest}", "")
+        rows, nested = rows[parents], nested.flatten()
+    return rows, places
+
+
+def _selected(lists: pa.ListArray, selection: Selection) -> pa.ListArray:
+    items, lengths = lists.flatten(), lengths_of(lists)
+    if pa.types.is_list(items.type):
+        return lists_of(lengths, _selected(items, selection), lists.is_null())
+    mask = selection.mask(items)
+    kept = np.diff(offsets_of(mask)[offsets_of(lengths)])
+    return lists_of(kept, items.filter(mask), lists.is_null())

@@ -1,20 +1,26 @@
-"""An output as lazy Polars frames."""
+"""An output as a lazy Polars frame, wherever it lies and whatever types it holds."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing
 from itertools import groupby
 
+import numpy as np
 import polars as pl
-import pyarrow as pa
+from polars.io.plugins import register_io_source
 
-from batchner.columns import SPAN, SPANS
-from batchner.errors import BatchnerError
+from batchner.concurrency import ordered_map
 from batchner.output.footer import Part
-from batchner.report.documents import Stored
-from batchner.report.polars_source import scan_files
+from batchner.ragged import ranges
+from batchner.report.documents import Documents, field_of
+from batchner.report.polars_types import to_polars
+from batchner.report.stored import Stored
 
-#: The document's row in the output, from 0.
-INDEX = "document_index"
+#: The document's row in the output, from 0, and the text's place where it may have several.
+INDEX, PLACE = "document_index", "text_column"
+#: The entity's position among those of its document.
+NUMBER = "entity_number"
+_READERS = 2
 
 
 def scan_entities(path: str | os.PathLike[str], state_dir: str | None = None) -> pl.LazyFrame:
@@ -22,25 +28,21 @@ def scan_entities(path: str | os.PathLike[str], state_dir: str | None = None) ->
 
     An input column named like one of the others takes the prefix `document_`.
     """
-    return entities_of(Stored(os.fspath(path), state_dir))
+    stored = Stored(os.fspath(path), state_dir)
+    stored.require_entities()
+    names = dict.fromkeys(name for p in stored.parts for name in p.footer.layout.inputs.names)
+    own = own_columns(stored)
+    renamed = without_clashes(list(names), own)
+    return scan(stored, [INDEX, *renamed.values(), *own[1:]], renamed)
 
 
-def entities_of(stored: Stored) -> pl.LazyFrame:
-    names = dict.fromkeys(name for part in stored.parts for name in part.footer.layout.inputs.names)
-    renamed = _without_clashes(list(names))
-    # Parts differ in their columns only while a run is widening or overwriting them.
-    alike = groupby(stored.parts, lambda p: (p.footer.layout.inputs, p.footer.layout.added[0].name))
-    frames = [_documents(stored, list(parts), renamed) for _, parts in alike]
-    return (
-        pl.concat(frames, how="diagonal_relaxed")
-        .with_row_index(INDEX)
-        .explode("text", empty_as_null=False, keep_nulls=False)
-        .unnest("text")
-    )
+def own_columns(stored: Stored) -> list[str]:
+    """What there is to say about an entity, apart from its document's input columns."""
+    return [INDEX, *[PLACE] * stored.has_several_texts, *stored.entity_fields]
 
 
-def _without_clashes(names: Sequence[str]) -> dict[str, str]:
-    reserved = {INDEX, *SPAN.names}
+def without_clashes(names: Sequence[str], reserved: Collection[str]) -> dict[str, str]:
+    """What each input column is called beside the `reserved` names."""
     taken, renamed = {*reserved, *names}, {}
     for name in names:
         new = name
@@ -51,22 +53,56 @@ def _without_clashes(names: Sequence[str]) -> dict[str, str]:
     return renamed
 
 
-def _documents(stored: Stored, parts: list[Part], renamed: dict[str, str]) -> pl.LazyFrame:
-    """The entities come as `text`, which no input column is called any longer."""
-    footer = parts[0].footer
-    names = {name: renamed[name] for name in footer.layout.inputs.names}
-    frame = _scan(
-        stored, parts, footer.layout.inputs.append(pa.field(footer.layout.added[0].name, SPANS))
-    )
-    return frame.rename(names | {footer.layout.added[0].name: "text"}, strict=False)
+def scan(stored: Stored, columns: Sequence[str], inputs: dict[str, str]) -> pl.LazyFrame:
+    """`inputs` says which of the `columns` are input columns, by their stored names."""
+    # Parts differ in their columns only while a run is widening or overwriting them.
+    alike = groupby(stored.parts, lambda part: part.footer.layout)
+    frames = [_scan_alike(stored, list(parts), columns, inputs) for _, parts in alike]
+    return pl.concat(frames, how="diagonal_relaxed")
 
 
-def _scan(stored: Stored, parts: list[Part], schema: pa.Schema) -> pl.LazyFrame:
-    output = stored.output
-    if output.is_file and output.state.folder.subfolder("parts").names():
-        raise BatchnerError(
-            f"A run has annotated rows that are not in {output.path} yet. "
-            "Let it finish, or run it again."
-        )
-    paths = [str(output.path)] if output.is_file else [f"{output.path}/{p.name}" for p in parts]
-    return scan_files(paths, schema)
+def _scan_alike(
+    stored: Stored, parts: list[Part], columns: Sequence[str], inputs: dict[str, str]
+) -> pl.LazyFrame:
+    def frames(
+        used: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: int | None
+    ) -> Iterator[pl.DataFrame]:
+        wanted = used or columns
+        needed = {name: new for name, new in inputs.items() if new in wanted}
+
+        def read(part: Part) -> pl.DataFrame:
+            return _entity_frame(stored.read(part, needed), wanted, needed)
+
+        with closing(ordered_map(read, parts, _READERS)) as results:
+            for frame in results:
+                frame = frame if limit is None else frame.head(limit)
+                yield frame if predicate is None else frame.filter(predicate)
+                if limit is not None and not (limit := limit - len(frame)):
+                    return
+
+    schema = _entity_frame(stored.no_documents(parts[0]), columns, inputs).schema
+    return register_io_source(frames, schema=schema, is_pure=True)
+
+
+def _entity_frame(
+    documents: Documents, columns: Sequence[str], inputs: dict[str, str]
+) -> pl.DataFrame:
+    texts, spans = documents.texts, documents.texts.spans
+    rows = texts.rows[texts.owners]
+    stored_names = {new: name for name, new in inputs.items()}
+
+    def values(name: str) -> pl.Series:
+        if name in stored_names:
+            if stored_names[name] not in documents.table.column_names:
+                return pl.repeat(None, len(rows), eager=True)
+            # Polars repeats a long text by reference, where Arrow would copy it.
+            return to_polars(documents.table[stored_names[name]]).gather(rows)
+        if name == INDEX:
+            return pl.Series(documents.indices[rows], dtype=pl.UInt32)
+        if name == PLACE:
+            return to_polars(texts.places).gather(texts.owners)
+        if name == NUMBER:
+            return pl.Series(ranges(0, np.bincount(rows)))
+        return to_polars(field_of(spans, name))
+
+    return pl.DataFrame({name: values(name) for name in columns})

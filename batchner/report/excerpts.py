@@ -1,11 +1,12 @@
-"""A stretch of a document of any length, cut into plain and labelled pieces."""
+"""A stretch of a text of any length, cut into plain and labelled pieces."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from batchner.report.documents import Document
+from batchner.columns import SPAN
+from batchner.report.documents import Text
 
 GAP = "…"
 _LONGEST_WORD = 20
@@ -17,12 +18,12 @@ class Piece:
     #: None for the text between entities.
     label: str | None = None
     score: float = 0.0
+    #: The name that it is counted under, where that is not its text.
+    name: str | None = None
 
 
 @dataclass(frozen=True)
 class Excerpt:
-    index: int
-    source: str
     pieces: list[Piece]
     #: Its place in the text.
     start: int
@@ -30,11 +31,10 @@ class Excerpt:
     entities_left_out: int
 
 
-def excerpt(document: Document, length: int, around: int = 0) -> Excerpt:
+def excerpt(whole: Text, length: int, around: int = 0) -> Excerpt:
     """Up to `length` characters that include the one at `around`. Without text, the entities."""
-    text, entities = document.text, document.entities
-    if entities is None:
-        return Excerpt(document.index, document.source, [], 0, 0, 0)
+    text = whole.text
+    entities = pa.array([], SPAN) if whole.entities is None else whole.entities
     if text is None:
         start = around
         end = _end_of_entities(entities, around, length)
@@ -49,13 +49,14 @@ def excerpt(document: Document, length: int, around: int = 0) -> Excerpt:
         first, last = max(span["start"], start), min(span["end"], end)
         between = f" {GAP} " * bool(pieces) if text is None else text[position:first]
         inside = span["text"][first - span["start"] : last - span["start"]]
-        pieces += [Piece(between), Piece(inside, span["label"], span["score"])]
+        name = span.get("name") if span.get("name") != span["text"] else None
+        pieces += [Piece(between), Piece(inside, span["label"], span["score"], name)]
         position = last
     if text is not None:
         rest = text[position:end] + GAP * (end < len(text))
         pieces = [Piece(GAP * (start > 0)), *pieces, Piece(rest)]
-    pieces = [Piece(p.text.replace("\r\n", "\n"), p.label, p.score) for p in pieces if p.text]
-    return Excerpt(document.index, document.source, pieces, start, end, len(entities) - len(spans))
+    pieces = [replace(p, text=p.text.replace("\r\n", "\n")) for p in pieces if p.text]
+    return Excerpt(pieces, start, end, len(entities) - len(spans))
 
 
 def spans_within(spans: pa.StructArray, start: int, end: int) -> pa.StructArray:

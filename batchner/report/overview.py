@@ -1,52 +1,98 @@
 """Everything that the report says about an output, as plain data of bounded size."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
+from itertools import chain
 
 from batchner.job.status import Status
-from batchner.report.documents import Stored
-from batchner.report.entities import entities_of
-from batchner.report.excerpts import Excerpt, Piece, excerpt
-from batchner.report.statistics import Place, Statistics, compute_statistics
+from batchner.job.summary import vocabulary_warning
+from batchner.report.documents import Document, Text
+from batchner.report.entities import INDEX, NUMBER, scan
+from batchner.report.excerpts import Excerpt, excerpt
+from batchner.report.statistics import Statistics, compute_statistics
+from batchner.report.stored import Stored
 
 _SAMPLE_LENGTH = 600
 _CONTEXT_LENGTH = 130
 
 
 @dataclass(frozen=True)
-class Doubt:
-    entity: Piece
-    context: Excerpt
+class Quote:
+    """The text around one entity."""
+
+    index: int
+    source: str
+    place: str
+    score: float
+    excerpt: Excerpt
 
 
 @dataclass(frozen=True)
 class Overview:
     name: str
     status: Status
+    finders: list[str]
+    has_names: bool
+    has_several_texts: bool
+    vocabulary_warning: str | None
     statistics: Statistics
-    samples: list[Excerpt]
-    least_confident: list[Doubt]
+    samples: list[Quote]
+    least_confident: list[Quote]
 
 
 def build_overview(stored: Stored, status: Status) -> Overview:
-    statistics = compute_statistics(entities_of(stored))
+    stored.require_entities()
+    columns = [INDEX, NUMBER, "start", "end", "label", "score", "name"]
+    statistics = compute_statistics(scan(stored, columns, {}))
     # Each type's first entity too, so that filtering by a rare type leaves something to read.
-    starts: dict[int, list[int]] = defaultdict(list)
-    for place in [*statistics.samples, *(each.first for each in statistics.types)]:
-        starts[place.document].append(place.start)
+    sampled: dict[int, set[int]] = defaultdict(set)
+    for mention in [*statistics.samples, *(each.first for each in statistics.types)]:
+        sampled[mention.document].add(mention.number)
     unsure = statistics.least_confident
 
-    samples: list[Excerpt] = []
-    doubts: dict[Place, Doubt] = {}
-    for document in stored.at([*starts, *(place.document for place in unsure)]):
-        covered = 0
-        for start in sorted(starts.get(document.index, ())):
-            if start >= covered:
-                samples.append(excerpt(document, _SAMPLE_LENGTH, start))
-                covered = samples[-1].end
-        for place in unsure:
-            if place.document == document.index:
-                context = excerpt(document.only(place.start), _CONTEXT_LENGTH, place.start)
-                doubts[place] = Doubt(next(p for p in context.pieces if p.label), context)
-    name = str(stored.output.path).rpartition("/")[2]
-    return Overview(name, status, statistics, samples, [doubts[place] for place in unsure])
+    samples, doubts = [], {}
+    for document in chain.from_iterable(stored.at([*sampled, *(m.document for m in unsure)])):
+        samples += _samples(document, sorted(sampled[document.index]))
+        for mention in unsure:
+            if mention.document == document.index:
+                alone = document.entity(mention.number)
+                doubts[mention] = _quote(document, alone, alone, _CONTEXT_LENGTH)
+    counts = sum((Counter(part.footer.counts) for part in stored.parts), Counter[str]())
+    return Overview(
+        name=str(stored.output.path).rpartition("/")[2],
+        status=status,
+        finders=_finders(status),
+        has_names="name" in stored.entity_fields,
+        has_several_texts=stored.has_several_texts,
+        vocabulary_warning=vocabulary_warning(counts),
+        statistics=statistics,
+        samples=samples,
+        least_confident=[doubts[mention] for mention in unsure],
+    )
+
+
+def _samples(document: Document, numbers: list[int]) -> list[Quote]:
+    """An entity that the last sample shows already gets none of its own."""
+    texts = {text.place: text for text in document.texts}
+    quotes: list[Quote] = []
+    for alone in map(document.entity, numbers):
+        is_near = quotes and quotes[-1].excerpt.end > alone.first_start
+        if not (is_near and quotes[-1].place == alone.place):
+            quotes.append(_quote(document, texts[alone.place], alone, _SAMPLE_LENGTH))
+    return quotes
+
+
+def _quote(document: Document, shown: Text, alone: Text, length: int) -> Quote:
+    assert alone.entities is not None
+    score = alone.entities[0]["score"].as_py()
+    around = excerpt(shown, length, alone.first_start)
+    return Quote(document.index, document.source, shown.place, score, around)
+
+
+def _finders(status: Status) -> list[str]:
+    found = []
+    for settings in status.settings:
+        found += [settings["model"]] * (settings["model"] != "none")
+        found += ["terms"] * bool(settings.get("terms"))
+        found += ["patterns"] * bool(settings.get("patterns") or settings.get("pattern"))
+    return list(dict.fromkeys(found))

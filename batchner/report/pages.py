@@ -2,24 +2,46 @@
 
 import base64
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from importlib.resources import files
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
 
-from batchner.printable import printable
+from batchner.errors import UsageError
+from batchner.output.location import Output
+from batchner.printable import counted, printable
+from batchner.report.destination import check_destination, publish
 
 if TYPE_CHECKING:
     from batchner.learn.evaluate import Evaluation
     from batchner.report.overview import Overview
 
 #: Every page begins with this, by which a later one knows that it may take its place.
-SIGNATURE = "<!doctype html>\n<!-- Written by batchner. -->\n"
+_SIGNATURE = "<!doctype html>\n<!-- Written by batchner. -->\n"
 # In degrees, ordered so that the commonest types lie far apart.
 _HUES = (212, 28, 145, 310, 52, 262, 182, 355, 88, 235)
 _LONGEST_VALUE = 240
 _TYPES_SCORED, _WIDEST_GRID = 200, 14
+
+
+def check_page(name: str, source: Output | None = None) -> Path:
+    """A page replaces nothing but an earlier page."""
+    if not name.lower().endswith((".html", ".htm")):
+        raise UsageError(f"The page {name} must have a name that ends in .html.")
+    path = check_destination(name, source)
+    if path.exists() and not _is_page(path):
+        raise UsageError(
+            f"{name} exists, and is no page that batchner wrote. "
+            "Move it away, or choose another -o."
+        )
+    return path
+
+
+def save_page(page: str, path: Path, quoted: Iterable[str]) -> None:
+    publish(path, lambda sink: sink.write(page.encode()), quoted)
 
 
 def report_page(overview: "Overview") -> str:
@@ -43,6 +65,7 @@ def evaluation_page(result: "Evaluation", gold: Sequence[str], notes: Sequence[s
         "evaluation.html",
         types,
         result=result,
+        model=", ".join(result.options.models) or "terms and patterns",
         gold=gold,
         notes=notes,
         settings=vars(result.options),
@@ -52,6 +75,12 @@ def evaluation_page(result: "Evaluation", gold: Sequence[str], notes: Sequence[s
         nothing=NOTHING,
         other_edges=OTHER_EDGES,
     )
+
+
+def _is_page(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as stream:
+        return stream.read(len(_SIGNATURE)) == _SIGNATURE.encode()
+    return False
 
 
 def _render(template: str, labels: Sequence[str], **content: Any) -> str:
@@ -67,13 +96,14 @@ def _render(template: str, labels: Sequence[str], **content: Any) -> str:
     classes = {label: f"t{number}" for number, label in enumerate(labels)}
     environment.filters["type_class"] = lambda label: classes.get(label, "other")
     environment.filters["number"] = "{:,}".format
+    environment.filters["counted"] = counted
     environment.filters["percent"] = "{:.1%}".format
     style = _style(len(labels))
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     page = environment.get_template(template).render(
         content, labels=labels, style=style, style_digest=digest
     )
-    return SIGNATURE + printable(page)
+    return _SIGNATURE + printable(page)
 
 
 def _style(type_count: int) -> str:

@@ -1,6 +1,5 @@
 """Choosing entities by type, text and score."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,16 +12,22 @@ from batchner.errors import UsageError
 @dataclass(frozen=True)
 class Selection:
     types: tuple[str, ...] | None = None
-    #: Part of the entity's text, in any letter case.
+    #: Part of the entity's text or name, in any letter case.
     match: str | None = None
     min_score: float = 0.0
     max_score: float = 1.0
 
     def __post_init__(self) -> None:
+        if not 0 <= self.min_score <= 1:
+            raise UsageError(f"--min-score is {self.min_score}. Scores lie between 0 and 1.")
         if not self.min_score <= self.max_score <= 1:
             raise UsageError(
                 f"--max-score is {self.max_score}. Give a score from {self.min_score} to 1."
             )
+
+    @property
+    def is_filter(self) -> bool:
+        return self != Selection()
 
     def mask(self, spans: pa.StructArray) -> np.ndarray:
         scores = spans.field("score").to_numpy()
@@ -30,14 +35,7 @@ class Selection:
         if self.types:
             kept &= np.asarray(pc.is_in(spans.field("label"), pa.array(self.types)))
         if self.match:
-            found = pc.match_substring(spans.field("text"), self.match, ignore_case=True)
-            kept &= np.asarray(found)
+            fields = [spans.field(name) for name in ("text", "name") if name in spans.type.names]
+            found = [pc.match_substring(each, self.match, ignore_case=True) for each in fields]
+            kept &= np.any(found, axis=0)
         return kept
-
-    def rows(self, entities: pa.ChunkedArray) -> Sequence[int]:
-        """The documents with a selected entity; without any filter, all of them."""
-        if self == Selection():
-            return range(len(entities))
-        lists = entities.combine_chunks()
-        owners = pc.list_parent_indices(lists).filter(self.mask(lists.flatten()))
-        return list(owners.unique().to_pylist())

@@ -4,14 +4,14 @@ import numpy as np
 import pyarrow as pa
 
 from batchner.annotator.annotator import Annotator
-from batchner.report.documents import Document
+from batchner.report.documents import Text
 from batchner.text.characters import Characters
 
 
-def try_text(annotator: Annotator, text: str, words: bool) -> Document:
+def try_text(annotator: Annotator, text: str, words: bool) -> Text:
     entities = annotator.annotate([text])[0].values
     tagged = _with_subwords(annotator, text) if words else None
-    return Document(0, "", text, entities, tagged)
+    return Text("text", text, entities, tagged)
 
 
 def _with_subwords(annotator: Annotator, text: str) -> pa.StructArray:

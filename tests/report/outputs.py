@@ -36,6 +36,33 @@ DOCUMENTS = [
     document("ذهبت إلى القاهرة ثم Oslo", ("القاهرة", "LOC", 0.6), ("Oslo", "LOC", 0.8)),
 ]
 HOSTILE_DOCUMENTS = [document(f"a {HOSTILE} b {HOSTILE}", (HOSTILE, HOSTILE, 0.5))]
+ODD_COLUMNS = [
+    pa.array([1], pa.decimal256(60, 2)),
+    pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int8())),
+    pa.array([b"0123456789abcdef"], pa.uuid()),
+    pa.array(["{}"], pa.json_()),
+    pa.array([1], pa.timestamp("s", "+05:30")),
+    pa.array([1], pa.timestamp("us", "Mars/Olympus")),
+    pa.array([1], pa.decimal32(5, 2)),
+    pa.array([1.0], pa.float16()),
+    pa.array(["a"]).dictionary_encode(),
+    pa.nulls(1),
+    pa.array([[{"at": 1}]], pa.list_(pa.struct({"at": pa.timestamp("ms", "+05:30")}))),
+    pa.array([b"\xff"]),
+    pa.array([{"a": [b"\xff"]}]),
+    pa.array([[1]], pa.list_view(pa.int8())),
+    pa.array([1], pa.duration("s")),
+    pa.array([1], pa.time32("s")),
+    pa.array(["a"], pa.string_view()),
+]
+
+
+def damage(part):
+    """Overwrite the pages, and leave the footer."""
+    data = part.read_bytes()
+    pages = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+    part.write_bytes(data[:4] + b"\xff" * (pages - 4) + data[pages:])
+    return part
 
 
 def write_output(path, documents=DOCUMENTS, part_rows=2, name="in.jsonl", **columns):
@@ -50,7 +77,7 @@ def write_output(path, documents=DOCUMENTS, part_rows=2, name="in.jsonl", **colu
 
 def write_parts(path, parts, name):
     asked = {"text_column": ["text"], "aggregation": "first"}
-    settings = Settings(asked, (Model(name, None, None),))
+    settings = Settings(asked, (Model(name, None, None),), types=("LOC", "MISC", "PER"))
     output, start = Output(str(path)), 0
     rows = sum(len(entities) for _, entities in parts)
     source = Source("a1", 0, name, name, (0, 0), Content("d", 0, "d", 0), rows)

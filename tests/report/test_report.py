@@ -6,14 +6,19 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from batchner import scan_entities
+from batchner import BatchnerError, scan_entities
 from batchner.columns import SPANS
+from batchner.job.status import read_status
 from batchner.report import statistics
+from batchner.report.overview import build_overview
+from batchner.report.stored import Stored
 from tests.report.outputs import (
     CONTROLS,
     DOCUMENTS,
     HOSTILE,
     HOSTILE_DOCUMENTS,
+    ODD_COLUMNS,
+    damage,
     document,
     write_output,
     write_parts,
@@ -35,6 +40,13 @@ def test_a_scan_can_be_filtered_and_cut_whoever_reads_it(tmp_path, kind):
     assert frame.head(4).collect()["text"].to_list() == ["Ada", "Bo", "Oslo", "北京"]
     later = frame.filter(pl.col("document_text").str.contains("ذهبت")).select("document_index")
     assert later.collect().rows() == [(4,), (4,)]
+
+
+def test_list_views_come_through_as_lists(tmp_path):
+    views = pa.ListViewArray.from_arrays([2, 0, 0, 1, 0], [1, 0, 0, 2, 1], [10, 20, 30])
+    out = write_output(tmp_path / "out", part_rows=5, a=pa.StructArray.from_arrays([views], ["b"]))
+    column = scan_entities(out).collect()["a"].struct.field("b")
+    assert column.to_list() == [[30]] * 3 + [[20, 30], [10], [10]]
 
 
 def test_clashing_columns_all_survive(tmp_path):
@@ -64,7 +76,7 @@ def test_parts_of_two_schemas_are_read_together(tmp_path):
 
 
 def test_figures_are_exact_over_many_passes(tmp_path, monkeypatch):
-    monkeypatch.setattr(statistics, "TEXTS_PER_PASS", 40)
+    monkeypatch.setattr(statistics, "NAMES_PER_PASS", 40)
     draw = random.Random(0)
     documents = []
     for _ in range(400):
@@ -72,13 +84,17 @@ def test_figures_are_exact_over_many_passes(tmp_path, monkeypatch):
         entities = [(name, draw.choice("AB"), draw.random()) for name in names]
         documents.append(document(" ".join(names), *entities))
     out = write_output(tmp_path / "out", documents, 70)
-    found = statistics.compute_statistics(scan_entities(out))
+    found = build_overview(Stored(str(out)), read_status(str(out))).statistics
 
-    spans = [span | {"row": row} for row, (_, own) in enumerate(documents) for span in own]
+    spans = [
+        span | {"row": row, "number": number}
+        for row, (_, own) in enumerate(documents)
+        for number, span in enumerate(own)
+    ]
     assert found.entities == sum(found.scores) == sum(found.lengths) == len(spans)
     assert found.documents_with_entities == len({span["row"] for span in spans})
     lowest = min(spans, key=lambda span: span["score"])
-    assert found.least_confident[0] == statistics.Place(lowest["row"], lowest["start"])
+    assert found.least_confident[0] == statistics.Mention(lowest["row"], lowest["number"])
     assert {each.label for each in found.types} == {"A", "B"}
     for each in found.types:
         own = [span for span in spans if span["label"] == each.label]
@@ -104,6 +120,19 @@ def test_an_output_without_entities(cli, tiny_model, tmp_path, lines):
     assert "No entity was found" in page.read_text()
     assert ("in.jsonl</bdi>, line 3" in page.read_text()) == bool(lines)
     assert scan_entities(tmp_path / "out").select(pl.len()).collect().item() == 0
+
+
+@pytest.mark.parametrize(("text", "is_foreign"), [("Ada left.", False), ("ᚠᚢᚦ ᚨᚱᚲ ᚷᚹ", True)])
+def test_the_report_says_when_the_model_lacks_the_words(
+    cli, tiny_model, tmp_path, text, is_foreign
+):
+    (source := tmp_path / "in.txt").write_text(f"{text} " * 100)
+    cli("annotate", source, "-o", tmp_path / "out", "--model", tiny_model())
+    assert (
+        "in 1 document."
+        in cli("report", tmp_path / "out", "-o", page := tmp_path / "r.html").stderr
+    )
+    assert ("unknown to the model" in page.read_text()) == is_foreign
 
 
 def test_the_page_is_bounded(cli, tmp_path):
@@ -163,32 +192,15 @@ def test_evaluate_writes_its_scores(cli, tiny_model, tmp_path):
 @pytest.mark.parametrize("command", ["show", "report"])
 def test_a_damaged_part_gives_a_message(cli, tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
-    part = min(write_output(tmp_path / "out").glob("part-*"))
-    data = part.read_bytes()
-    pages = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
-    part.write_bytes(data[:4] + b"\xff" * (pages - 4) + data[pages:])
+    part = damage(min(write_output(tmp_path / "out").glob("part-*")))
     result = cli(command, "out")
-    assert result.code == 1
-    assert "Cannot read" in result.stderr
+    assert result.code
+    assert f"{part.name} is damaged" in result.stderr
+    with pytest.raises(BatchnerError, match=part.name):
+        scan_entities("out").collect()
 
 
-@pytest.mark.parametrize(
-    "column",
-    [
-        pa.array([1], pa.decimal256(60, 2)),
-        pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int8())),
-        pa.array([b"0123456789abcdef"], pa.uuid()),
-        pa.array(["{}"], pa.json_()),
-        pa.array([1], pa.timestamp("s", "+05:30")),
-        pa.array([1], pa.timestamp("us", "Mars/Olympus")),
-        pa.array([1], pa.decimal32(5, 2)),
-        pa.array([1.0], pa.float16()),
-        pa.array(["a"]).dictionary_encode(),
-        pa.nulls(1),
-        pa.array([[{"at": 1}]], pa.list_(pa.struct({"at": pa.timestamp("ms", "+05:30")}))),
-    ],
-    ids=lambda column: str(column.type),
-)
+@pytest.mark.parametrize("column", ODD_COLUMNS, ids=lambda column: str(column.type))
 def test_other_columns_may_be_of_any_type(cli, tmp_path, column):
     out = write_output(tmp_path / "out", DOCUMENTS[:1], other=column)
     assert scan_entities(out).collect()["other"].null_count() == 3 * column.null_count

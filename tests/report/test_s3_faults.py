@@ -24,14 +24,14 @@ class FailingStore:
         return getattr(self._files, name)
 
 
-@pytest.mark.parametrize("command", ["show", "report", "status"])
+@pytest.mark.parametrize("command", ["show", "report", "status", "export -o x.csv"])
 def test_a_fault_at_any_request_gives_a_message(cli, tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     write_output(tmp_path / "bucket" / "out", part_rows=3)
     for requests in count():
         store = FailingStore(tmp_path, requests)
         monkeypatch.setattr(s3, "filesystem", lambda store=store: store)
-        result = cli(command, "s3://bucket/out")
+        result = cli(*command.split(), "s3://bucket/out")
         if not store.has_failed:
             break
         assert result.code == 1

@@ -7,7 +7,14 @@ import sys
 import pytest
 
 from batchner import scan_entities
-from tests.report.outputs import CONTROLS, HOSTILE, HOSTILE_DOCUMENTS, document, write_output
+from tests.report.outputs import (
+    CONTROLS,
+    DOCUMENTS,
+    HOSTILE,
+    HOSTILE_DOCUMENTS,
+    document,
+    write_output,
+)
 
 
 def test_piped_output_names_the_labels(cli, output):
@@ -32,7 +39,8 @@ def test_piped_output_names_the_labels(cli, output):
 )
 def test_filters(cli, output, options, expected):
     shown = cli("show", output, "--json", *options.split()).json["documents"]
-    assert {each["index"]: [e["text"] for e in each["entities"]] for each in shown} == expected
+    assert {each["index"]: [e["text"] for e in each["selected"]] for each in shown} == expected
+    assert all(len(each["entities"]) == len(DOCUMENTS[each["index"]][1]) for each in shown)
 
 
 def test_a_huge_document_is_cut_around_the_match(cli, tmp_path):
@@ -41,7 +49,7 @@ def test_a_huge_document_is_cut_around_the_match(cli, tmp_path):
     out = write_output(tmp_path / "out", [huge])
     shown = cli("show", out, "--types", "LOC", "--max-chars", 30).stdout
     assert shown == "#0 in.jsonl\n  …word word [LOC : Oslo] word word word…\n"
-    assert "(1 more entities;" in cli("show", out).stdout
+    assert "(1 more entity;" in cli("show", out).stdout
 
 
 def test_control_characters_stay_text(cli, tmp_path):
@@ -107,6 +115,7 @@ def test_trying_a_text_shows_subwords(cli, tiny_model, aggregation):
         ("--words", "holds no word tags"),
         ("--text Oslo", "use --match"),
         ("--aggregation max", "--aggregation goes with --text"),
+        ("--types PER,per", "no type per. Its types are LOC, MISC, PER."),
         ("--max-score 50", "--max-score is 50"),
     ],
 )

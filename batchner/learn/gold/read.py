@@ -35,6 +35,7 @@ _CHANCE_OF_RUN = 1e-4
 class Gold:
     examples: list[Example]
     notes: Notes
+    files: list[str]
 
 
 def read_gold(patterns: Sequence[str], options: GoldOptions | None = None) -> Gold:
@@ -55,7 +56,7 @@ def read_gold(patterns: Sequence[str], options: GoldOptions | None = None) -> Go
             + " Give labelled examples."
         )
     _note_lookalike_types(examples, notes)
-    return Gold(examples, notes)
+    return Gold(examples, notes, [file.path for file, _ in contents])
 
 
 def read_documents(patterns: Sequence[str], options: GoldOptions | None = None) -> list[Example]:

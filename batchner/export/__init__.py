@@ -1,0 +1,1 @@
+"""An output as the files that spreadsheets, labelling tools and trainers take."""

@@ -1,0 +1,64 @@
+"""Texts laid end to end, and cut into sentences that part no entity."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from batchner.ragged import ranges, run_ends
+from batchner.report.documents import Texts
+from batchner.text.characters import Characters
+from batchner.text.sentences import sentence_starts
+
+#: A longer sentence is a list, a table or markup, and is quoted in stretches of about this length.
+LONGEST_SENTENCE = 1000
+_LONGEST_WORD = 30
+
+
+@dataclass(frozen=True)
+class PlacedEntities:
+    characters: Characters
+    #: Positions among the characters.
+    starts: np.ndarray
+    ends: np.ndarray
+
+    @classmethod
+    def of(cls, texts: Texts) -> "PlacedEntities":
+        """An entity of a text that was not kept lies at that text's start, without length."""
+        characters = Characters.of(texts.texts)
+        origins = characters.text_offsets[texts.owners]
+        limits = characters.text_offsets[texts.owners + 1] - 1
+        starts, ends = (texts.spans.field(name).to_numpy() + origins for name in ("start", "end"))
+        return cls(characters, np.minimum(starts, limits), np.minimum(ends, limits))
+
+    def sentence_starts(self) -> np.ndarray:
+        starts = sentence_starts(self.characters)
+        return starts[self._before_entities(starts) == starts]
+
+    def sentences(self) -> pa.Array:
+        """For each entity, the sentence that holds it."""
+        starts = self._with_cuts(self.sentence_starts())
+        ends = run_ends(starts, len(self.characters.code_points))
+        # A text's last sentence stops short of the character that closes the text.
+        ends[np.searchsorted(starts, self.characters.text_offsets[1:]) - 1] -= 1
+        sentences = pc.utf8_trim_whitespace(self.characters.slices(starts, ends))
+        return sentences.take(np.searchsorted(starts, self.starts, "right") - 1)
+
+    def _with_cuts(self, starts: np.ndarray) -> np.ndarray:
+        code_points = self.characters.code_points
+        lengths = run_ends(starts, len(code_points)) - starts
+        counts = (lengths - 1) // LONGEST_SENTENCE
+        if not counts.any():
+            return starts
+        steps = np.repeat(lengths // (counts + 1), counts)
+        cuts = np.repeat(starts, counts) + ranges(1, counts) * steps
+        is_space = code_points[cuts[:, None] + np.arange(_LONGEST_WORD)] == ord(" ")
+        cuts += is_space.argmax(axis=1)
+        return np.union1d(starts, self._before_entities(cuts))
+
+    def _before_entities(self, positions: np.ndarray) -> np.ndarray:
+        """A position inside an entity moves to the entity's start."""
+        following = np.searchsorted(self.ends, positions, "right")
+        next_starts = np.append(self.starts, len(self.characters.code_points))[following]
+        return np.minimum(positions, next_starts)

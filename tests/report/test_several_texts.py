@@ -1,0 +1,95 @@
+"""Outputs with several text columns, lists of texts, rules and names."""
+
+import csv
+import json
+
+import pytest
+
+from batchner import scan_entities
+
+ROWS = [
+    {
+        "id": 1,
+        "title": "Oslo calls",
+        "chat": [{"say": "Hi"}, {"say": None}, {"say": "IBM or Oslo"}],
+    },
+    {"id": 2, "title": None, "chat": []},
+    {"id": 3, "title": "Quiet", "chat": [{"say": "Big Blue, a@b.org"}]},
+]
+FOUND = [
+    (0, "title", "Oslo", "Oslo"),
+    (0, "chat[2].say", "IBM", "IBM"),
+    (0, "chat[2].say", "Oslo", "Oslo"),
+    (2, "chat[0].say", "Big Blue", "IBM"),
+    (2, "chat[0].say", "a@b.org", "a@b.org"),
+]
+FIELDS = ("document_index", "text_column", "text", "name")
+
+
+@pytest.fixture(params=["id,title,chat", "id,title", "id"])
+def kept(request):
+    return request.param
+
+
+@pytest.fixture
+def out(cli, tmp_path, monkeypatch, kept):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, ROWS)))
+    (tmp_path / "terms.csv").write_text("term,label,name\nOslo,LOC,\nIBM,ORG,\nBig Blue,ORG,IBM\n")
+    finders = "--model none --terms terms.csv --patterns EMAIL,IBAN --names"
+    columns = f"--text-column title --text-column chat[].say --keep-columns {kept}"
+    result = cli("annotate", "in.jsonl", "-o", "out", *finders.split(), *columns.split())
+    assert result.code == 0, result.stderr
+    return "out"
+
+
+def test_scan_and_export_say_where_each_entity_stands(cli, out, kept, tmp_path):
+    frame = scan_entities(out).collect()
+    assert frame.select(FIELDS).rows() == FOUND
+    assert frame.columns[1 : frame.columns.index("text_column")] == kept.split(",")
+    cli("export", out, "-o", "x.csv")
+    rows = list(csv.DictReader((tmp_path / "x.csv").read_text("utf-8-sig").splitlines()))
+    assert [[row[name] for name in FIELDS] for row in rows] == [list(map(str, f)) for f in FOUND]
+    assert rows[1]["sentence"] == ("IBM or Oslo" if "chat" in kept else "")
+
+
+def test_the_report_counts_by_name(cli, out, tmp_path):
+    found = cli("report", out, "--json").json
+    assert (found["documents_with_entities"], found["types"]["ORG"]["commonest"]) == (2, {"IBM": 2})
+    page = (tmp_path / "report.html").read_text()
+    assert "chat[2].say" in page
+    assert "Found by <bdi>terms, patterns" in page
+
+
+@pytest.mark.parametrize("kept", ["id,title,chat"])
+def test_show_names_each_text(cli, out):
+    assert cli("show", out, "--match", "ibm").stdout == (
+        "#0 in.jsonl\n  chat[2].say:\n    [ORG : IBM] or Oslo\n\n"
+        "#2 in.jsonl\n  chat[0].say:\n    [ORG : Big Blue = IBM], a@b.org\n"
+    )
+    first, second, _ = cli("show", out, "--json").json["documents"]
+    assert [text["text"] for text in first["texts"]] == ["Oslo calls", "Hi", None, "IBM or Oslo"]
+    assert second["texts"] == [{"text_column": "title", "text": None, "entities": None}]
+    assert cli("show", out, "--types", "IBAN").code == 0
+    assert "Its types are EMAIL, IBAN, LOC, ORG" in cli("show", out, "--types", "PER").stderr
+
+
+@pytest.mark.parametrize("kept", ["id,title,chat"])
+def test_each_text_is_a_task_and_jsonl_keeps_the_nesting(cli, out):
+    tasks = cli("export", out, "-o", "-", "--format", "label-studio").json
+    places = [(task["data"]["id"], task["data"]["text_column"]) for task in tasks]
+    assert places == [
+        (1, "title"),
+        (1, "chat[0].say"),
+        (1, "chat[2].say"),
+        (3, "title"),
+        (3, "chat[0].say"),
+    ]
+    row = cli("export", out, "-o", "-", "--format", "jsonl", "--types", "LOC").json
+    assert [each and len(each) for each in row["chat_say_entities"]] == [[], None, 1]
+    assert cli("export", out, "-o", "-", "--format", "conll").stdout.count("-DOCSTART-") == 2
+
+
+@pytest.mark.parametrize("kept", ["id"])
+def test_formats_of_whole_texts_need_them(cli, out):
+    assert "--keep-columns left out" in cli("export", out, "-o", "x.conll").stderr
