@@ -13,7 +13,7 @@ from msgspec import Struct, field, structs
 from batchner.corpus.records import pack_schema, unpack_schema
 from batchner.errors import BatchnerError, UsageError
 from batchner.options import ModelDefaults
-from batchner.output.layout import WORDS, Layout
+from batchner.output.layout import Layout
 
 T = TypeVar("T")
 
@@ -153,10 +153,6 @@ class Footer(Struct, frozen=True):
     @property
     def rows(self) -> int:
         return sum(segment.rows for segment in self.segments)
-
-    @property
-    def has_words(self) -> bool:
-        return any(column.kind == WORDS for column in self.layout.added)
 
     def encode(self) -> bytes:
         """Thousands of segments may share their settings, so those stand apart."""

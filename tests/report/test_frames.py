@@ -75,8 +75,8 @@ def test_words_come_too(tiny_model):
 @pytest.mark.parametrize("make", [pa.table, pl.DataFrame, dict])
 def test_words_and_entities_come_from_one_pass(tiny_model, make):
     annotator, passes = Annotator(tiny_model(), words=True), []
-    run = annotator.tagger.run
-    annotator.tagger.run = lambda *arguments: passes.append(1) or run(*arguments)
+    find = annotator.models[0].find
+    annotator.models[0].find = lambda *arguments: passes.append(1) or find(*arguments)
     table = pa.table(annotator(make({"text": TEXTS})))
     assert len(passes) == 1
     assert table.column_names[-2:] == ["entities", "words"]
