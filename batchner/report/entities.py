@@ -2,14 +2,12 @@
 
 import os
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing
 from itertools import groupby
 
 import numpy as np
 import polars as pl
 from polars.io.plugins import register_io_source
 
-from batchner.concurrency import ordered_map
 from batchner.output.footer import Part
 from batchner.ragged import ranges
 from batchner.report.documents import Documents, field_of
@@ -20,7 +18,6 @@ from batchner.report.stored import Stored
 INDEX, PLACE = "document_index", "text_column"
 #: The entity's position among those of its document.
 NUMBER = "entity_number"
-_READERS = 2
 
 
 def scan_entities(path: str | os.PathLike[str], state_dir: str | None = None) -> pl.LazyFrame:
@@ -69,16 +66,12 @@ def _scan_alike(
     ) -> Iterator[pl.DataFrame]:
         wanted = used or columns
         needed = {name: new for name, new in inputs.items() if new in wanted}
-
-        def read(part: Part) -> pl.DataFrame:
-            return _entity_frame(stored.read(part, needed), wanted, needed)
-
-        with closing(ordered_map(read, parts, _READERS)) as results:
-            for frame in results:
-                frame = frame if limit is None else frame.head(limit)
-                yield frame if predicate is None else frame.filter(predicate)
-                if limit is not None and not (limit := limit - len(frame)):
-                    return
+        for part in parts:
+            frame = _entity_frame(stored.read(part, needed), wanted, needed)
+            frame = frame if limit is None else frame.head(limit)
+            yield frame if predicate is None else frame.filter(predicate)
+            if limit is not None and not (limit := limit - len(frame)):
+                return
 
     schema = _entity_frame(stored.no_documents(parts[0]), columns, inputs).schema
     return register_io_source(frames, schema=schema, is_pure=True)

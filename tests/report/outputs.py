@@ -75,7 +75,7 @@ def write_output(path, documents=DOCUMENTS, part_rows=2, name="in.jsonl", **colu
     return path
 
 
-def write_parts(path, parts, name):
+def write_parts(path, parts, name, **counts):
     asked = {"text_column": ["text"], "aggregation": "first"}
     settings = Settings(asked, (Model(name, None, None),), types=("LOC", "MISC", "PER"))
     output, start = Output(str(path)), 0
@@ -85,7 +85,7 @@ def write_parts(path, parts, name):
         for inputs, entities in parts:
             segment = Segment(source, start, start + len(entities), settings)
             layout = Layout(inputs.schema, (Column("entities", ENTITIES, "text", SPANS),))
-            part = Part(part_name(segment, set()), Footer(layout, (segment,)))
+            part = Part(part_name(segment, set()), Footer(layout, (segment,), counts))
             output.store.publish([(part, layout.table(inputs, {"entities": entities}))])
             start = segment.stop
         output.store.finish(True)

@@ -122,17 +122,14 @@ def test_an_output_without_entities(cli, tiny_model, tmp_path, lines):
     assert scan_entities(tmp_path / "out").select(pl.len()).collect().item() == 0
 
 
-@pytest.mark.parametrize(("text", "is_foreign"), [("Ada left.", False), ("ᚠᚢᚦ ᚨᚱᚲ ᚷᚹ", True)])
-def test_the_report_says_when_the_model_lacks_the_words(
-    cli, tiny_model, tmp_path, text, is_foreign
-):
-    (source := tmp_path / "in.txt").write_text(f"{text} " * 100)
-    cli("annotate", source, "-o", tmp_path / "out", "--model", tiny_model())
-    assert (
-        "in 1 document."
-        in cli("report", tmp_path / "out", "-o", page := tmp_path / "r.html").stderr
-    )
-    assert ("unknown to the model" in page.read_text()) == is_foreign
+@pytest.mark.parametrize("unknown", [0, 700])
+def test_the_report_says_when_the_model_lacks_the_words(cli, tmp_path, unknown):
+    text, spans = DOCUMENTS[3]
+    parts = [(pa.table({"text": [text]}), pa.array([spans], SPANS))]
+    write_parts(tmp_path / "out", parts, "in", source_tokens=1000, unknown_tokens=unknown)
+    result = cli("report", tmp_path / "out", "-o", page := tmp_path / "r.html")
+    assert "1 entity in 1 document." in result.stderr
+    assert ("70% of the tokens are unknown" in page.read_text()) == bool(unknown)
 
 
 def test_the_page_is_bounded(cli, tmp_path):
