@@ -19,7 +19,7 @@ from batchner.learn.batching import Batches, TrainingWindows
 from batchner.learn.recipe import Recipe
 from batchner.learn.schedule import Schedule
 from batchner.model.digest import weights_digest
-from batchner.model.hardware import Hardware, choose_hardware
+from batchner.model.hardware import Hardware, choose_hardware, torch_threads
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ def fit(
     )
     trainer.remove_callback(transformers.PrinterCallback)
     try:
-        with closing(schedule), hardware.threads_limited():
+        with closing(schedule), torch_threads(hardware.cores):
             trainer.train(resume_from_checkpoint=_last_checkpoint(folder))
     except torch.OutOfMemoryError:
         raise UsageError(

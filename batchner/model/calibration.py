@@ -4,11 +4,9 @@ It is measured on a text that ships with batchner and not on the corpus, so that
 shard of a job comes to the same ranges without sharing anything.
 """
 
-import os
 import uuid
 from contextlib import suppress
 from importlib.resources import files
-from pathlib import Path
 
 import torch
 from safetensors import SafetensorError
@@ -22,6 +20,7 @@ from batchner.model.encoder import Encoder
 from batchner.model.forward import packed_forward
 from batchner.model.kernels.onednn import OneDnnKernels
 from batchner.model.kernels.plain import Linear
+from batchner.startup import cache_folder
 
 
 def calibration_texts() -> list[str]:
@@ -30,8 +29,7 @@ def calibration_texts() -> list[str]:
 
 def activation_ranges(weights: Weights, sample: Batch) -> list[Tensor]:
     """For each product of the encoder, the low, high and mean of every input channel."""
-    cache_home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
-    cached = cache_home / "batchner" / f"ranges-{_key(weights, sample)}.safetensors"
+    cached = cache_folder() / f"ranges-{_key(weights, sample)}.safetensors"
     with suppress(OSError, SafetensorError):
         stored = load_file(cached)
         return [stored[str(index)] for index in range(len(stored))]

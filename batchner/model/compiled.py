@@ -45,7 +45,7 @@ class CompiledForward:
         model = openvino.Model([logits], [graph.ids, graph.positions, graph.mask, graph.wanted])
         settings = {
             "NUM_STREAMS": hardware.streams,
-            "INFERENCE_NUM_THREADS": hardware.streams * hardware.threads,
+            "INFERENCE_NUM_THREADS": hardware.cores,
             "INFERENCE_PRECISION_HINT": "bf16" if hardware.dtype.itemsize == 2 else "f32",
             # Several workers on one machine would all pin themselves to the first cores.
             "ENABLE_CPU_PINNING": False,

@@ -5,32 +5,26 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 
 from batchner.errors import BatchnerError, UsageError
 from batchner.model.batches import Batch
 from batchner.model.blocks import Weights
-from batchner.model.checkpoint import Checkpoint, has_experts, load_lean_model, loading
+from batchner.model.checkpoint import Checkpoint, load_lean_model, loading
 from batchner.model.encoder import Encoder
 from batchner.model.forward import Forward, packed_forward, stock_forward
-from batchner.model.hardware import Hardware, has_onednn
+from batchner.model.hardware import Hardware, has_onednn, torch_threads
 from batchner.model.kernels import Kernels
 from batchner.model.kernels.onednn import OneDnnKernels
 from batchner.model.overflow import overflow_guard, require_finite
+from batchner.model.probe import Probe, relative_error
 from batchner.model.weights import UnsupportedModelError, weights_of
 from batchner.options import LOSSY_PRECISIONS
 
 log = logging.getLogger(__name__)
 
 STOCK = "stock model"
-# Beyond the reach of ModernBERT's local attention.
-_PROBE_TOKENS = 72
-# The relative error that rounding alone stays well below.
-_TOLERANCES = {"fp32": 1e-3, "fp16": 0.02, "bf16": 0.05, "int8": 0.25, "fp8": 0.25}
 _SAME_IN_FP32 = 1e-4
-# Where a router finds two experts nearly equal, rounding alone sends the token to the other.
-_REROUTED_SHARE = 0.4
 # A narrower model is so fast already that compiling it would cost most jobs more than it saves.
 _NARROWEST_COMPILED = 256
 _CPU = torch.device("cpu")
@@ -41,50 +35,36 @@ def build_forward(checkpoint: Checkpoint, hardware: Hardware, sample: Batch) -> 
 
     `sample` gives the probe and, for int8, the calibration.
     """
-    with hardware.threads_limited():
-        return _first_that_agrees(checkpoint, hardware, sample)
-
-
-def _first_that_agrees(
-    checkpoint: Checkpoint, hardware: Hardware, sample: Batch
-) -> tuple[Forward, str]:
     # The guard outlives this call, and must not keep the checkpoint's weights alive.
     folder = checkpoint.folder
-    # Two sequences show that they are kept apart, and the stock model is slow.
-    ends = sample.ids[: sample.offsets[1]], sample.ids[sample.offsets[-2] :]
-    probe = Batch.of([ids[:_PROBE_TOKENS] for ids in ends])
     with loading(str(folder)):
-        expected = stock_forward(checkpoint.stock, _CPU, torch.float32, pads=False)(probe)
-    require_finite(expected)
-    spared = _REROUTED_SHARE if has_experts(checkpoint.config) else 0
+        probe = Probe(checkpoint, sample)
+    require_finite(probe.expected)
 
     def stock_in_fp32() -> Forward:
         # Afresh, because the checkpoint's own weights may have been narrowed.
         with loading(str(folder)):
             stock, _ = load_lean_model(folder)
-        return _stock(stock, hardware.device, torch.float32, probe)
+        return _stock(stock, hardware.device, torch.float32, probe.batch)
 
     candidates = list(_packed(checkpoint.stock, hardware, sample))
     if hardware.precision not in LOSSY_PRECISIONS:
-        as_asked = partial(_stock, checkpoint.stock, hardware.device, hardware.dtype, probe)
+        as_asked = partial(_stock, checkpoint.stock, hardware.device, hardware.dtype, probe.batch)
         candidates.append((STOCK, as_asked))
         if hardware.precision != "fp32":
             candidates.append((f"{STOCK} in fp32", stock_in_fp32))
 
     for name, build in candidates:
         try:
-            forward = build()
-            error = _relative_error(forward(probe), expected, spared)
+            with torch_threads(hardware.cores):
+                forward = build()
+            problem = probe.fault_of(forward, hardware.precision)
         except UsageError:
             raise
         except Exception as failure:  # drivers, compilers and kernels each fail in their own way
             problem = f"it fails here ({type(failure).__name__}: {str(failure)[:200].strip()})"
-        else:
-            if error <= _TOLERANCES[hardware.precision]:
-                return overflow_guard(forward, hardware.precision, stock_in_fp32), name
-            problem = f"its logits differ from the stock model's by {error:.1%}"
-            if not np.isfinite(error):
-                problem = f"its logits are not finite in {hardware.precision}"
+        if problem is None:
+            return overflow_guard(forward, hardware.precision, stock_in_fp32), name
         log.warning("Not using the %s: %s.", name, problem)
 
     if hardware.precision in LOSSY_PRECISIONS:
@@ -112,11 +92,13 @@ def _packed(
     def on_torch() -> Forward:
         return packed_forward(Encoder(weights, _torch_kernels(device, dtype)))
 
-    if _is_for_openvino(weights, hardware):
+    def on_openvino() -> Forward:
         from batchner.model.compiled import CompiledForward
 
-        compiled = partial(CompiledForward, weights, hardware, sample, on_torch)
-        yield "packed encoder on OpenVINO", compiled
+        return CompiledForward(weights, hardware, sample, on_torch)
+
+    if _is_for_openvino(weights, hardware):
+        yield "packed encoder on OpenVINO", on_openvino
     if hardware.has_flash_attention and dtype != torch.float32 and weights.is_classic:
         from batchner.model.graphs import GraphForward
         from batchner.model.kernels.cuda import FlashKernels, Fp8Kernels, FusedKernels
@@ -157,12 +139,4 @@ def _stock(stock: Any, device: torch.device, dtype: torch.dtype, probe: Batch) -
     ids = probe.ids[: probe.offsets[1]]
     uneven = Batch.of([ids, ids[:-1]])
     padded, alone = (stock_forward(stock, _CPU, torch.float32, p)(uneven) for p in (True, False))
-    return stock_forward(stock, device, dtype, _relative_error(padded, alone) < _SAME_IN_FP32)
-
-
-def _relative_error(found: np.ndarray, expected: np.ndarray, spared: float = 0) -> float:
-    """Leaves out the `spared` share of tokens that differ most, if their logits are finite."""
-    errors = np.sort(np.linalg.norm(found - expected, axis=1))
-    if np.isfinite(errors).all():
-        errors = errors[: len(errors) - int(spared * len(errors))]
-    return float(np.linalg.norm(errors) / (np.linalg.norm(expected) + 1e-9))
+    return stock_forward(stock, device, dtype, relative_error(padded, alone) < _SAME_IN_FP32)

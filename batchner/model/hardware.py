@@ -50,18 +50,10 @@ class Hardware:
         is_native = self.precision in ("fp32", "int8", _cpu_default())
         return is_x86 and is_native and bool(importlib.util.find_spec("openvino"))
 
-    @contextmanager
-    def threads_limited(self) -> Iterator[None]:
-        """For work outside the streams, which would take torch's default number of threads."""
-        default = torch.get_num_threads()
-        cores = self.streams * self.threads if self.device.type == "cpu" else usable_cores()
-        if cores != default:
-            torch.set_num_threads(cores)
-        try:
-            yield
-        finally:
-            if cores != default:
-                torch.set_num_threads(default)
+    @property
+    def cores(self) -> int:
+        """How many threads may compute on the host."""
+        return self.streams * self.threads if self.device.type == "cpu" else usable_cores()
 
     def suited_to(self, config: Any) -> "Hardware":
         """With the batch size that a model of this config runs best at."""
@@ -80,6 +72,19 @@ def choose_hardware(device_name: str, precision: str, threads: int | None = None
 def usable_cores() -> int:
     """torch follows OMP_NUM_THREADS and knows which cores are twins, but sees no container."""
     return min(torch.get_num_threads(), cpu_limit())
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """For work outside the streams, which would take torch's default number of threads."""
+    default = torch.get_num_threads()
+    if count != default:
+        torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        if count != default:
+            torch.set_num_threads(default)
 
 
 def gpu_count() -> int:

@@ -14,6 +14,7 @@ from batchner.model.forward import packed_forward, stock_forward
 from batchner.model.hardware import choose_hardware, has_onednn
 from batchner.model.kernels import Kernels, Layout
 from batchner.model.kernels.onednn import OneDnnKernels
+from batchner.model.probe import Probe
 from batchner.model.weights import weights_of
 from tests.parity import mixed_batch, one_by_one, relative_error
 from tests.tiny_models import PACKED_FAMILIES, SAMPLE_TEXTS, build_model
@@ -116,6 +117,16 @@ def test_probe_falls_back_when_the_encoder_disagrees(tiny_model, caplog, monkeyp
     assert annotator.tagger.engine == "stock model"
     assert "differ from the stock model's" in caplog.text
     assert annotator.words(SAMPLE_TEXTS).flatten().field("label") == expected.field("label")
+
+
+@pytest.mark.parametrize(("share", "passes"), [(0.2, True), (0.9, False)])
+def test_the_probe_lets_a_few_tokens_go_to_other_experts(tiny_model, share, passes):
+    probe = Probe(load_checkpoint(tiny_model("openai_privacy_filter")), mixed_batch())
+    logits = probe.expected.copy()
+    logits[: int(share * len(logits))] *= 2
+    assert (probe.fault_of(lambda _: logits, "bf16") is None) == passes
+    logits[0] = np.nan
+    assert "not finite" in probe.fault_of(lambda _: logits, "bf16")
 
 
 def edited(folder, change):

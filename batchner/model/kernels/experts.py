@@ -10,7 +10,7 @@ from batchner.model.blocks import Experts
 
 # On a CPU a 16-bit product's kernel is generated anew for each number of rows, so there are few.
 _ROW_MULTIPLE = 16
-_MOST_ROWS = {"cpu": 512, "cuda": 1 << 20}
+_MOST_ROWS = {"cpu": 384, "cuda": 1 << 20}
 
 
 class SortedExperts:

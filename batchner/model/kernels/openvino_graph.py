@@ -93,9 +93,9 @@ class GraphKernels(Kernels):
 
     def _by_distance(self, q: Node, k: Node, distances: Distances) -> Node:
         """Scores for every distance that the length allows, and of those each pair's own."""
-        zero, one, two = np.int32([0, 1, 2])
+        zero, one = np.int32(0), np.int32(1)
         length = ops.gather(ops.shape_of(self.ids, "i32"), 1, 0)
-        count, last = ops.multiply(length, two), len(distances.buckets) - 1
+        count, last = ops.add(length, length), len(distances.buckets) - 1
         steps = ops.add(ops.range(ops.negative(length), length, one, "i32"), np.int32(last // 2))
         buckets = ops.gather(_constant(distances.buckets.int()), ops.clamp(steps, 0, last), 0)
         key = ops.range(zero, length, one, "i32")
