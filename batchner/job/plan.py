@@ -336,7 +336,7 @@ def _manifest(
     return Manifest(
         [*work.sources, *dropped],
         [s.id for s in work.sources if s.id not in is_begun] + [s.id for s in dropped],
-        work.tracing.places | {s.content.key: history.places(s.content.key) for s in dropped},
+        {s.content.key: history.places(s.content.key) for s in dropped} | work.tracing.places,
         {id: row for id, row in accepted.items() if id in work.sources.by_id},
         settings,
         {p: "It failed." if job.product.is_private else str(e) for p, e in failures.items()},

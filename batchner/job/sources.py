@@ -83,10 +83,12 @@ def _displaced(
     alike = defaultdict(list)
     for source in unheld:
         alike[source.content.key].append(source)
-    displaced = defaultdict(list)
+    displaced, unsettled = defaultdict(list), set(history.manifest.pending)
     for key, twins in alike.items():
         own = {source.path: source for source in twins}
-        for path in filter(inputs.__contains__, history.places(key)):
+        # One that an interrupted run meant to drop still claims its own path.
+        paths = {*history.places(key), *(s.path for s in twins if s.id in unsettled)}
+        for path in filter(inputs.__contains__, paths):
             # Each of several identical files answers for one source only.
             source = own.get(path, twins[0])
             if key in history.manifest.places or not _was_succeeded(source, inputs[path], history):

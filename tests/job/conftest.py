@@ -2,6 +2,8 @@ import functools
 
 import pytest
 
+RULES = ["--model", "none", "--pattern", "LOC=Lyon"]
+
 
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
@@ -9,13 +11,19 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def command(tiny_model):
-    """The arguments of a job from the folder `in`. Later options replace earlier ones."""
+def command(request):
+    """The arguments of a job from the folder `in`. Later options replace earlier ones.
+
+    It has a tiny model, or in a module that sets `WITH_MODEL = False` a pattern, which is quicker.
+    """
 
     def build(*options, source="in"):
+        finders = []
+        if "--model" not in options:
+            with_model = getattr(request.module, "WITH_MODEL", True)
+            finders = ["--model", request.getfixturevalue("tiny_model")()] if with_model else RULES
         fixed = ["-o", "out", "--precision", "fp32", "--part-rows", 4]
-        model = [] if "--model" in options else ["--model", tiny_model()]
-        return ["annotate", source, *fixed, *model, *options]
+        return ["annotate", source, *fixed, *finders, *options]
 
     return build
 

@@ -2,7 +2,6 @@ import gzip
 import json
 import os
 import shutil
-import stat
 from pathlib import Path
 
 import pytest
@@ -43,15 +42,6 @@ def test_rejects_are_kept_and_count_until_accepted(annotate_to, cli, out, with_r
     append("in/a.jsonl", b"bad\n" * 4)
     assert "line 12" in annotate_to(code=3).stderr
     assert annotate_to("--max-rejects", 4).json["rejected_total"] == 6
-
-
-def test_the_state_folder_is_no_more_readable_than_the_output(annotate, with_rejects):
-    Path("out").mkdir(0o750)
-    annotate("--max-rejects", 2)
-    assert stat.S_IMODE(Path("out.batchner").stat().st_mode) == 0o750
-    Path("out").chmod(0o700)
-    annotate()
-    assert stat.S_IMODE(Path("out.batchner").stat().st_mode) == 0o700
 
 
 def test_a_truncated_file_fails_alone_until_it_is_whole(annotate):

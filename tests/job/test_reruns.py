@@ -1,11 +1,16 @@
 import gzip
 import os
 import shutil
+import time
 from pathlib import Path
 
+import deltalake
+import pyarrow as pa
 import pytest
 
 from tests.job.files import append, column, ids, is_complete, lines, shapes, snapshot
+
+WITH_MODEL = False
 
 
 def test_a_rerun_changes_nothing_even_without_the_state_folder(annotate):
@@ -141,3 +146,100 @@ def test_small_files_share_parts(annotate):
     Path("in/007.jsonl").write_bytes(lines(500, 501))
     assert annotate("--overwrite").json["documents"] == 1
     assert ids() == [500 if index == 7 else index for index in range(120)]
+
+
+def test_a_backup_of_rows_that_are_still_new_repeats_none_of_them(annotate):
+    append("in/app.jsonl", lines(0, 2))
+    annotate()
+    for number in (2, 3):
+        append("in/app.jsonl", lines(number, number + 1))
+        shutil.copy("in/app.jsonl", f"in/backup{number}.jsonl")
+    assert annotate().json["documents"] == 2
+    Path("in/app.jsonl").unlink()
+    shutil.rmtree("out.batchner")
+    assert annotate().json["documents"] == 0
+    assert ids() == [0, 1, 2, 3]
+
+
+def test_twins_stay_twins_when_a_run_ends_between_them(annotate):
+    for name in "ab":
+        append(f"in/{name}.jsonl", lines(0, 2))
+    annotate()
+    max(Path("out").glob("part-*")).unlink()
+    annotate()
+    assert ids() == [0, 1, 0, 1]
+
+
+def test_a_renamed_file_is_known_at_its_new_path(annotate):
+    append("in/a.jsonl", lines(0, 2))
+    annotate()
+    Path("in/a.jsonl").rename("in/b.jsonl")
+    annotate()
+    Path("in/b.jsonl").write_bytes(lines(2, 3))
+    annotate(code=2)
+    result = annotate("--overwrite")
+    assert "Dropped: 2 rows of" in result.stderr
+    assert (ids(), sum(result.json["dropped"].values())) == ([2], 2)
+
+
+def test_a_text_file_stays_done_when_a_second_folder_lengthens_its_name(annotate):
+    for day in ("mon", "tue"):
+        append(f"{day}/a.txt", day.encode())
+    annotate(source="mon")
+    for has_stamp in (True, False):
+        assert annotate("tue", source="mon").json["documents"] == has_stamp
+        os.utime("mon/a.txt", (1, 1))
+
+
+def test_a_file_stamped_within_the_second_is_read_only_after_it(annotate, monkeypatch):
+    def write(content):
+        Path("in/a.jsonl").write_bytes(content)
+        os.utime("in/a.jsonl", (second, second))
+
+    second = int(time.time())
+    Path("in").mkdir()
+    write(lines(0, 1))
+    monkeypatch.setattr(time, "sleep", lambda _: write(lines(1, 2)))
+    annotate()
+    assert ids() == [1]
+
+
+@pytest.mark.parametrize(
+    ("change", "rows"),
+    [
+        (lambda table: table.delete("id = 0"), [1, 2, 2]),
+        (lambda table: table.delete("id = 2"), [0, 1]),
+        (lambda table: table.update({"id": "7"}, predicate="id = 1"), [0, 2, 2, 7]),
+        (lambda table: table.optimize.compact(), [0, 1, 2, 2]),
+    ],
+    ids=["delete", "delete whole files", "update", "compact"],
+)
+def test_a_delta_table_never_has_a_row_doubled(annotate, change, rows):
+    for added in ([0, 1], [2], [2]):
+        new = pa.table({"id": added, "text": ["Lyon"] * len(added)})
+        deltalake.write_deltalake("in", new, mode="append")
+        assert annotate().json["documents"] == len(added)
+    change(deltalake.DeltaTable("in"))
+    for options in ([], ["--append"]):
+        assert "--overwrite" in annotate(*options, code=2).stderr
+        assert ids() == [0, 1, 2, 2]
+    annotate("--overwrite")
+    assert sorted(ids()) == rows
+    assert annotate().json["documents"] == 0
+
+
+def test_a_sample_is_seeded_and_gives_way_to_the_full_run(annotate_to, annotate, cli, out):
+    append("in/a.jsonl", lines(0, 150) + b"bad\n" + lines(150, 399))
+    options = ["--part-rows", 70, "--max-rejects", 1]
+    summary = annotate_to("--sample", "5%", *options).json
+    drawn = ids(out)
+    assert (summary["documents"], len(set(drawn)), summary["complete"]) == (20, 20, False)
+    assert len({id % 20 for id in drawn}) > 5
+    assert column("text", out) == [f"Anna met {id} in Lyon." for id in drawn]
+    annotate("-o", "again", "--sample", "5%", *options, "--part-rows", 400)
+    assert ids("again") == drawn
+    assert annotate_to("--sample", "5%", *options).json["documents"] == 0
+    assert cli("status", out, "--json").json["remaining"] == 400
+    assert annotate_to(*options).json["complete"]
+    assert annotate_to("--sample", "5%", *options).json["documents"] == 0
+    assert ids(out) == list(range(399))

@@ -1,0 +1,3 @@
+from tests.job.conftest import annotate, annotate_to, command, in_empty_folder, out
+
+__all__ = ["annotate", "annotate_to", "command", "in_empty_folder", "out"]

@@ -1,0 +1,112 @@
+"""Outputs that batchner 0.1.0 stored: see make_format_1.py."""
+
+import gzip
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+from tests.job.files import append, column, ids, lines, snapshot
+
+IDS = [*range(6), *range(10, 15), 20, 21, 22]
+
+
+@pytest.fixture(autouse=True)
+def stored(in_empty_folder):
+    with tarfile.open(Path(__file__).with_name("format_1.tar.xz")) as archive:
+        archive.extractall(filter="data")
+
+
+@pytest.fixture
+def resume(cli):
+    def run(output, *options, code=0, source="in"):
+        fixed = ["--model", "model", "--part-rows", 2, "--max-rejects", 2, "--json"]
+        result = cli("annotate", source, "-o", output, *fixed, *options)
+        assert result.code == code, result.stderr
+        return result
+
+    return run
+
+
+def numbered(output):
+    return [id for id in ids(output) if id not in (None, 90)]
+
+
+@pytest.mark.parametrize("output", ["finished", "finished.parquet"])
+@pytest.mark.parametrize("has_state", [True, False])
+def test_a_finished_output_has_nothing_to_do(resume, cli, output, has_state):
+    before = pq.read_table(output)
+    if not has_state:
+        shutil.rmtree(f"{output}.batchner")
+    for options in ([], ["--overwrite"], ["--aggregation", "first", "--no-clean"]):
+        summary = resume(output, *options).json
+        assert (summary["documents"], summary["skipped"], summary["complete"]) == (0, 17, True)
+    assert pq.read_table(output).equals(before)
+    status = cli("status", output, "--json", "--verify").json
+    assert (status["rejected"], status["settings"][0]["release"]) == (2, "0.1.0")
+    assert len(status["reject_examples"]) == (2 if has_state else 1)
+
+
+@pytest.mark.parametrize("output", ["finished", "finished.parquet"])
+def test_its_files_go_on_growing_and_rotating(resume, cli, output):
+    Path("in/backup.jsonl").write_bytes(lines(0, 3) + b"bad\n" + lines(3, 6))
+    append("in/a.jsonl", lines(6, 8, late=1))
+    append("in/a.jsonl.1.gz", Path("in/a.jsonl").read_bytes())
+    Path("in/a.jsonl").unlink()
+    append("in/b.jsonl.gz", lines(15, 16))
+    append("in/c.csv", b"c3,Cy\n")
+    assert resume(output).json["documents"] == 4
+    assert numbered(output) == [*range(8), *range(10, 16), 20, 21, 22]
+    Path("in/b.jsonl").write_bytes(gzip.decompress(Path("in/b.jsonl.gz").read_bytes()))
+    shutil.rmtree(f"{output}.batchner")
+    assert resume(output, "--overwrite").json["documents"] == 0
+    settings = cli("status", output, "--json").json["settings"]
+    assert {(each["release"] == "0.1.0", each["clean"]) for each in settings} == {
+        (True, False),
+        (False, True),
+    }
+
+
+@pytest.mark.parametrize(
+    ("output", "done"), [("half", 5), ("half.parquet", 5), ("sharded", 7), ("twins-half", 2)]
+)
+def test_a_half_done_output_is_finished(resume, output, done):
+    is_twins = output == "twins-half"
+    summary = resume(output, source="twins" if is_twins else "in").json
+    assert (summary["skipped"], summary["complete"]) == (done, True)
+    assert numbered(output) == ([0, 1, 0, 1] if is_twins else IDS)
+
+
+def test_a_half_done_array_is_finished_by_its_missing_shard(resume):
+    before = snapshot("sharded")
+    assert resume("sharded", "--shard", "0/2").json["complete"]
+    assert numbered("sharded") == IDS
+    assert before.items() <= snapshot("sharded").items()
+
+
+def test_an_option_that_is_given_is_compared_with_what_was_in_force(resume):
+    assert "--clean is on, was off" in resume("finished", "--clean", code=2).stderr
+    assert resume("finished", "--clean", "--overwrite").json["documents"] == 17
+    assert numbered("finished") == IDS
+    assert 90 in ids("finished")
+
+
+def test_a_draft_and_its_model_still_match_their_digests(resume):
+    options = ["--draft", "draft", "--words", "--types", "PER", "--window", 32]
+    append("in/a.jsonl", lines(6, 7))
+    assert resume("drafted", *options).json["documents"] == 1
+    assert None not in column("words", "drafted")[:7]
+    assert "--types is unset, was PER" in resume("drafted", *options[:3], code=2).stderr
+
+
+def test_a_footer_names_its_release_and_a_newer_format_is_refused(resume):
+    resume("half")
+    last = max(Path("half").glob("part-*"))
+    footer = json.loads(pq.read_metadata(last).metadata[b"batchner"])
+    assert (footer["format_version"], footer["release"] > "0.1.0") == (2, True)
+    newer = {"batchner": json.dumps(footer | {"format_version": 3})}
+    pq.write_table(pq.read_table(last).replace_schema_metadata(newer), last)
+    assert "Upgrade batchner" in resume("half", code=2).stderr
