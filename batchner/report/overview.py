@@ -32,6 +32,7 @@ class Overview:
     name: str
     status: Status
     finders: list[str]
+    is_sample: bool
     has_names: bool
     has_several_texts: bool
     vocabulary_warning: str | None
@@ -62,6 +63,7 @@ def build_overview(stored: Stored, status: Status) -> Overview:
         name=str(stored.output.path).rpartition("/")[2],
         status=status,
         finders=_finders(status),
+        is_sample=any(each.sample for part in stored.parts for each in part.footer.segments),
         has_names="name" in stored.entity_fields,
         has_several_texts=stored.has_several_texts,
         vocabulary_warning=vocabulary_warning(counts),
