@@ -1,0 +1,1 @@
+"""Small models, trained in each common way, on which batchner is compared with pipeline()."""
