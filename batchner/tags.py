@@ -41,13 +41,14 @@ def possible_schemes(labels: Sequence[str]) -> tuple[str, ...]:
         return ("bilou", "bioes")
     if prefixes & {"E", "S"}:
         return ("bioes", "bilou")
-    return ("iob2", "iob1", "io") if "B" in prefixes else ("io", "iob1")
+    return ("iob2", "iob1", "mixed", "io") if "B" in prefixes else ("io", "iob1")
 
 
 class TagSet:
     """A model's labels under one scheme, as arrays indexed by label id."""
 
-    def __init__(self, labels: Sequence[str], scheme: str) -> None:
+    def __init__(self, labels: Sequence[str], scheme: str, iob1_types: Sequence[str] = ()) -> None:
+        """Under the scheme "mixed", `iob1_types` open with I- and the other types with B-."""
         if scheme not in (possible := possible_schemes(labels)):
             raise UsageError(
                 f"--scheme {scheme} does not fit the model's labels ({', '.join(labels)}). "
@@ -67,19 +68,35 @@ class TagSet:
 
         ids = {key: index for index, key in enumerate(zip(roles, self.type_of, strict=True))}
 
+        self._roles, self._ids = roles, ids
+
         def recast(new_roles: dict[str, str]) -> np.ndarray:
             pairs = enumerate(zip(roles, self.type_of, strict=True))
             return np.array([ids.get((new_roles.get(r, ""), kind), i) for i, (r, kind) in pairs])
 
+        self.marks_ends = scheme in ("bioes", "bilou")
         #: The label that would be needed instead at the start, or at the end, of a span.
         #: IO and IOB1 need none, so they rule nothing out.
-        self.as_first = recast({} if scheme in ("io", "iob1") else {"I": "B", "E": "S"})
+        self.as_first = recast({"I": "B", "E": "S"})
+        for index, (_, name) in enumerate(parsed):
+            if scheme in ("io", "iob1") or (scheme == "mixed" and name in iob1_types):
+                self.as_first[index] = index
         self.as_last = recast({"B": "S", "I": "E"})
         #: The label that would be needed instead if the span began earlier, or ended later.
         self.as_not_first = recast({"B": "I", "S": "E"})
         self.as_not_last = recast({"S": "B", "E": "I"})
         #: The two labels that each continuing label can extend.
         self.extends = (recast({"I": "B", "E": "B"}), recast({"E": "I"}))
+
+    def with_type(self, tags: np.ndarray, kind: int) -> np.ndarray:
+        """The tags in the same roles for another type, or O for -1, as far as there are such."""
+        roles = ["O" if kind < 0 else self._roles[tag] for tag in tags]
+        found = [self._ids.get((role, kind), tag) for role, tag in zip(roles, tags, strict=True)]
+        return np.array(found)
+
+    def is_well_formed(self, first_tags: np.ndarray, last_tags: np.ndarray) -> np.ndarray:
+        """Whether each span opens and closes as the scheme requires."""
+        return (self.as_first[first_tags] == first_tags) & (self.as_last[last_tags] == last_tags)
 
     def span_starts(self, tags: np.ndarray, starts_text: np.ndarray) -> np.ndarray:
         """Where a new span or a new gap begins. An illegal tag opens a span, as in conlleval."""

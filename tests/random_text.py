@@ -15,3 +15,17 @@ PIECES = [
 def random_texts(seed, count=60, longest=120):
     rng = random.Random(seed)
     return ["".join(rng.choices(PIECES, k=rng.randrange(longest))) for _ in range(count)]
+
+
+MARKUP = [
+    *["<p>", "</p>", "<b>", "</b>", "<br/>", '<a href="/x?a=1&amp;b" title="a > b">', "</a>"],
+    *["<script>", "</script>", "<!--", "-->", "<", ">", '"', "&amp;", "&#233;", "&nbsp;", "&x;"],
+    *["[", "](", "](/wiki/Oslo)", "https://example.com/Oslo", "www.", "“", "”", "\n\n", "-\n"],
+    *["OSLO AND THE SEA. ", "we left for oslo. ", "ǅ", "ΣΑΣ", "- ", "1. "],
+]
+
+
+def random_markup(seed, count=60, longest=80):
+    rng = random.Random(seed)
+    pieces = MARKUP + PIECES
+    return ["".join(rng.choices(pieces, k=rng.randrange(longest))) for _ in range(count)]

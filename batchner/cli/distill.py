@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from batchner.cli.help import Command
 from batchner.cli.shared_options import (
     encoding_option,
     json_option,
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 _SHARE = click.FloatRange(0, 1, min_open=True)
 
 
-@click.command()
+@click.command(cls=Command, example="batchner distill corpus/ -o draft --precision int8")
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @click.option("-o", "--output", required=True, metavar="DIR", help="A new folder for the draft.")
 @model_options
@@ -87,7 +88,8 @@ def distill(
     from batchner.corpus.records import ReadOptions
     from batchner.learn.distill.sample import sample_passages
 
-    options, reading = take_options(arguments), ReadOptions(text_column, None, encoding)
+    options = take_options(arguments)
+    reading = ReadOptions((text_column,) if text_column else (), None, encoding)
     passages = sample_passages(inputs, reading, sample_tokens, arguments["seed"])
 
     from batchner.learn.distill.distill import distill

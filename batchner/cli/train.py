@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from batchner.cli.gold_options import gold_options, read_and_report, take_gold_options
-from batchner.cli.shared_options import json_option
+from batchner.cli.help import Command
+from batchner.cli.shared_options import json_option, threads_option
 from batchner.cli.terminal import say_json
 
 log = logging.getLogger(__name__)
@@ -16,7 +17,7 @@ log = logging.getLogger(__name__)
 _POSITIVE = click.IntRange(min=1)
 
 
-@click.command()
+@click.command(cls=Command, example="batchner train gold.jsonl -o my-model")
 @click.argument("gold", nargs=-1, required=True, metavar="GOLD...")
 @click.option(
     "--base",
@@ -84,6 +85,7 @@ _POSITIVE = click.IntRange(min=1)
     show_default=True,
     help="auto is mixed precision where the hardware has it.",
 )
+@threads_option
 @click.option("--overwrite", is_flag=True, help="Replace a model that batchner trained into DIR.")
 @gold_options
 @json_option

@@ -6,6 +6,25 @@ from batchner.decode.pooling import row_max
 from batchner.ragged import run_ends
 from batchner.tags import TagSet
 
+# In nats. No type can vanish for opening with I-, however the scheme was judged.
+_COST_OF_OPENING_INSIDE = 5.0
+
+
+def likeliest_path(
+    scores: np.ndarray, starts_text: np.ndarray, tags: TagSet
+) -> tuple[np.ndarray, np.ndarray]:
+    """The tags and their probabilities. A sure I- may stand in for the B- that IOB2 requires."""
+    eased = scores
+    if not tags.marks_ends:
+        insides = np.flatnonzero(tags.as_first != np.arange(len(tags.labels)))
+        begins, eased = tags.as_first[insides], scores.copy(order="F")
+        stand_ins = scores[:, insides] - _COST_OF_OPENING_INSIDE
+        eased[:, begins] = np.maximum(scores[:, begins], stand_ins)
+    path = viterbi(eased, starts_text, tags)
+    places = np.arange(len(path))
+    stands_in = eased[places, path] > scores[places, path]
+    return path, np.exp(scores[places, np.where(stands_in, tags.as_not_first[path], path)])
+
 
 def viterbi(scores: np.ndarray, starts_text: np.ndarray, tags: TagSet) -> np.ndarray:
     """Exact, but searches only the stretches in which the best single tags are illegal."""

@@ -26,7 +26,7 @@ def load_base(name: str, revision: str | None, labels: Sequence[str], seed: int)
     with loading(name):
         model, untrained = load_stock_model(folder)
         stock_tokenizer = load_stock_tokenizer(folder)
-        tokenizer = Tokenizer.of(stock_tokenizer)
+        tokenizer = Tokenizer.of(load_stock_tokenizer(folder))
     in_encoder = f"{model.base_model_prefix}."
     if lacking := [key for key in untrained if key.startswith(in_encoder) and "pooler" not in key]:
         raise UsageError(

@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from batchner.learn.gold.examples import Example, Span
 from batchner.text.characters import Characters
+from batchner.text.preprocessor import Prepared
 from batchner.text.spans import Spans
-from batchner.text.words import JOINT, WORD, Words, find_words
+from batchner.text.words import JOINT, SUBWORD, WORD, Words
 
 
 @dataclass(frozen=True)
@@ -22,11 +23,8 @@ class Layout:
     def of(cls, examples: Sequence[Example]) -> "Layout":
         return cls(examples, Characters.of(texts_of(examples)))
 
-    def words(self, rule: str) -> Words:
-        """The gold's own words if all examples have them, or else those of the rule."""
-        return self.given_words() or find_words(self.characters, rule)
-
     def given_words(self) -> Words | None:
+        """The gold's own words, if all examples have them."""
         given = [example.words for example in self.examples if example.words is not None]
         if len(given) < len(self.examples):
             return None
@@ -35,18 +33,22 @@ class Layout:
     def span_edges(self) -> tuple[np.ndarray, np.ndarray]:
         return self._flat([[span[:2] for span in example.spans] for example in self.examples])
 
-    def cuts_a_word(self, words: Words) -> np.ndarray:
-        """For each gold span, whether whole words cannot give it. "anti-|Trump" they can."""
-        starts, ends = self.span_edges()
-        ends_word = np.isin(ends, words.ends) | (words.boundaries[ends] == WORD)
-        return (words.boundaries[starts] < JOINT) | ~ends_word
+    def cuts_a_unit(self, text: Prepared, aggregation: str) -> np.ndarray:
+        """For each gold span, whether whole words, or tokens under "token", cannot give it."""
+        starts, ends = map(text.view.from_stored, self.span_edges())
+        tokens = text.tokens
+        # A word parts before a name, as in "anti-|Trump".
+        least_start, least_end = (SUBWORD, SUBWORD) if aggregation == "token" else (JOINT, WORD)
+        unit_starts = tokens.starts[tokens.boundaries >= least_start]
+        unit_ends = np.append(text.words.ends, tokens.starts[tokens.boundaries >= least_end])
+        return ~(np.isin(starts, unit_starts) & np.isin(ends, unit_ends))
 
-    def cut_words(self, words: Words) -> list[str]:
-        """The place and text of each gold span that cuts a word."""
+    def cut_units(self, text: Prepared, aggregation: str) -> list[str]:
+        """The place and text of each gold span that `cuts_a_unit`."""
         owned = ((example, span) for example in self.examples for span in example.spans)
         return [
             f"{example.place} {example.text[span.start : span.end]!r}"
-            for example, span in compress(owned, self.cuts_a_word(words))
+            for example, span in compress(owned, self.cuts_a_unit(text, aggregation))
         ]
 
     def spans_by_example(self, spans: Spans) -> list[list[Span]]:
@@ -56,7 +58,7 @@ class Layout:
         flat = list(map(Span, *edges, labels))
         return [flat[first:end] for first, end in pairwise(bounds.tolist())]
 
-    def ends_by_example(self, words: Spans) -> list[np.ndarray]:
+    def ends_by_example(self, words: Spans | Words) -> list[np.ndarray]:
         bounds, origins = self._owners(words.starts)
         return np.split(words.ends - origins, bounds[1:-1])
 

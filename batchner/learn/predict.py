@@ -16,7 +16,7 @@ from batchner.learn.gold.examples import Example, Span
 from batchner.learn.layout import Layout, texts_of
 from batchner.options import Options
 from batchner.progress import Progress
-from batchner.text.words import DEFAULT_WORD_RULE
+from batchner.text.words import find_words
 
 
 @dataclass
@@ -29,7 +29,10 @@ class Findings:
 
 
 def predict(
-    annotator: Annotator, examples: Sequence[Example], decodings: list[Options]
+    annotator: Annotator,
+    examples: Sequence[Example],
+    decodings: list[Options],
+    strict: bool = False,
 ) -> Findings:
     """One pass of each model, decoded in each way, and merged with the terms and patterns."""
     progress = Progress(sum(len(example.text) for example in examples), len(examples))
@@ -42,7 +45,7 @@ def predict(
             check()
             progress.advance(share * size, share * len(buffer), tokens)
 
-        return _predict_buffer(annotator, layout, decodings, on_batch)
+        return _predict_buffer(annotator, layout, decodings, strict, on_batch)
 
     findings = Findings([[] for _ in decodings])
     with closing(progress), closing(annotator.map_buffers(work, _buffers(examples))) as results:
@@ -56,7 +59,7 @@ def predict(
 
 
 def _predict_buffer(
-    annotator: Annotator, layout: Layout, decodings: list[Options], on_batch: OnBatch
+    annotator: Annotator, layout: Layout, decodings: list[Options], strict: bool, on_batch: OnBatch
 ) -> Findings:
     models, given = annotator.models, layout.given_words()
     by_model = []
@@ -67,7 +70,9 @@ def _predict_buffer(
         ]
         settled = [each.with_defaults(model.defaults) for each in own_decodings]
         on_own_batch = scaled(on_batch, 1 / len(models))
-        by_model.append(model.find_each(layout.characters, on_own_batch, True, settled, given))
+        by_model.append(
+            model.find_each(layout.characters, on_own_batch, True, settled, given, strict)
+        )
 
     of_rules = annotator.finders.find_by_rules(layout.characters)
     merged = (
@@ -76,11 +81,14 @@ def _predict_buffer(
     )
     result = Findings([layout.spans_by_example(entities) for entities in merged])
     result.counts = sum((found[0].counts for found in by_model), Counter())
-    words = layout.words(models[0].tagger.preprocessor.word_rule if models else DEFAULT_WORD_RULE)
-    tagged = by_model[0][0].words if models else None
-    result.word_ends = layout.ends_by_example(words if tagged is None else tagged)
-    if models and models[0].options.aggregation != "token":
-        result.cut_words = layout.cut_words(words)
+    if not models:
+        result.word_ends = layout.ends_by_example(given or find_words(layout.characters))
+        return result
+    tagged, first = by_model[0][0].words, models[0]
+    assert tagged is not None
+    result.word_ends = layout.ends_by_example(tagged)
+    text = first.tagger.preprocessor(layout.characters, given)
+    result.cut_words = layout.cut_units(text, first.options.aggregation)
     return result
 
 

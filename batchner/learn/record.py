@@ -1,10 +1,30 @@
-"""What a checkpoint records about how it reads text."""
+"""How a trained model reads text: chosen from the gold, and recorded in its checkpoint."""
 
 from dataclasses import dataclass
 
-from batchner.options import default_overlap
-from batchner.text.tokens import Tokenizer, Tokens
-from batchner.text.windows import Windows, cut_windows
+import numpy as np
+
+from batchner.decode.mentions import tidied_types
+from batchner.learn.layout import Layout
+from batchner.text.preprocessor import Preprocessor
+from batchner.text.spans import Spans
+from batchner.text.tokens import Tokenizer
+from batchner.text.view import CLEANING, clean
+
+SCHEME = "iob2"
+# What gets a tag, as a word rule and an aggregation, longest first.
+_UNITS = (
+    ("compound", "first"),
+    ("unhyphenated", "first"),
+    ("plain", "first"),
+    ("plain", "token"),
+    ("characters", "token"),
+)
+# Longer units tag better, which is worth this share of spans that they cannot match.
+_TOLERATED_MISSES = 0.005
+# The share of spans that may have another type than one spelt alike in the same text.
+_TOLERATED_VOTES = 0.05
+_MOST_RECASED = 0.25
 
 
 @dataclass(frozen=True)
@@ -13,8 +33,45 @@ class Record:
     #: In tokens, special ones included.
     window: int
     word_rule: str
+    reading: str
+    aggregation: str
+    cleaning: tuple[str, ...]
 
-    def windows(self, tokens: Tokens, tokenizer: Tokenizer) -> Windows:
-        """Those that an annotator with default options will cut."""
-        room = self.window - len(tokenizer.prefix) - len(tokenizer.suffix)
-        return cut_windows(tokens, room, default_overlap(self.window))
+    def preprocessor(self, tokenizer: Tokenizer) -> Preprocessor:
+        """That of an annotator with default options."""
+        return Preprocessor(
+            tokenizer, self.reading, self.word_rule, self.cleaning, self.window, overlap=None
+        )
+
+
+def choose_record(layout: Layout, tokenizer: Tokenizer, window: int) -> Record:
+    """The way of reading under which the model can give the gold's spans as they are."""
+    cleaning = tuple(step for step in CLEANING if _suits(step, layout, tokenizer))
+    records = [Record(SCHEME, window, rule, "words", name, cleaning) for rule, name in _UNITS]
+    misses = []
+    for record in records:
+        text = record.preprocessor(tokenizer)(layout.characters)
+        misses.append(layout.cuts_a_unit(text, record.aggregation).mean())
+        if misses[-1] == 0:
+            break
+    tolerated = min(misses) + _TOLERATED_MISSES
+    return next(record for record, miss in zip(records, misses, strict=False) if miss <= tolerated)
+
+
+def _suits(step: str, layout: Layout, tokenizer: Tokenizer) -> bool:
+    """Whether this step of cleaning leaves every gold span to be found."""
+    stored, (starts, ends) = layout.characters, layout.span_edges()
+    if step == "entities":
+        labels = [span.label for example in layout.examples for span in example.spans]
+        names, types = np.unique(labels, return_inverse=True)
+        unsure_scores = np.linspace(0.5, 0.6, len(types))
+        gold = Spans(starts, ends, types, unsure_scores, tuple(names))
+        documents = np.searchsorted(stored.text_offsets, starts, "right")
+        tidied = tidied_types(gold, documents, stored)
+        return bool((tidied >= 0).all() and (tidied != types).mean() <= _TOLERATED_VOTES)
+    view, sentences = clean(stored, ("breaks", step) if step == "lists" else (step,), tokenizer)
+    if step == "case":
+        # Gold that is written in one case is what the model will meet, too.
+        is_changed = view.characters.code_points != stored.code_points
+        return bool(np.logical_or.reduceat(is_changed, sentences).mean() <= _MOST_RECASED)
+    return not view.damages(starts, ends).any()

@@ -8,43 +8,35 @@ from batchner.learn.batching import TrainingWindows
 from batchner.learn.layout import Layout
 from batchner.model.batches import frame
 from batchner.ragged import ranges
-from batchner.text.tokens import Tokenizer, Tokens
-from batchner.text.windows import Windows
-from batchner.text.words import JOINT, WORD_RULES, find_words
+from batchner.text.preprocessor import Prepared
+from batchner.text.tokens import Tokenizer
+from batchner.text.words import JOINT, SUBWORD
 
-SCHEME = "iob2"
-# The default aggregation never reads later subwords. The others and transformers' pipeline do.
+# The aggregation "first" never reads later subwords. The others and transformers' pipeline do.
 _LATER_SUBWORD_WEIGHT = 0.25
-# Longer words tag better, which is worth this share of spans that they cannot match.
-_TOLERATED_CUTS = 0.005
 
 
 def labels_for(types: Sequence[str]) -> list[str]:
     return ["O", *(f"{prefix}-{name}" for name in sorted(types) for prefix in "BI")]
 
 
-def choose_word_rule(layout: Layout) -> str:
-    """The rule with the longest words whose edges the gold's spans keep to."""
-    cuts = {
-        rule: layout.cuts_a_word(find_words(layout.characters, rule)).mean() for rule in WORD_RULES
-    }
-    return next(rule for rule in cuts if cuts[rule] <= min(cuts.values()) + _TOLERATED_CUTS)
-
-
-def token_labels(layout: Layout, tokens: Tokens, labels: Sequence[str]) -> np.ndarray:
+def token_labels(
+    layout: Layout, text: Prepared, labels: Sequence[str], aggregation: str
+) -> np.ndarray:
     """B- on a span's first token and I- on all its others, so no part of a name is taught as O.
 
-    A span that starts inside a word takes in that word's first subword, which speaks for it.
+    A span that starts inside a unit takes in that unit's first token, which speaks for it.
     """
+    tokens = text.tokens
     id_of = {label: index for index, label in enumerate(labels)}
     names = [span.label for example in layout.examples for span in example.spans]
-    starts, ends = layout.span_edges()
+    starts, ends = map(text.view.from_stored, layout.span_edges())
     firsts = np.searchsorted(tokens.ends, starts, "right")
     stops = np.searchsorted(tokens.starts, ends)
     has_tokens = firsts < stops
-    part_firsts = np.flatnonzero(tokens.boundaries >= JOINT)
-    firsts = part_firsts[np.searchsorted(part_firsts, firsts, "right") - 1]
-    # Two spans may share a word, which the earlier keeps.
+    unit_firsts = np.flatnonzero(_speaks_for_a_unit(text, aggregation))
+    firsts = unit_firsts[np.searchsorted(unit_firsts, firsts, "right") - 1]
+    # Two spans may share a unit, which the earlier keeps.
     firsts[1:] = np.maximum(firsts[1:], stops[:-1])
     lengths = np.where(has_tokens, np.maximum(stops - firsts, 0), 0)
 
@@ -56,9 +48,10 @@ def token_labels(layout: Layout, tokens: Tokens, labels: Sequence[str]) -> np.nd
 
 
 def training_windows(
-    tokenizer: Tokenizer, tokens: Tokens, windows: Windows, targets: np.ndarray
+    tokenizer: Tokenizer, text: Prepared, targets: np.ndarray, aggregation: str
 ) -> TrainingWindows:
     """`targets` has a label id or a row of probabilities for each token. Each counts once."""
+    tokens, windows = text.tokens, text.windows
     lengths = windows.ends - windows.starts
     ids, offsets = frame(tokens.ids, windows.starts, lengths, tokenizer.prefix, tokenizer.suffix)
     shifts = offsets[:-1] + len(tokenizer.prefix) - windows.starts
@@ -66,7 +59,11 @@ def training_windows(
     owned = ranges(windows.own_starts, owned_lengths)
     rows = ranges(windows.own_starts + shifts, owned_lengths)
     weights = np.zeros(len(ids), np.float32)
-    weights[rows] = np.where(tokens.boundaries[owned] >= JOINT, 1, _LATER_SUBWORD_WEIGHT)
+    weights[rows] = np.where(_speaks_for_a_unit(text, aggregation)[owned], 1, _LATER_SUBWORD_WEIGHT)
     placed = np.zeros((len(ids), *targets.shape[1:]), targets.dtype)
     placed[rows] = targets[owned]
     return TrainingWindows(ids, offsets, weights, placed)
+
+
+def _speaks_for_a_unit(text: Prepared, aggregation: str) -> np.ndarray:
+    return text.tokens.boundaries >= (SUBWORD if aggregation == "token" else JOINT)

@@ -9,7 +9,7 @@ import numpy as np
 
 from batchner.annotator.annotator import Annotator
 from batchner.errors import UsageError
-from batchner.finders.model.tagger import DEFAULT_WINDOW
+from batchner.finders.model.probe import SENTENCE_WINDOW
 from batchner.learn.base_model import Base, load_base
 from batchner.learn.card import model_card
 from batchner.learn.destination import open_destination
@@ -19,18 +19,10 @@ from batchner.learn.gold.examples import Example, Notes, types_of
 from batchner.learn.held_out import HeldOutF1
 from batchner.learn.layout import Layout
 from batchner.learn.recipe import Recipe, choose_recipe
-from batchner.learn.record import Record
+from batchner.learn.record import Record, choose_record
 from batchner.learn.split import hold_out, without_held_out
-from batchner.learn.targets import (
-    SCHEME,
-    choose_word_rule,
-    labels_for,
-    token_labels,
-    training_windows,
-)
+from batchner.learn.targets import labels_for, token_labels, training_windows
 from batchner.model.checkpoint import longest_window
-from batchner.text.tokens import Tokens
-from batchner.text.words import find_words
 
 log = logging.getLogger(__name__)
 
@@ -58,32 +50,31 @@ def train(
     window: int | None = None,
     device: str = "auto",
     precision: str = "auto",
+    threads: int | None = None,
     overwrite: bool = False,
     seed: int = 0,
     **choices: Any,
 ) -> Trained:
     """`choices` are those of `choose_recipe`."""
-    hardware, notes = training_hardware(device, precision), Notes()
+    hardware, notes = training_hardware(device, precision, threads), Notes()
     training, held_out = _split(examples, dev, seed, notes)
     labels = labels_for(types_of(examples))
     with open_destination(output, overwrite) as destination:
         start = load_base(base, revision, labels, seed)
         # Raw text is what `annotate` will meet, so even pre-split gold is split by the word rule.
         layout = Layout.of(sorted(training, key=lambda example: (example.text, example.spans)))
-        rule = choose_word_rule(layout)
-        words = find_words(layout.characters, rule)
-        for place in layout.cut_words(words):
-            notes.add("Spans that cut a word, learnt as the whole word", place)
+        record = choose_record(layout, start.tokenizer, SENTENCE_WINDOW)
+        record = replace(record, window=_settle_window(window, layout, record, start))
+        text = record.preprocessor(start.tokenizer)(layout.characters)
+        for place in layout.cut_units(text, record.aggregation):
+            notes.add("Spans that cut a word or token, learnt with the whole of it", place)
         for line in notes.lines():
             log.warning("%s", line)
 
-        tokens = start.tokenizer(layout.characters, words)
-        record = Record(SCHEME, _settle_window(window, tokens, start), rule)
-        cuts = record.windows(tokens, start.tokenizer)
-        targets = token_labels(layout, tokens, labels)
-        windows = training_windows(start.tokenizer, tokens, cuts, targets)
+        targets = token_labels(layout, text, labels, record.aggregation)
+        windows = training_windows(start.tokenizer, text, targets, record.aggregation)
         width = start.model.config.hidden_size
-        recipe = choose_recipe(len(windows.ids), len(cuts.starts), width, seed=seed, **choices)
+        recipe = choose_recipe(len(windows.ids), len(windows.lengths), width, seed=seed, **choices)
         log.info(
             f"Training on {len(training):,} examples with {len(held_out):,} held out: "
             f"{len(labels) // 2} types, {recipe.epochs} epochs, "
@@ -94,7 +85,8 @@ def train(
         fitted = fit(start.model, windows, recipe, score, hardware, destination.scratch, identity)
 
         staged = destination.stage(start.model, start.stock_tokenizer, record)
-        evaluation = evaluate(Annotator(str(staged), device=device, precision=precision), held_out)
+        annotator = Annotator(str(staged), device=device, precision=precision, threads=threads)
+        evaluation = evaluate(annotator, held_out)
         evaluation = replace(evaluation, options=replace(evaluation.options, model=output))
         trained = Trained(len(training), labels, record, recipe, fitted, evaluation)
         destination.publish(*_describe(base, trained))
@@ -116,13 +108,13 @@ def _split(
     return without_held_out(examples, dev, notes), dev
 
 
-def _settle_window(window: int | None, tokens: Tokens, base: Base) -> int:
+def _settle_window(window: int | None, layout: Layout, record: Record, base: Base) -> int:
     """A model tags best in windows no longer than the texts that it learnt from."""
     longest = longest_window(base.model.config)
     if window is None:
-        specials = len(base.tokenizer.prefix) + len(base.tokenizer.suffix)
-        needed = int(np.diff(tokens.text_offsets).max()) + specials
-        return min(max(needed, _SHORTEST_DEFAULT_WINDOW), DEFAULT_WINDOW, longest or DEFAULT_WINDOW)
+        tokens = record.preprocessor(base.tokenizer)(layout.characters).tokens
+        needed = int(np.diff(tokens.text_offsets).max()) + base.tokenizer.special_count
+        return min(max(needed, _SHORTEST_DEFAULT_WINDOW), record.window, longest or record.window)
     if window > (longest or window):
         raise UsageError(f"--window is {window}, but the base reads at most {longest} tokens.")
     return window

@@ -5,7 +5,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from batchner.errors import UsageError
-from batchner.text.words import DEFAULT_WORD_RULE, WORD_RULES
+from batchner.options import CHOICES
+from batchner.text.view import CLEANING
+from batchner.text.words import WORD_RULES
+
+_RECORDED_CHOICES = {
+    "word_rule": tuple(WORD_RULES),
+    "reading": CHOICES["reading"][1:],
+    "aggregation": ("first", "average", "max", "token"),
+}
 
 
 def name_labels(
@@ -33,13 +41,23 @@ def name_labels(
 
 
 def checked_record(model: str, record: Any) -> Mapping[str, Any]:
-    if not (
-        isinstance(record, Mapping)
-        and isinstance(record.get("window", 0), int)
-        and record.get("word_rule", DEFAULT_WORD_RULE) in list(WORD_RULES)
-    ):
+    if need := _unmet_need(record):
         raise UsageError(
-            f"The model {model} records {record!r} for batchner in its config.json. A window must "
-            f"be a whole number and a word_rule one of {', '.join(WORD_RULES)}. Correct the entry."
+            f"The model {model} records {record!r} for batchner in its config.json, but {need}. "
+            "Correct the entry."
         )
-    return record
+    return dict(record)
+
+
+def _unmet_need(record: Any) -> str | None:
+    if not isinstance(record, Mapping):
+        return "that must be an object"
+    if not isinstance(record.get("window", 0), int):
+        return "a window must be a whole number"
+    for name, choices in _RECORDED_CHOICES.items():
+        if record.get(name, choices[0]) not in choices:
+            return f"a {name} must be one of {', '.join(choices)}"
+    steps = record.get("cleaning", [])
+    if not (isinstance(steps, list) and all(step in CLEANING for step in steps)):
+        return f"cleaning must list some of {', '.join(CLEANING)}"
+    return None

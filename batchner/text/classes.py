@@ -35,6 +35,10 @@ def classes_of(code_points: np.ndarray) -> np.ndarray:
     return _table.take(code_points)
 
 
+def is_hangul(code_points: np.ndarray) -> np.ndarray:
+    return (code_points >= 0xAC00) & (code_points < 0xD7A4)
+
+
 def _class_of(code_point: int) -> int:
     category = unicodedata.category(chr(code_point))
     if category[0] == "Z" or category == "Cc" or code_point == _ZERO_WIDTH_SPACE:

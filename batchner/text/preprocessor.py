@@ -2,32 +2,66 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from batchner.options import default_overlap
 from batchner.text.characters import Characters
+from batchner.text.classes import UNSPACED, classes_of
 from batchner.text.tokens import Tokenizer, Tokens
-from batchner.text.windows import Windows, cut_windows
+from batchner.text.view import View, clean
+from batchner.text.windows import Windows, sentence_windows, sliding_windows
 from batchner.text.words import Words, find_words
+
+# A model that is read raw has learnt from text as it is stored, line ends included.
+_RAW_CLEANING = ("breaks", "entities")
 
 
 @dataclass(frozen=True)
 class Prepared:
-    characters: Characters
+    """Positions are those of the `view`."""
+
+    view: View
     words: Words
     tokens: Tokens
     windows: Windows
+    cleaning: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Preprocessor:
     tokenizer: Tokenizer
+    reading: str
     word_rule: str
+    cleaning: tuple[str, ...]
     #: In tokens, special ones included.
     window: int
+    #: None for windows of whole sentences.
     overlap: int | None
 
-    def __call__(self, characters: Characters, given: Words | None = None) -> Prepared:
-        """Words that are `given` are read as they stand."""
-        words = given or find_words(characters, self.word_rule)
-        tokens = self.tokenizer(characters, words)
+    def __call__(self, stored: Characters, given: Words | None = None) -> Prepared:
+        """Words that are `given` are read as they stand: not cleaned, and not cut otherwise."""
+        steps = () if given else self.cleaning
+        if self.reading == "raw":
+            steps = tuple(step for step in steps if step in _RAW_CLEANING)
+        view, sentences = clean(stored, steps, self.tokenizer)
+        words = given or find_words(view.characters, self.word_rule)
+        if self.reading == "raw":
+            tokens = self.tokenizer.raw(view.characters, words)
+        else:
+            tokens = self._separated(self.tokenizer.by_word(view.characters, words), view)
+
         room = self.window - self.tokenizer.special_count
-        overlap = self.window // 8 if self.overlap is None else self.overlap
-        return Prepared(characters, words, tokens, cut_windows(tokens, room, overlap))
+        overlap = default_overlap(self.window) if self.overlap is None else self.overlap
+        if self.overlap is None and not given:
+            windows = sentence_windows(tokens, sentences, room, overlap)
+        else:
+            windows = sliding_windows(tokens, room, overlap)
+        return Prepared(view, words, tokens, windows, steps)
+
+    def _separated(self, tokens: Tokens, view: View) -> Tokens:
+        """Word by word, a model would not see a break. It gets punctuation where there is none."""
+        places = np.unique(np.searchsorted(tokens.starts, view.breaks))
+        places = np.setdiff1d(places, tokens.text_offsets)
+        last_characters = view.characters.code_points[tokens.ends[places - 1] - 1]
+        places = places[classes_of(last_characters) >= UNSPACED]
+        return tokens.with_inserted(places, self.tokenizer.separator_id)

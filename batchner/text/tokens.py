@@ -1,6 +1,8 @@
-"""Tokenizing word by word, so that each distinct word meets the tokenizer once."""
+"""Tokenizing as the model was trained: word by word, or the raw text whole."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, pairwise
 from typing import Any
 
@@ -9,7 +11,8 @@ import tokenizers
 
 from batchner.ragged import mask_of, offsets_of, ranges, run_ends
 from batchner.text.characters import Characters
-from batchner.text.words import NOTHING, WORD, Words
+from batchner.text.classes import CAPITAL, LETTER, classes_of
+from batchner.text.words import NOTHING, SUBWORD, WORD, Words
 
 _CACHED_WORDS = 100_000
 _LONGEST_CACHED_WORD = 64
@@ -18,7 +21,10 @@ _WORDS_PER_CALL = 512
 
 @dataclass(frozen=True)
 class Tokens:
-    """Tokens of many texts, in order. Positions are those of their `Characters`."""
+    """Tokens of many texts, in order. Positions are those of their `Characters`.
+
+    A token may cover white space, or nothing at all. `Words.trimmed` takes that off.
+    """
 
     ids: np.ndarray
     starts: np.ndarray
@@ -46,17 +52,32 @@ class Tokens:
             np.searchsorted(firsts, self.text_offsets),
         )
 
+    def with_inserted(self, places: np.ndarray, token_id: int) -> "Tokens":
+        """A token that stands for no text, before each of these. None may open a text."""
+        if not len(places):
+            return self
+        positions = self.ends[places - 1]
+        return Tokens(
+            np.insert(self.ids, places, token_id),
+            np.insert(self.starts, places, positions),
+            np.insert(self.ends, places, positions),
+            np.insert(self.boundaries, places, WORD),
+            self.text_offsets + np.searchsorted(places, self.text_offsets),
+        )
+
 
 class Tokenizer:
-    """A checkpoint's tokenizer, applied to our words. Safe to share between threads."""
+    """A checkpoint's tokenizer. Safe to share between threads."""
 
     def __init__(self, backend: tokenizers.Tokenizer, unknown_id: int) -> None:
-        self._backend = tokenizers.Tokenizer.from_str(backend.to_str())
+        self._backend = backend
+        #: The length to which it last cut texts, most often in training; or None.
+        self.saved_length: int | None = (self._backend.truncation or {}).get("max_length")
         self._backend.no_truncation()
         self._backend.no_padding()
         # "[SEP]" in a document is text.
         self._backend.encode_special_tokens = True
-        self._unknown_id = unknown_id
+        self.unknown_id = unknown_id
         self._cache: dict[str, bytes] = {}
 
         framed = self._backend.encode("a")
@@ -67,12 +88,17 @@ class Tokenizer:
         self.special_count = len(self.prefix) + len(self.suffix)
         self._backend.post_processor = None
         # Byte BPE makes the space part of the next token; the others ignore or supply it.
-        bare, spaced = self._backend.encode_batch(["a", " a"])
+        bare, spaced, apart, close = self._backend.encode_batch(["a", " a", "a .", "a."])
         self._needs_spaces = bare.ids != spaced.ids
+        #: WordPiece does not, so that it gives the same ids raw as word by word.
+        self.sees_spaces: bool = apart.ids != close.ids
+        #: Byte BPE does so only if it was set up for words that are split in advance.
+        self.adds_space = getattr(self._backend.pre_tokenizer, "add_prefix_space", False)
+        self.separator_id: int = apart.ids[-1]
 
     @classmethod
     def of(cls, stock: Any) -> "Tokenizer":
-        """Wrap a transformers tokenizer."""
+        """Take over a transformers tokenizer, which is then no longer fit to use or to save."""
         if not hasattr(stock, "backend_tokenizer"):
             raise ValueError(f"{type(stock).__name__} gives no character offsets.")
         return cls(stock.backend_tokenizer, stock.unk_token_id or 0)
@@ -83,12 +109,60 @@ class Tokenizer:
         pieces = (self._backend.decode([i]).strip() for i in range(0, size, -(-size // count)))
         return [piece for piece in pieces if piece.isalpha()]
 
-    def __call__(self, characters: Characters, words: Words) -> Tokens:
-        spellings, spelling_of = self._distinct_words(characters, words)
-        encoded = self._encode_cached(spellings)
-        counts = np.fromiter(map(len, encoded), np.int64, len(encoded)) // 12
-        table = np.frombuffer(b"".join(encoded), np.int32).reshape(-1, 3)
+    @cached_property
+    def first_word_id(self) -> int:
+        """Ids count in order of frequency from here. Single characters may come before."""
+        pieces = (self._backend.decode([i]).strip() for i in range(self._backend.get_vocab_size()))
+        return next((i for i, piece in enumerate(pieces) if len(piece) > 1 and piece.isalpha()), 0)
 
+    def encode_words(self, spellings: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The ids of each word in the middle of a sentence, end to end, and their offsets."""
+        table, counts = self._table([" " * self._needs_spaces + each for each in spellings])
+        return table[:, 0], offsets_of(counts)
+
+    def count_tokens(self, spellings: Sequence[str]) -> np.ndarray:
+        return np.diff(self.encode_words(spellings)[1])
+
+    def count_unknown(self, tokens: Tokens, characters: Characters) -> int:
+        """Tokens for what the vocabulary lacks: its unknown token, bytes, and spelt-out words."""
+        is_unknown = (tokens.ids == self.unknown_id) | (tokens.boundaries == NOTHING)
+        singles = np.flatnonzero(
+            (tokens.ends - tokens.starts == 1) & (tokens.boundaries == SUBWORD)
+        )
+        classes = classes_of(characters.code_points[tokens.starts[singles]])
+        letters = singles[(classes == LETTER) | (classes == CAPITAL)]
+        is_unknown[letters[1:][np.diff(letters) == 1]] = True
+        return int(is_unknown.sum())
+
+    def raw(self, characters: Characters, words: Words) -> Tokens:
+        """Exactly the ids that the tokenizer gives for each whole text."""
+        origins, text_ends = characters.text_offsets[:-1], characters.text_offsets[1:] - 1
+        texts = characters.slices(origins, text_ends).to_pylist()
+        encodings = self._backend.encode_batch(texts, add_special_tokens=False)
+        counts = np.fromiter(map(len, encodings), np.int64, len(texts))
+        text_offsets = offsets_of(counts)
+        ids = np.fromiter(chain.from_iterable(each.ids for each in encodings), np.int32)
+        pairs = chain.from_iterable(each.offsets for each in encodings)
+        offsets = np.fromiter(chain.from_iterable(pairs), np.int64, 2 * len(ids)).reshape(-1, 2)
+        own_starts, own_ends = offsets.T + np.repeat(origins, counts)
+
+        inked_starts, inked_ends = words.trimmed(own_starts, own_ends)
+        is_blank = inked_starts >= inked_ends
+        starts = np.maximum.accumulate(np.where(is_blank, own_starts, inked_starts))
+        # Tokens tile their word, whatever the tokenizer's normalizer dropped from it.
+        word_ends = np.append(words.ends, 0)[np.searchsorted(words.ends, inked_ends)]
+        ends = np.where(is_blank, starts, word_ends)
+        ends[:-1] = np.minimum(ends[:-1], starts[1:])
+        boundaries = np.where(is_blank, WORD, words.boundaries[starts]).astype(np.uint8)
+        # The bytes of one character, or a lone space marker and its word, cannot be parted.
+        boundaries[1:][(starts[1:] < own_ends[:-1]) & ~is_blank[:-1]] = NOTHING
+        boundaries[mask_of(text_offsets, len(ids))] = WORD
+        return Tokens(ids, starts, ends, boundaries, text_offsets)
+
+    def by_word(self, characters: Characters, words: Words) -> Tokens:
+        """Each distinct word meets the tokenizer once."""
+        spellings, spelling_of = self._distinct_words(characters, words)
+        table, counts = self._table(spellings)
         lengths = counts[spelling_of]
         word_offsets = offsets_of(lengths)
         ids, starts, attached = table[ranges(offsets_of(counts)[spelling_of], lengths)].T
@@ -116,6 +190,12 @@ class Tokenizer:
         used = mask_of(keys, 2 * len(spellings))
         spellings = [" " * (key & 1) + spellings[key >> 1] for key in np.flatnonzero(used).tolist()]
         return spellings, (np.cumsum(used) - 1)[keys]
+
+    def _table(self, spellings: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of `_encode` for all the words, and how many each has."""
+        encoded = self._encode_cached(spellings)
+        counts = np.fromiter(map(len, encoded), np.int64, len(encoded)) // 12
+        return np.frombuffer(b"".join(encoded), np.int32).reshape(-1, 3), counts
 
     def _encode_cached(self, spellings: list[str]) -> list[bytes]:
         if len(self._cache) > _CACHED_WORDS:
@@ -147,6 +227,6 @@ class Tokenizer:
         bounds = np.searchsorted(word, np.arange(len(spellings) + 1))
         starts[mask_of(bounds, len(word))] = 0
         data = np.column_stack([encoding.ids, starts, attached]).astype(np.int32).tobytes()
-        unknown = np.array([self._unknown_id, 0, 0], np.int32).tobytes()
+        unknown = np.array([self.unknown_id, 0, 0], np.int32).tobytes()
         edges = (bounds * 12).tolist()
         return [data[start:end] or unknown for start, end in pairwise(edges)]

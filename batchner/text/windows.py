@@ -1,4 +1,4 @@
-"""Cutting texts into overlapping windows that fit the model."""
+"""Cutting texts into windows that fit the model."""
 
 from dataclasses import dataclass
 
@@ -24,9 +24,31 @@ class Windows:
         return Windows(*(edges[rows] for edges in vars(self).values()))
 
 
-def cut_windows(tokens: Tokens, size: int, overlap: int) -> Windows:
+def sliding_windows(tokens: Tokens, size: int, overlap: int) -> Windows:
     """Windows of at most `size` tokens. Each token is owned by the one where it is most central."""
-    starts, ends = tokens.text_offsets[:-1], tokens.text_offsets[1:]
+    return _fitted(tokens, tokens.text_offsets, size, overlap)
+
+
+def sentence_windows(tokens: Tokens, sentences: np.ndarray, size: int, overlap: int) -> Windows:
+    """As many whole sentences as fit. Only within a longer sentence do windows overlap."""
+    offsets = tokens.text_offsets
+    firsts = np.searchsorted(tokens.starts, sentences)
+    firsts = np.union1d(firsts[np.append(tokens.boundaries, WORD)[firsts] == WORD], offsets)
+    furthest = np.searchsorted(firsts, firsts + size, "right") - 1
+    # From each sentence, the one that opens the next window.
+    following = np.maximum(furthest, np.arange(len(firsts)) + 1).tolist()
+    is_long = np.diff(offsets) > size
+    bounds = np.searchsorted(firsts, [offsets[:-1][is_long], offsets[1:][is_long]]).tolist()
+    cuts = []
+    for sentence, end in zip(*bounds, strict=True):
+        while (sentence := following[sentence]) < end:
+            cuts.append(sentence)
+    return _fitted(tokens, np.union1d(offsets, firsts[cuts]), size, overlap)
+
+
+def _fitted(tokens: Tokens, edges: np.ndarray, size: int, overlap: int) -> Windows:
+    """A window for each stretch between two edges, or several where it is too long."""
+    starts, ends = edges[:-1], edges[1:]
     lengths = ends - starts
     short = (lengths > 0) & (lengths <= size)
     rows = [np.column_stack([starts[short], ends[short]] * 2)]

@@ -17,6 +17,7 @@ from batchner.text.classes import (
     UNSPACED,
     ZERO_WIDTH_JOINER,
     classes_of,
+    is_hangul,
 )
 
 # What may begin at a character, weakest first. A JOINT follows punctuation inside a word.
@@ -28,6 +29,8 @@ WORD_RULES = {
     "compound": ".&_" + _APOSTROPHES + "-‐‑",
     "unhyphenated": ".&_" + _APOSTROPHES,
     "plain": "",
+    # Also tokenizes each character of Korean and of unspaced scripts alone.
+    "characters": "",
 }
 DEFAULT_WORD_RULE = "compound"
 _DIGIT_JOINERS = ",:"
@@ -52,6 +55,15 @@ class Words:
         boundaries[starts] = WORD
         return cls(starts, ends, boundaries.astype(np.uint8))
 
+    def trimmed(self, starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Stretches without the white space at their edges. A blank one ends before it starts."""
+        next_starts = np.append(self.starts, len(self.boundaries))
+        last_ends = np.append(0, self.ends)
+        return (
+            np.maximum(starts, next_starts[np.searchsorted(self.ends, starts, "right")]),
+            np.minimum(ends, last_ends[np.searchsorted(self.starts, ends)]),
+        )
+
 
 def find_words(characters: Characters, rule: str = DEFAULT_WORD_RULE) -> Words:
     code_points = characters.code_points
@@ -63,9 +75,12 @@ def find_words(characters: Characters, rule: str = DEFAULT_WORD_RULE) -> Words:
     glued = attached.copy()
     glued[1:] |= alphanumeric[1:] & alphanumeric[:-1]
     glued[1:] |= (classes[1:] == classes[:-1]) & (classes[1:] >= FLAG)
+    if rule == "characters":
+        stands_alone = (classes == UNSPACED) | is_hangul(code_points)
+        glued &= attached | ~(stands_alone | np.roll(stands_alone, 1))
     flags = _flag_starts(code_points, classes)
     glued[flags] = attached[flags]
-    joints = _glue_punctuation(code_points, classes, WORD_RULES[rule], glued)
+    joints = _glue_punctuation(characters, classes, WORD_RULES[rule], glued)
     if "." in WORD_RULES[rule]:
         glued[_abbreviation_stops(code_points, classes, glued)] = True
 
@@ -111,14 +126,10 @@ def _flag_starts(code_points: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 
 def _glue_punctuation(
-    code_points: np.ndarray, classes: np.ndarray, joiners: str, glued: np.ndarray
+    characters: Characters, classes: np.ndarray, joiners: str, glued: np.ndarray
 ) -> np.ndarray:
     """Keep inner punctuation in its word. Returns the positions that follow it."""
-
-    def is_one_of(positions: np.ndarray, options: str) -> np.ndarray:
-        found = code_points.take(positions, mode="clip")
-        return np.isin(found, [ord(option) for option in options], kind="table")
-
+    is_one_of = characters.is_one_of
     alphanumeric = classes >= LETTER
     inner = np.flatnonzero(alphanumeric[:-2] & ~alphanumeric[1:-1] & alphanumeric[2:]) + 1
     inner = inner[classes[inner] != SPACE]

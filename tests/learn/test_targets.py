@@ -7,9 +7,10 @@ from batchner.learn.base_model import load_base
 from batchner.learn.batching import Batches
 from batchner.learn.gold.examples import Example, Notes, Span
 from batchner.learn.layout import Layout
-from batchner.learn.record import Record
+from batchner.learn.record import Record, choose_record
 from batchner.learn.split import hold_out, without_held_out
-from batchner.learn.targets import choose_word_rule, labels_for, token_labels, training_windows
+from batchner.learn.targets import labels_for, token_labels, training_windows
+from batchner.text.view import CLEANING
 from tests.tiny_models import BIO, SAMPLE_TEXTS
 
 LABELS = labels_for(["PER", "LOC"])
@@ -20,47 +21,83 @@ def example(text, *phrases, label="PER", document=None):
     return Example(text, spans, "here", document=document)
 
 
-def tokenized(folder, examples):
+def tokenized(folder, examples, window=128, rule="compound", aggregation="first"):
     tokenizer, layout = load_base(folder, None, LABELS, 0).tokenizer, Layout.of(examples)
-    tokens = tokenizer(layout.characters, layout.words("compound"))
-    return tokenizer, tokens, token_labels(layout, tokens, LABELS)
+    record = Record("iob2", window, rule, "words", aggregation, CLEANING)
+    text = record.preprocessor(tokenizer)(layout.characters)
+    return tokenizer, text, token_labels(layout, text, LABELS, aggregation)
+
+
+def names_taught(text, targets):
+    names, spelling = [], text.view.characters.text
+    for start, end, target in zip(text.tokens.starts, text.tokens.ends, targets, strict=True):
+        if LABELS[target] == "B-PER":
+            names.append([start, end])
+        elif LABELS[target] != "O":
+            assert LABELS[target] == "I-PER"
+            names[-1][1] = end
+    return [spelling[start:end] for start, end in names]
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta"])
 def test_every_subword_of_a_name_is_labelled_by_tag_name(tiny_model, family):
     text = "an anti-Curie note to Jean-Luc Zqx Nansen, unMarie"
     gold = example(text, "Curie", "Jean-Luc Zqx", "Nansen", "Marie")
-    _, tokens, targets = tokenized(tiny_model(family), [gold])
-    names = []
-    for start, end, target in zip(tokens.starts, tokens.ends, targets, strict=True):
-        if LABELS[target] == "B-PER":
-            names.append([start, end])
-        elif LABELS[target] != "O":
-            assert LABELS[target] == "I-PER"
-            names[-1][1] = end
-    assert [text[a:b] for a, b in names] == ["Curie", "Jean-Luc Zqx", "Nansen", "unMarie"]
+    _, prepared, targets = tokenized(tiny_model(family), [gold])
+    assert names_taught(prepared, targets) == ["Curie", "Jean-Luc Zqx", "Nansen", "unMarie"]
+
+
+def test_spans_follow_their_text_into_the_cleaned_view(tiny_model):
+    gold = example("<p>By <b>Ada</b> &amp; O&#39;Neil</p><li>Zed</li>", "Ada", "O&#39;Neil", "Zed")
+    _, prepared, targets = tokenized(tiny_model(), [gold])
+    assert names_taught(prepared, targets) == ["Ada", "O'Neil", "Zed"]
 
 
 def test_long_texts_are_learnt_whole_and_once_an_epoch(tiny_model):
     gold = [example(" ".join(SAMPLE_TEXTS) + " Zed", "Zed"), example("Ada", "Ada")]
-    tokenizer, tokens, targets = tokenized(tiny_model(), gold)
-    cuts = Record("iob2", 32, "compound").windows(tokens, tokenizer)
-    windows = training_windows(tokenizer, tokens, cuts, targets)
+    tokenizer, text, targets = tokenized(tiny_model(), gold, window=32)
+    windows = training_windows(tokenizer, text, targets, "first")
     assert windows.lengths.max() <= 32
     learnt = []
     for batch in Batches(windows, 100, 1, 0, 0):
         counted = batch["weights"] > 0
         ids = batch["input_ids"].flatten()[batch["positions"]]
         learnt += zip(ids[counted].tolist(), batch["targets"][counted].tolist(), strict=True)
-    assert sorted(learnt) == sorted(zip(tokens.ids.tolist(), targets.tolist(), strict=True))
+    assert sorted(learnt) == sorted(zip(text.tokens.ids.tolist(), targets.tolist(), strict=True))
+
+
+def record_for(folder, *examples):
+    return choose_record(Layout.of(examples), load_base(folder, None, LABELS, 0).tokenizer, 128)
 
 
 @pytest.mark.parametrize(
-    ("text", "rule"),
-    [("anti-Ada talk", "compound"), ("Ada-led talk", "unhyphenated"), ("Ada_notes.txt", "plain")],
+    ("text", "name", "units"),
+    [
+        ("anti-Ada talk", "Ada", ("compound", "first")),
+        ("Ada-led talk", "Ada", ("unhyphenated", "first")),
+        ("Ada_notes.txt", "Ada", ("plain", "first")),
+        ("to Osloon now", "Oslo", ("plain", "token")),
+        ("홍길동은 갔다", "홍길동", ("characters", "token")),
+    ],
 )
-def test_the_word_rule_follows_the_gold(text, rule):
-    assert choose_word_rule(Layout.of([example(text, "Ada")])) == rule
+def test_the_units_follow_the_gold(tiny_model, text, name, units):
+    record = record_for(tiny_model(), example(text, name))
+    assert (record.word_rule, record.aggregation) == units
+
+
+@pytest.mark.parametrize(
+    ("text", "phrase", "left_out"),
+    [
+        ("We met Ada today.", "Ada", set()),
+        ("See https://example.com/ada today.", "https://example.com/ada", {"links"}),
+        ('See <a title="Ada">this</a> today.', "Ada", {"markup"}),
+        ("Ada Road\nOslo", "Ada Road\nOslo", {"lists"}),
+        ("Ada Road\n\nOslo", "Ada Road\n\nOslo", {"lists", "breaks"}),
+        ("the sign and ?!", "?!", {"entities", "case"}),
+    ],
+)
+def test_cleaning_hides_nothing_that_the_gold_marks(tiny_model, text, phrase, left_out):
+    assert set(CLEANING) - set(record_for(tiny_model(), example(text, phrase)).cleaning) == left_out
 
 
 def test_a_tagger_keeps_only_the_rows_of_labels_with_the_same_name(tiny_model):

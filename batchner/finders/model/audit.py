@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from batchner.decode.spans import decode
+from batchner.decode.decoder import Decoder
+from batchner.finders.finder import OnBatch
 from batchner.finders.model.tagger import Tagger
 from batchner.finders.model.workload import Workload
-from batchner.model.runner import OnBatch
-from batchner.options import LOSSY_PRECISIONS, Options
+from batchner.options import LOSSY_PRECISIONS
 from batchner.ragged import offsets_of, ranges
-from batchner.tags import TagSet
+from batchner.text.preprocessor import Prepared
 from batchner.text.tokens import Tokens
 from batchner.text.windows import Windows
 
@@ -25,13 +25,15 @@ _FIRST_TOKENS = 768
 class Audit:
     """Only counts: which text was checked never changes a result."""
 
-    def __init__(self, exact: Tagger, options: Options) -> None:
-        self._exact, self._options = exact, options
+    def __init__(self, exact: Tagger) -> None:
+        self._exact = exact
         self._tokens_owed = float(_FIRST_TOKENS)
         self._lock = threading.Lock()
         self.totals: Counter[str] = Counter()
 
-    def check(self, work: Workload, logits: np.ndarray, on_batch: OnBatch) -> Counter[str]:
+    def check(
+        self, work: Workload, logits: np.ndarray, decoder: Decoder, on_batch: OnBatch
+    ) -> Counter[str]:
         windows = self._sample(work.text.tokens, work.text.windows)
         firsts = np.searchsorted(work.wanted, windows.own_starts)
         lengths = np.searchsorted(work.wanted, windows.own_ends) - firsts
@@ -42,7 +44,7 @@ class Audit:
         sampled = Workload.of(text, work.wanted[rows], self._exact.tokenizer)
         exact = self._exact.score(sampled, on_batch)
         sample = work.tokens.picked(rows, offsets_of(lengths))
-        counts = compare(sample, logits[rows], exact, self._exact.tags, self._options)
+        counts = compare(decoder, work.text, sample, logits[rows], exact)
         with self._lock:
             self.totals.update(counts)
         return counts
@@ -61,17 +63,17 @@ def audit_for(tagger: Tagger) -> Audit | None:
     """None where the options take no shortcut."""
     options = tagger.options
     if options.precision in LOSSY_PRECISIONS:
-        return Audit(Tagger(replace(options, precision="auto"), tagger.defaults), options)
-    return Audit(tagger, options) if options.draft else None
+        return Audit(Tagger(replace(options, precision="auto"), tagger.defaults))
+    return Audit(tagger) if options.draft else None
 
 
 def compare(
-    tokens: Tokens, logits: np.ndarray, exact: np.ndarray, tags: TagSet, options: Options
+    decoder: Decoder, text: Prepared, tokens: Tokens, logits: np.ndarray, exact: np.ndarray
 ) -> Counter[str]:
     """Counts of the spans that each set of logits gives, and of those that both give."""
     found, expected = (
         set(zip(spans.starts.tolist(), spans.ends.tolist(), spans.labels.tolist(), strict=True))
-        for _, spans in (decode(tokens, each, tags, options) for each in (logits, exact))
+        for spans, _ in (decoder(text, tokens, each) for each in (logits, exact))
     )
     return Counter(
         audit_found=len(found), audit_expected=len(expected), audit_shared=len(found & expected)

@@ -2,25 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from batchner.decode.spans import decode, split_words
+from batchner.finders.finder import Findings, OnBatch
 from batchner.finders.model.audit import audit_for
 from batchner.finders.model.draft import load_cascade
 from batchner.finders.model.tagger import Tagger
-from batchner.model.runner import OnBatch
 from batchner.options import ModelDefaults, Options
 from batchner.text.characters import Characters
-from batchner.text.spans import Spans
-from batchner.text.words import WORD, Words
-
-
-@dataclass(frozen=True)
-class Findings:
-    entities: Spans
-    words: Spans | None
-    #: `tokens` that a model computed; `source_tokens` in the texts, and `unknown_tokens` of those.
-    counts: Counter[str]
+from batchner.text.words import Words
 
 
 class ModelFinder:
@@ -59,26 +49,27 @@ class ModelFinder:
         words: bool,
         decodings: Sequence[Options],
         given: Words | None = None,
+        strict: bool = False,
     ) -> list[Findings]:
         """One pass of the model, decoded in each way. Words that are `given` get one tag each."""
-        aggregations = [options.aggregation for options in decodings]
-        work = self.tagger.prepare(characters, aggregations, given)
-        counts = Counter(source_tokens=len(work.text.tokens))
+        if given:
+            decodings = [
+                replace(each, aggregation="first") if each.aggregation == "token" else each
+                for each in decodings
+            ]
+        decoders = [self.tagger.decoder(options, strict) for options in decodings]
+        work = self.tagger.prepare(characters, decoders, given)
+        tokens = work.text.tokens
+        counts = Counter(
+            source_tokens=len(tokens),
+            unknown_tokens=self.tagger.tokenizer.count_unknown(tokens, work.text.view.characters),
+        )
 
-        def count(tokens: int, share: float) -> None:
-            counts["tokens"] += tokens
-            on_batch(tokens, share)
+        def count(computed: int, share: float) -> None:
+            counts["tokens"] += computed
+            on_batch(computed, share)
 
         logits = self._score(work, count)
         if self._audit:
-            counts.update(self._audit.check(work, logits, lambda tokens, _: count(tokens, 0)))
-
-        results = []
-        for options in decodings:
-            if given and options.aggregation == "token":
-                options = replace(options, aggregation="first")
-            tagged, entities = decode(work.tokens, logits, self.tagger.tags, options)
-            if words and options.aggregation != "token":
-                tagged = split_words(tagged, work.text.words.boundaries == WORD, self.tagger.tags)
-            results.append(Findings(entities, tagged if words else None, counts))
-        return results
+            counts.update(self._audit.check(work, logits, decoders[0], lambda n, _: count(n, 0)))
+        return [Findings(*each(work.text, work.tokens, logits, words), counts) for each in decoders]

@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from batchner.decode.pooling import tokens_needed
-from batchner.decode.scheme import PROBE_TEXTS, detect_scheme
+from batchner.decode.decoder import Decoder
+from batchner.decode.pooling import Pooling
 from batchner.errors import UsageError
+from batchner.finders.model.probe import SENTENCE_WINDOW, sample_texts, settle_defaults
 from batchner.finders.model.workload import Workload
+from batchner.model.batches import Batch
 from batchner.model.calibration import calibration_texts
 from batchner.model.checkpoint import load_checkpoint, longest_window
 from batchner.model.engine import build_forward
@@ -19,11 +22,8 @@ from batchner.options import ModelDefaults, Options
 from batchner.tags import TagSet
 from batchner.text.characters import Characters
 from batchner.text.preprocessor import Preprocessor
-from batchner.text.words import DEFAULT_WORD_RULE, Words
-
-# Models trained on sentences lose accuracy in longer windows.
-DEFAULT_WINDOW = 128
-_PROBE_VOCABULARY = 72
+from batchner.text.tokens import Tokens
+from batchner.text.words import DEFAULT_WORD_RULE, JOINT, Words
 
 
 class Tagger:
@@ -31,61 +31,78 @@ class Tagger:
 
     def __init__(self, options: Options, defaults: ModelDefaults | None = None) -> None:
         hardware = choose_hardware(options.device, options.precision, options.threads)
-        checkpoint = load_checkpoint(options.model, options.revision, options.labels)
+        checkpoint = load_checkpoint(options.models[0], options.revision, options.labels)
         self.hardware = hardware.suited_to(checkpoint.config)
         self.folder = checkpoint.folder
         self.tokenizer = checkpoint.tokenizer
         self.fingerprint = checkpoint.fingerprint()
         word_rule = checkpoint.recorded.get("word_rule", DEFAULT_WORD_RULE)
         longest = longest_window(checkpoint.config)
-        window = checkpoint.recorded.get("window", DEFAULT_WINDOW)
-        window = min(window, longest or window)
 
-        # The vocabulary gives a model of any language or field something that it knows.
-        known_words = " ".join(self.tokenizer.spread_of_vocabulary(_PROBE_VOCABULARY))
-        extra_texts = calibration_texts() if self.hardware.precision == "int8" else []
-        characters = Characters.of(pa.array([*PROBE_TEXTS, known_words, *extra_texts]))
-        self.preprocessor = Preprocessor(self.tokenizer, word_rule, window, 0)
-        probe = self.prepare(characters, ["first"])
-        self.sample = probe.batch
+        window = checkpoint.recorded.get("window", SENTENCE_WINDOW)
+        plainly = Preprocessor(
+            self.tokenizer, "words", word_rule, (), min(window, longest or window), 0
+        )
+        self.sample = self._sample(plainly)
         forward, self.engine = build_forward(checkpoint, self.hardware, self.sample)
         self.runner = Runner(forward, self.hardware)
+        self.defaults = defaults = defaults or settle_defaults(
+            checkpoint, partial(self._probe, plainly)
+        )
+        self._prefers_words = (
+            options.aggregation == "auto" and "aggregation" not in checkpoint.recorded
+        )
 
-        if defaults is None:
-            scheme = checkpoint.recorded.get("scheme") or detect_scheme(
-                checkpoint.labels, probe.tokens, self.score(probe)
-            )
-            defaults = ModelDefaults(scheme, "words", "first", window)
-        self.defaults = defaults
-        self.default_scheme, self.default_window = defaults.scheme, defaults.window
         self.options = options = replace(
             options.with_defaults(defaults),
             device=str(self.hardware.device),
             precision=self.hardware.precision,
         )
-        self.tags = TagSet(checkpoint.labels, options.scheme)
-        if unknown := set(options.types or ()) - set(self.tags.types):
-            raise UsageError(
-                f"--types names {', '.join(sorted(unknown))}, which the model "
-                f"{options.model} does not tag. It has {', '.join(self.tags.types)}."
-            )
-        window = options.window or defaults.window
-        self.preprocessor = Preprocessor(self.tokenizer, word_rule, window, options.overlap)
+        self.tags = TagSet(checkpoint.labels, options.scheme, defaults.iob1_types)
+        self.preprocessor = Preprocessor(
+            self.tokenizer,
+            options.reading,
+            word_rule,
+            defaults.cleaning if options.clean else (),
+            options.window or defaults.window,
+            options.overlap,
+        )
         self._check_window(longest)
 
+    def decoder(self, options: Options, strict: bool = False) -> Decoder:
+        """`options` may differ from the tagger's own in how logits become entities."""
+        tags_tokens = self.defaults.aggregation == "token"
+        prefers_words = self._prefers_words and options.decode == "viterbi"
+        pooling = Pooling(self.tags, options.aggregation, tags_tokens, prefers_words)
+        return Decoder(pooling, options.decode, options.min_score, strict)
+
     def prepare(
-        self, characters: Characters, aggregations: Sequence[str], given: Words | None = None
+        self, characters: Characters, decoders: Sequence[Decoder] = (), given: Words | None = None
     ) -> Workload:
-        """The work whose logits serve each of the `aggregations`."""
+        """The work whose logits serve each of the `decoders`; without any, those of all tokens."""
         text = self.preprocessor(characters, given)
-        widest = max(aggregations, key=lambda name: name != "first")
-        return Workload.of(text, tokens_needed(text.tokens, widest), self.tokenizer)
+        needs = [decoder.pooling.tokens_needed(text) for decoder in decoders]
+        wanted = max(needs, key=len) if needs else np.arange(len(text.tokens))
+        return Workload.of(text, wanted, self.tokenizer)
 
     def score(self, work: Workload, on_batch: OnBatch = lambda *_: None) -> np.ndarray:
         """The logits of `work.tokens`, each from the window that owns it."""
         if not len(work.wanted):
             return np.zeros((0, len(self.tags.labels)), np.float32)
         return self.runner.run(work.batch, on_batch).take(work.rows, axis=0)
+
+    def _sample(self, preprocessor: Preprocessor) -> Batch:
+        """What the forward pass is checked on and, for int8, calibrated on."""
+        extra_texts = calibration_texts() if self.hardware.precision == "int8" else []
+        text = preprocessor(Characters.of(pa.array([*sample_texts(self.tokenizer), *extra_texts])))
+        return Workload.of(
+            text, np.flatnonzero(text.tokens.boundaries >= JOINT), self.tokenizer
+        ).batch
+
+    def _probe(self, preprocessor: Preprocessor, texts: Characters) -> tuple[Tokens, np.ndarray]:
+        text = preprocessor(texts)
+        work = Workload.of(text, np.arange(len(text.tokens)), self.tokenizer)
+        return work.tokens, self.score(work)
 
     def _check_window(self, longest: int | None) -> None:
         window, overlap = self.preprocessor.window, self.preprocessor.overlap

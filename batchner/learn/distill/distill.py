@@ -67,7 +67,7 @@ def distill(
     overwrite: bool = False,
 ) -> Distilled:
     """The first `passages` are held back. Routing is tuned for `options`, precision included."""
-    started = time.monotonic()
+    started, (model,) = time.monotonic(), options.models
     if len(passages) < 2:
         raise UsageError("The input holds too little text to train on. Give more of the corpus.")
     with open_destination(output, overwrite) as destination:
@@ -88,19 +88,24 @@ def distill(
             width,
             np.split(windows.ids, windows.offsets[1:-1])[:_SHRINKING_WINDOWS],
         )
-        epochs = imitate(
-            student, windows, held_back, options.device, epochs, seed, destination.scratch
-        )
+        epochs = imitate(student, windows, held_back, options, epochs, seed, destination.scratch)
 
         def stage(routing: Routing) -> str:
-            name = Path(options.model).name if Path(options.model).is_dir() else options.model
+            name = Path(model).name if Path(model).is_dir() else model
             facts = {
                 "teacher": full.fingerprint,
                 "teacher_name": name,
                 "routing": asdict(routing),
             }
+            reads = full.preprocessor
             record = DraftRecord(
-                full.tags.scheme, full.preprocessor.window, full.preprocessor.word_rule, facts
+                full.tags.scheme,
+                reads.window,
+                reads.word_rule,
+                reads.reading,
+                full.options.aggregation,
+                reads.cleaning,
+                facts,
             )
             return str(destination.stage(student, load_stock_tokenizer(full.folder), record))
 
@@ -129,7 +134,7 @@ def distill(
             else None,
         )
         summary = "A draft made by `batchner distill`, for `--draft`. It can also tag alone."
-        destination.publish(model_card(options.model, summary, {}, asdict(result)), asdict(result))
+        destination.publish(model_card(model, summary, {}, asdict(result)), asdict(result))
     return result
 
 

@@ -19,6 +19,7 @@ from batchner.learn.fit import fit, training_hardware
 from batchner.learn.recipe import choose_recipe
 from batchner.learn.targets import training_windows
 from batchner.model.forward import logits_during_training
+from batchner.options import Options
 from batchner.progress import Progress
 from batchner.text.characters import Characters
 
@@ -35,26 +36,26 @@ _FEWEST_EPOCHS, _MOST_EPOCHS = 2, 5
 
 
 def soft_targets(passages: list[str], exact: Tagger) -> TrainingWindows:
-    work = exact.prepare(Characters.of(pa.array(passages, pa.large_string())), ["token"])
+    work = exact.prepare(Characters.of(pa.array(passages, pa.large_string())))
     with closing(Progress(1, len(passages))) as progress:
         logits = exact.score(
             work, lambda tokens, share: progress.advance(share, share * len(passages), tokens)
         )
     targets = np.ascontiguousarray(np.exp(log_softmax(logits / _TEMPERATURE)))
-    return training_windows(exact.tokenizer, work.tokens, work.text.windows, targets)
+    return training_windows(exact.tokenizer, work.text, targets, exact.options.aggregation)
 
 
 def imitate(
     student: Any,
     windows: TrainingWindows,
     held_back: HeldBack,
-    device: str,
+    options: Options,
     epochs: int | None,
     seed: int,
     scratch: Path,
 ) -> int:
     """Train `student` in place, and return the number of epochs."""
-    tokens, hardware = len(windows.ids), training_hardware(device, "auto")
+    tokens, hardware = len(windows.ids), training_hardware(options.device, "auto", options.threads)
     epochs = epochs or min(max(round(_TOKENS_IN_ALL_EPOCHS / tokens), _FEWEST_EPOCHS), _MOST_EPOCHS)
     recipe = choose_recipe(
         tokens, len(windows.lengths), student.config.hidden_size, epochs=epochs, seed=seed

@@ -37,16 +37,17 @@ class HeldBack:
     """Text that the draft is not trained on, with the full model's logits for it."""
 
     def __init__(self, texts: list[str], exact: Tagger) -> None:
-        self._exact = exact
+        self._decoder = exact.decoder(exact.options)
         characters = Characters.of(pa.array(texts, pa.large_string()))
-        work = exact.prepare(characters, [exact.options.aggregation])
+        self._whole = work = exact.prepare(characters, [self._decoder])
         self.source_tokens = len(work.text.tokens)
-        self._words, self.work, self._rows = work.tokens, work.batch, work.rows
+        self.work = work.batch
         self.logits = exact.runner.run(self.work)
 
     def counts(self, logits: np.ndarray) -> Counter[str]:
-        found, expected = logits[self._rows], self.logits[self._rows]
-        return compare(self._words, found, expected, self._exact.tags, self._exact.options)
+        work = self._whole
+        found, expected = logits[work.rows], self.logits[work.rows]
+        return compare(self._decoder, work.text, work.tokens, found, expected)
 
     def trial(self, cascade: Cascade, draft_logits: np.ndarray) -> Trial:
         thinned, rows = cascade.route(self.work, draft_logits)

@@ -33,7 +33,7 @@ def places(column):
 
 @pytest.mark.parametrize("family", [f for f in PACKED_FAMILIES if f != "modernbert"])
 def test_int8_is_close_to_the_stock_model(tiny_model, family):
-    tagger = Annotator(tiny_model(family), device="cpu", precision="int8").tagger
+    tagger = Annotator(tiny_model(family), device="cpu", precision="int8").models[0].tagger
     batch = mixed_batch()
     expected = one_by_one(load_checkpoint(tiny_model(family)).stock, batch)
     assert 1e-3 < relative_error(tagger.runner.run(batch), expected) < 0.1

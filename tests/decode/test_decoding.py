@@ -1,10 +1,11 @@
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from batchner import UsageError
-from batchner.decode.pooling import log_softmax, pool
+from batchner.decode.pooling import Pooling, log_softmax
 from batchner.decode.viterbi import viterbi
 from batchner.ragged import mask_of
 from batchner.tags import TagSet, possible_schemes
@@ -97,7 +98,8 @@ def pooled(boundaries, logits, aggregation):
     places = np.arange(len(boundaries))
     tokens = Tokens(places, places, places + 1, np.array(boundaries), np.array([0, len(places)]))
     tags = TagSet(["O", "B-A", "I-A"], "iob2")
-    words, scores = pool(tokens, np.array(logits, np.float32), aggregation, tags)
+    text = SimpleNamespace(cleaning=(), view=SimpleNamespace(characters=None))
+    words, scores = Pooling(tags, aggregation)(text, tokens, np.array(logits, np.float32))
     return list(zip(words.starts, words.ends, strict=True)), scores
 
 

@@ -1,7 +1,9 @@
 """Properties that hold for any weights, under WordPiece, byte BPE and Unigram."""
 
+import re
 import unicodedata
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -9,16 +11,17 @@ from batchner import Annotator
 from batchner.model.checkpoint import load_checkpoint, load_stock_tokenizer
 from batchner.text.characters import Characters
 from batchner.text.words import find_words
-from tests.random_text import random_texts
+from tests.random_text import random_markup, random_texts
 
 TOKENIZER_FAMILIES = ["bert", "roberta", "xlm-roberta"]
 
 
 @pytest.mark.parametrize("family", TOKENIZER_FAMILIES)
 @pytest.mark.parametrize("aggregation", ["first", "average", "max", "token"])
-def test_spans_are_clean_slices_of_the_text(tiny_model, family, aggregation):
-    annotator = Annotator(tiny_model(family), aggregation=aggregation, window=24)
-    texts = random_texts(len(aggregation))
+@pytest.mark.parametrize("reading", ["words", "raw"])
+def test_spans_are_clean_slices_of_the_text(tiny_model, family, aggregation, reading):
+    annotator = Annotator(tiny_model(family), reading=reading, aggregation=aggregation, window=24)
+    texts = random_texts(len(aggregation)) + random_markup(len(aggregation))
     for column in (annotator.annotate(texts), annotator.words(texts)):
         assert len(column.flatten()) > 100
         for text, spans in zip(texts, column.to_pylist(), strict=True):
@@ -35,7 +38,7 @@ def test_spans_are_clean_slices_of_the_text(tiny_model, family, aggregation):
 @pytest.mark.parametrize("family", [*TOKENIZER_FAMILIES, "deberta-v2"])
 def test_a_text_gets_the_same_spans_alone_and_among_others(tiny_model, family):
     annotator = Annotator(tiny_model(family), precision="fp32", window=32)
-    texts = random_texts(1, count=25)
+    texts = random_texts(1, count=15) + random_markup(1, count=15)
 
     def places(texts):
         rows = annotator.annotate(texts).to_pylist()
@@ -46,7 +49,9 @@ def test_a_text_gets_the_same_spans_alone_and_among_others(tiny_model, family):
 
 def token_ids(folder, text):
     characters = Characters.of(pa.array([text]))
-    return load_checkpoint(folder).tokenizer(characters, find_words(characters)).ids.tolist()
+    return (
+        load_checkpoint(folder).tokenizer.by_word(characters, find_words(characters)).ids.tolist()
+    )
 
 
 @pytest.mark.parametrize("family", TOKENIZER_FAMILIES)
@@ -54,6 +59,29 @@ def test_plain_words_get_the_tokenizers_own_ids_whatever_the_white_space(tiny_mo
     stock = load_stock_tokenizer(tiny_model(family))
     expected = stock("Scott met Scott in Tasmania", add_special_tokens=False).input_ids
     assert token_ids(tiny_model(family), " Scott\nmet  Scott\u00a0in\tTasmania ") == expected
+
+
+@pytest.mark.parametrize("family", TOKENIZER_FAMILIES)
+def test_the_raw_reading_gives_exactly_the_tokenizers_own_ids(tiny_model, family):
+    stock = load_stock_tokenizer(tiny_model(family))
+    texts = random_texts(2) + random_markup(2)
+    expected = stock(texts, add_special_tokens=False, split_special_tokens=True).input_ids
+    tagger = Annotator(tiny_model(family), reading="raw").models[0].tagger
+    tokens = tagger.preprocessor(Characters.of(pa.array(texts))).tokens
+    assert [ids.tolist() for ids in np.split(tokens.ids, tokens.text_offsets[1:-1])] == expected
+
+
+@pytest.mark.parametrize("family", TOKENIZER_FAMILIES)
+@pytest.mark.parametrize("labels", [("O", "B-X", "I-X"), ("O", "B-X", "I-X", "E-X", "S-X")])
+@pytest.mark.parametrize("reading", ["words", "raw"])
+def test_no_entity_crosses_a_break_or_is_only_punctuation(tiny_model, family, labels, reading):
+    annotator = Annotator(tiny_model(family, labels=labels), reading=reading)
+    texts = random_texts(3) + random_markup(3)
+    entities = annotator.annotate(texts).flatten().field("text").to_pylist()
+    assert len(entities) > 100
+    for entity in entities:
+        assert "<" in entity or not re.search(r"\t|\n *\n", entity)
+        assert any(character.isalnum() for character in entity)
 
 
 @pytest.mark.parametrize("family", TOKENIZER_FAMILIES)
@@ -65,7 +93,11 @@ def test_special_tokens_in_a_text_are_text(tiny_model, family):
 
 @pytest.mark.parametrize("family", TOKENIZER_FAMILIES)
 def test_a_word_longer_than_many_windows_stays_one_word(tiny_model, family):
-    (words,) = Annotator(tiny_model(family)).words(["in " + "ab" * 20_000 + " now"]).to_pylist()
+    (words,) = (
+        Annotator(tiny_model(family), aggregation="first")
+        .words(["in " + "ab" * 20_000 + " now"])
+        .to_pylist()
+    )
     assert [(word["start"], word["end"]) for word in words] == [
         (0, 2),
         (3, 40_003),
@@ -78,7 +110,7 @@ def test_a_word_longer_than_many_windows_stays_one_word(tiny_model, family):
 def test_without_spaces_each_character_is_a_word_and_the_tags_spell_the_entities(
     tiny_model, family, labels
 ):
-    annotator = Annotator(tiny_model(family, labels=labels))
+    annotator = Annotator(tiny_model(family, labels=labels), aggregation="first", clean=False)
     text = "北京 กรุงเทพ。タワー"
     (words,), (entities,) = (f([text]).to_pylist() for f in (annotator.words, annotator.annotate))
     assert "|".join(word["text"] for word in words) == "北|京|ก|รุ|ง|เ|ท|พ|。|タ|ワ|ー"

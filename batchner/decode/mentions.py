@@ -1,0 +1,29 @@
+"""What the entities of one document say about each other, and which are none at all."""
+
+import numpy as np
+import pyarrow.compute as pc
+
+from batchner.text.characters import Characters
+from batchner.text.spans import Spans
+
+# A mention with this score keeps its type, whatever the others have.
+_SURE = 0.99
+
+
+def tidied_types(entities: Spans, documents: np.ndarray, characters: Characters) -> np.ndarray:
+    """Each entity's type after a vote among those spelt alike, or -1 if it is only punctuation."""
+    spellings = characters.slices(entities.starts, entities.ends)
+    spellings = pc.replace_substring_regex(spellings, r"\s+", " ").dictionary_encode()
+    spelling_of = spellings.indices.to_numpy()
+    keys, group_of = np.unique(documents * len(spelling_of) + spelling_of, return_inverse=True)
+
+    shape = (len(keys), len(entities.label_names))
+    votes, surest = np.zeros(shape), np.zeros(shape)
+    np.add.at(votes, (group_of, entities.labels), entities.scores)
+    np.maximum.at(surest, (group_of, entities.labels), entities.scores)
+    winners = votes.argmax(axis=1)[group_of] if len(keys) else entities.labels
+    is_outvoted = (entities.scores < _SURE) & (entities.scores < surest[group_of, winners])
+    types = np.where(is_outvoted, winners, entities.labels)
+
+    has_content = pc.match_substring_regex(spellings.dictionary, r"[\pL\pN\p{Sc}]")
+    return np.where(has_content.to_numpy(zero_copy_only=False)[spelling_of], types, -1)

@@ -1,0 +1,213 @@
+"""Giving a sentence in capitals or in lower case its ordinary case back.
+
+A word takes the spelling that it has in the ordinary sentences of its document, or else the one
+that is most common by the vocabulary, whose ids rise as tokens get rarer.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from batchner.ragged import mask_of, ranges
+from batchner.text.characters import Characters
+from batchner.text.classes import CAPITAL, LETTER, MARK, UNSPACED, classes_of
+from batchner.text.tokens import Tokenizer
+
+LOWER, TITLE, UPPER = range(3)
+
+# Shorter stretches are mostly acronyms, codes and the cells of tables.
+_FEWEST_WORDS = 3
+# As the c in McDONALD.
+_MOST_STRAY_LETTERS = 0.05
+# In a language that the vocabulary does not know, every word would pass for a name.
+_FEWEST_KNOWN = 0.4
+_LONGEST_NAME = 4
+
+# Costs are in nats. By Zipf's law, a token costs the logarithm of its rank, plus a constant.
+_TOKEN_COST = 2.0
+_RANK_OF_A_LETTER = 1000
+# A word that the vocabulary lacks is a name, unless its pieces speak clearly against that.
+_UNKNOWN_NAME_BONUS = 5.0
+_NEIGHBOUR_BONUS = 1.25
+# The hundred commonest words, which join no name.
+_COST_OF_A_FUNCTION_WORD = 6.6
+
+
+@dataclass(frozen=True)
+class _Runs:
+    """Runs of letters and digits, in the texts that have a sentence to repair."""
+
+    starts: np.ndarray
+    ends: np.ndarray
+    sentences: np.ndarray
+    texts: np.ndarray
+
+    @property
+    def opens_sentence(self) -> np.ndarray:
+        return np.diff(self.sentences, prepend=-1) > 0
+
+
+def with_case_restored(
+    characters: Characters, sentences: np.ndarray, tokenizer: Tokenizer
+) -> Characters:
+    """Each character keeps its position."""
+    classes = classes_of(characters.code_points)
+    is_faulty = _has_one_case(characters, classes, sentences)
+    if not is_faulty.any():
+        return characters
+    runs = _runs_near(characters, classes, sentences, is_faulty)
+    is_faulty &= np.bincount(runs.sentences, minlength=len(sentences)) >= _FEWEST_WORDS
+    rows = np.flatnonzero(is_faulty[runs.sentences])
+    if not len(rows):
+        return characters
+
+    spellings = characters.slices(runs.starts, runs.ends)
+    lower = pc.utf8_lower(spellings).dictionary_encode()
+    word_of = lower.indices.to_numpy()
+    distinct, distinct_of = np.unique(word_of[rows], return_inverse=True)
+    costs, is_known = _costs(lower.dictionary.take(distinct), tokenizer)
+    costs, is_known = costs[distinct_of], is_known[distinct_of]
+
+    models = _spelled_elsewhere(runs, spellings, word_of, rows)
+    shapes = _shapes(characters, classes, runs, rows, costs, models)
+    known_counts = np.bincount(runs.sentences[rows], is_known, len(sentences))
+    word_counts = np.bincount(runs.sentences[rows], minlength=len(sentences))
+    has_reason = (known_counts >= _FEWEST_KNOWN * word_counts)[runs.sentences[rows]]
+    has_reason |= models >= 0
+    code_points = _respelled(
+        characters.code_points, runs, rows[has_reason], shapes[has_reason], models[has_reason]
+    )
+    return Characters.from_code_points(code_points, characters.text_offsets)
+
+
+def _has_one_case(characters: Characters, classes: np.ndarray, sentences: np.ndarray) -> np.ndarray:
+    """Whether each sentence is mostly of letters that have a case, and all in the same one."""
+
+    def count(is_counted: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(is_counted, sentences, dtype=np.int32)
+
+    capitals, others = count(classes == CAPITAL), count(classes == LETTER)
+    has_one = (capitals == 0) | (others <= _MOST_STRAY_LETTERS * capitals)
+    has_one &= capitals + others > 0
+    if not has_one.any():
+        return has_one
+    lengths = np.diff(sentences, append=len(classes))
+    places = ranges(sentences[has_one], lengths[has_one])
+    found = characters.code_points[places]
+    is_cased = _mapped(found, str.upper) != _mapped(found, str.lower)
+    is_caseless = np.isin(classes[places], (LETTER, UNSPACED)) & ~is_cased
+    firsts = np.cumsum(lengths[has_one]) - lengths[has_one]
+    has_one[has_one] = np.add.reduceat(is_cased.astype(np.int32) - 2 * is_caseless, firsts) > 0
+    return has_one
+
+
+def _runs_near(
+    characters: Characters, classes: np.ndarray, sentences: np.ndarray, is_faulty: np.ndarray
+) -> _Runs:
+    offsets = characters.text_offsets
+    texts = np.unique(np.searchsorted(offsets, sentences[is_faulty], "right") - 1)
+    in_texts = np.repeat(mask_of(texts, len(offsets) - 1), np.diff(offsets))
+    in_run = ((classes >= LETTER) | (classes == MARK)) & in_texts
+    edges = np.flatnonzero(np.diff(in_run, prepend=False))
+    starts, ends = edges[::2], edges[1::2]
+    sentence_of, text_of = (np.searchsorted(e, starts, "right") - 1 for e in (sentences, offsets))
+    return _Runs(starts, ends, sentence_of, text_of)
+
+
+def _costs(words: pa.Array, tokenizer: Tokenizer) -> tuple[np.ndarray, np.ndarray]:
+    """How unlikely each word is in each shape, and whether it is one token in any."""
+    forms = pa.concat_arrays([words, pc.utf8_capitalize(words), pc.utf8_upper(words)])
+    ids, offsets = tokenizer.encode_words(forms.to_pylist())
+    ranks = np.where(
+        ids < tokenizer.first_word_id, _RANK_OF_A_LETTER, ids - tokenizer.first_word_id
+    )
+    costs = np.add.reduceat(np.log1p(ranks) + _TOKEN_COST, offsets[:-1]).reshape(3, -1).T
+    is_whole = (np.diff(offsets) == 1) & (ids[offsets[:-1]] != tokenizer.unknown_id)
+    is_known = is_whole.reshape(3, -1).any(axis=0)
+    costs[~is_known, TITLE] -= _UNKNOWN_NAME_BONUS
+    # Vocabularies list single letters by their code, and not by their use.
+    is_letter = pc.utf8_length(words).to_numpy() == 1
+    costs[is_letter] = (0, np.inf, np.inf)
+    return costs, is_known
+
+
+def _spelled_elsewhere(
+    runs: _Runs, spellings: pa.Array, word_of: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    """For each of `rows`, a run of the same text with the word's usual spelling there, or -1."""
+    keys = runs.texts * len(word_of) + word_of
+    is_witness = ~mask_of(rows, len(keys)) & ~runs.opens_sentence & np.isin(keys, keys[rows])
+    witnesses = np.flatnonzero(is_witness & (runs.ends - runs.starts > 1))
+    if not len(witnesses):
+        return np.full(len(rows), -1)
+    spelling_of = spellings.take(witnesses).dictionary_encode().indices.to_numpy()
+    pairs = runs.texts[witnesses] * len(witnesses) + spelling_of
+    _, firsts, counts = np.unique(pairs, return_index=True, return_counts=True)
+    # The commonest spelling of each word comes first, and the earliest among equals.
+    witnesses = witnesses[firsts]
+    witnesses = witnesses[np.lexsort((witnesses, -counts, keys[witnesses]))]
+    found = witnesses.take(np.searchsorted(keys[witnesses], keys[rows]), mode="clip")
+    return np.where(keys[found] == keys[rows], found, -1)
+
+
+def _shapes(
+    characters: Characters,
+    classes: np.ndarray,
+    runs: _Runs,
+    rows: np.ndarray,
+    costs: np.ndarray,
+    models: np.ndarray,
+) -> np.ndarray:
+    starts, ends = runs.starts[rows], runs.ends[rows]
+    shapes = costs.argmin(axis=1)
+    is_letter = ends - starts == 1
+    is_initial = is_letter & characters.is_one_of(ends, ".")
+    is_initial &= ~characters.is_one_of(starts - 1, "'’")
+    shapes[is_initial | (is_letter & characters.is_one_of(starts, "iI"))] = UPPER
+    # As in "the US".
+    follows_article = np.roll(pc.equal(pc.ascii_lower(characters.slices(starts, ends)), "the"), 1)
+    is_acronym = (costs[:, UPPER] - costs[:, LOWER] < _NEIGHBOUR_BONUS) & (shapes == LOWER)
+    shapes[follows_article & is_acronym & ~runs.opens_sentence[rows]] = UPPER
+    has_model = models >= 0
+    shapes[has_model] = classes[runs.starts[models[has_model]]] == CAPITAL
+
+    # "new" is commoner than "New", but not before "York".
+    touches_next = (starts[1:] - ends[:-1] == 1) & characters.is_one_of(ends[:-1], " \n-")
+    touches_next &= ~runs.opens_sentence[rows[1:]]
+    may_join = ~has_model & (costs[:, TITLE] - costs[:, LOWER] < _NEIGHBOUR_BONUS)
+    may_join &= costs[:, LOWER] > _COST_OF_A_FUNCTION_WORD
+    for _ in range(_LONGEST_NAME):
+        is_name = (shapes != LOWER) & ~is_letter
+        is_beside = np.append(is_name[1:] & touches_next, False)
+        is_beside[1:] |= is_name[:-1] & touches_next
+        shapes[(shapes == LOWER) & is_beside & may_join] = TITLE
+    shapes[(shapes == LOWER) & runs.opens_sentence[rows]] = TITLE
+    return shapes
+
+
+def _respelled(
+    code_points: np.ndarray, runs: _Runs, rows: np.ndarray, shapes: np.ndarray, models: np.ndarray
+) -> np.ndarray:
+    starts, lengths = runs.starts[rows], runs.ends[rows] - runs.starts[rows]
+    result = code_points.astype(np.uint32)
+    for chosen, change in [(shapes != UPPER, str.lower), (shapes == UPPER, str.upper)]:
+        places = ranges(starts[chosen], lengths[chosen])
+        result[places] = _mapped(result[places], change)
+    copied = models >= 0
+    originals = ranges(runs.starts[models[copied]], lengths[copied])
+    result[ranges(starts[copied], lengths[copied])] = code_points[originals]
+    initials = starts[shapes == TITLE]
+    result[initials] = _mapped(result[initials], str.upper)
+    return result
+
+
+def _mapped(code_points: np.ndarray, change: Callable[[str], str]) -> np.ndarray:
+    """A letter such as ß, which would become two, stays as it is."""
+    table = np.zeros(int(code_points.max(initial=0)) + 1, np.uint32)
+    for code_point in np.flatnonzero(np.bincount(code_points)).tolist():
+        changed = change(chr(code_point))
+        table[code_point] = ord(changed) if len(changed) == 1 else code_point
+    return table[code_points]

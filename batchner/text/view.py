@@ -1,0 +1,126 @@
+"""The text as a model reads it, and the one map between that and the text as it is stored."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from batchner.ragged import ranges
+from batchner.text.breaks import find_breaks
+from batchner.text.casing import with_case_restored
+from batchner.text.characters import Characters
+from batchner.text.markup import Edit, Parting, html_edits, hyphen_edits, link_edits
+from batchner.text.sentences import sentence_starts
+from batchner.text.spans import Spans
+from batchner.text.tokens import Tokenizer
+
+#: The steps of cleaning. The first four change the text, and the others only its entities.
+CLEANING = ("markup", "links", "typography", "case", "breaks", "lists", "entities")
+_STRAIGHT_QUOTES = {'"': "“”„‟«»", "'": "‘’‚‛‹›"}
+_NOWHERE = np.zeros(0, np.int64)
+
+
+@dataclass(frozen=True)
+class View:
+    """Positions are those of its own `characters`, unless they are called stored."""
+
+    characters: Characters
+    #: Where a block of text ends. No entity crosses these, nor the `gaps` that links leave.
+    breaks: np.ndarray
+    gaps: np.ndarray
+    #: The stored stretch that each character stands for; None where no character has moved.
+    stored_starts: np.ndarray | None = None
+    stored_ends: np.ndarray | None = None
+
+    def to_stored(self, spans: Spans) -> Spans:
+        if self.stored_starts is None or self.stored_ends is None:
+            return spans
+        starts, ends = self.stored_starts[spans.starts], self.stored_ends[spans.ends - 1]
+        return replace(spans, starts=starts, ends=ends)
+
+    def from_stored(self, positions: np.ndarray) -> np.ndarray:
+        """The first character that stands at or after each stored position."""
+        if self.stored_starts is None:
+            return positions
+        return np.searchsorted(self.stored_starts, positions)
+
+    def damages(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """For each stored stretch: whether an edge of it is hidden, or it is parted."""
+        firsts, lasts = self.from_stored(starts), self.from_stored(ends) - 1
+        barriers = np.union1d(self.breaks, self.gaps)
+        is_damaged = np.searchsorted(barriers, firsts) < np.searchsorted(barriers, lasts, "right")
+        if self.stored_starts is not None and self.stored_ends is not None:
+            is_damaged |= (self.stored_starts[firsts] != starts) | (self.stored_ends[lasts] != ends)
+        return is_damaged
+
+
+def clean(
+    stored: Characters, steps: tuple[str, ...], tokenizer: Tokenizer
+) -> tuple[View, np.ndarray]:
+    """The view that these steps of `CLEANING` give, and where its sentences start."""
+    text = stored.text
+    edits: list[Edit] = []
+    if "markup" in steps:
+        edits += html_edits(text, keep_addresses="links" not in steps)
+    if "links" in steps:
+        edits += link_edits(text)
+    if "typography" in steps:
+        edits += hyphen_edits(text, tokenizer.count_tokens)
+    breaks = find_breaks(stored, "lists" in steps) if "breaks" in steps else _NOWHERE
+    view = _edited(stored, edits, breaks, straighten="typography" in steps)
+    if "breaks" not in steps:
+        view = replace(view, breaks=_NOWHERE)
+    sentences = sentence_starts(view.characters, view.breaks)
+    if "case" in steps:
+        view = replace(view, characters=with_case_restored(view.characters, sentences, tokenizer))
+    return view, sentences
+
+
+def without_markup(stored: Characters) -> View:
+    """The texts without their HTML."""
+    edits = list(html_edits(stored.text, keep_addresses=False))
+    return _edited(stored, edits, _NOWHERE, straighten=False)
+
+
+def _edited(stored: Characters, edits: list[Edit], breaks: np.ndarray, straighten: bool) -> View:
+    code_points, view = stored.code_points, View(stored, breaks, _NOWHERE)
+    text_offsets = stored.text_offsets
+    if edits:
+        rows = [(start, end, ord(new or "\0"), parting) for start, end, new, parting in edits]
+        starts, ends, replacements, partings = _outermost(np.array(rows)).T
+        is_replaced = replacements > 0
+        is_kept = np.ones(len(code_points), bool)
+        is_kept[ranges(starts + is_replaced, ends - starts - is_replaced)] = False
+        stored_starts = np.arange(len(is_kept), dtype=np.int32)[is_kept]
+        places = np.searchsorted(stored_starts, starts.astype(np.int32))
+        stored_ends = stored_starts + 1
+        stored_ends[places[is_replaced]] = ends[is_replaced]
+        code_points = code_points[is_kept].astype(np.uint32, copy=False)
+        code_points[places[is_replaced]] = replacements[is_replaced]
+
+        text_offsets = np.searchsorted(stored_starts, text_offsets)
+        breaks = np.searchsorted(stored_starts, breaks[is_kept[breaks]])
+        breaks = np.union1d(breaks, places[partings == Parting.BREAK])
+        view = View(stored, breaks, places[partings == Parting.GAP], stored_starts, stored_ends)
+    if straighten:
+        code_points = _with_straight_quotes(code_points)
+    if code_points is stored.code_points:
+        return view
+    return replace(view, characters=Characters.from_code_points(code_points, text_offsets))
+
+
+def _outermost(edits: np.ndarray) -> np.ndarray:
+    """In text order, without those that begin inside another, as a link does in its tag."""
+    edits = edits[np.lexsort((-edits[:, 1], edits[:, 0]))]
+    reached = np.maximum.accumulate(edits[:, 1])
+    return edits[np.append(True, edits[1:, 0] >= reached[:-1])]
+
+
+def _with_straight_quotes(code_points: np.ndarray) -> np.ndarray:
+    beyond_ascii = np.flatnonzero(code_points >= 0x80)
+    if not len(beyond_ascii):
+        return code_points
+    found, straightened = code_points[beyond_ascii], code_points.copy()
+    for straight, typographic in _STRAIGHT_QUOTES.items():
+        is_quote = np.isin(found, [ord(quote) for quote in typographic])
+        straightened[beyond_ascii[is_quote]] = ord(straight)
+    return straightened
