@@ -16,7 +16,7 @@ _AMPERE, _ADA = (8, 0), (8, 9)
 # Small enough that a core's activations stay in its cache; the products are at full rate already.
 _CPU_BUDGET = 512
 # Each expert reads its weights once for a batch, and gets only a few of the batch's tokens.
-_CPU_BUDGET_WITH_EXPERTS = 4096
+_CPU_BUDGET_WITH_EXPERTS = 6144
 _MOST_CPU_STREAMS = 16
 _TOKENS_PER_MULTIPROCESSOR = 256
 # Generous for a 1,024-wide model in fp32. Running out all the same only halves the batch.

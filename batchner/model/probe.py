@@ -10,6 +10,8 @@ from batchner.model.hardware import torch_threads
 
 # Beyond the reach of ModernBERT's local attention.
 _TOKENS = 72
+# The stock model widens every expert that a token meets.
+_TOKENS_WITH_EXPERTS = 32
 # The relative error that rounding alone stays well below.
 _TOLERANCES = {"fp32": 1e-3, "fp16": 0.02, "bf16": 0.05, "int8": 0.25, "fp8": 0.25}
 # Where a router finds two experts nearly equal, rounding alone sends the token to the other one.
@@ -24,8 +26,9 @@ class Probe:
     def __init__(self, checkpoint: Checkpoint, sample: Batch) -> None:
         # Two sequences show that they are kept apart, and the stock model is slow.
         ends = sample.ids[: sample.offsets[1]], sample.ids[sample.offsets[-2] :]
-        self.batch = Batch.of([ids[:_TOKENS] for ids in ends])
         self._has_experts = has_experts(checkpoint.config)
+        length = _TOKENS_WITH_EXPERTS if self._has_experts else _TOKENS
+        self.batch = Batch.of([ids[:length] for ids in ends])
         stock = stock_forward(checkpoint.stock, torch.device("cpu"), torch.float32, pads=False)
         with torch_threads(1):
             self.expected = stock(self.batch)

@@ -54,7 +54,9 @@ class Runner:
 
     def run(self, work: Batch, on_batch: OnBatch = lambda *_: None) -> np.ndarray:
         """Logits for the wanted rows. `on_batch` hears of each batch, and may raise to stop."""
-        share = len(work.ids) // self._shares + int(work.lengths[0])
+        # Equal batches for all streams, so that none is left to finish alone.
+        count = self._shares * -(-len(work.ids) // (self._shares * self.budget))
+        share = len(work.ids) // (count if self._shares > 1 else 1) + int(work.lengths[0])
         batches = list(work.split(min(self.budget, max(share, _SMALLEST_SHARE))))
         futures = [self._pool.submit(self._compute, batch) for batch in batches]
         try:

@@ -29,7 +29,7 @@ def on_gpu(model, precision):
 @pytest.mark.parametrize("precision", TOLERANCES)
 @pytest.mark.parametrize("family", PACKED_FAMILIES)
 def test_equals_the_stock_model(tiny_model, caplog, family, precision):
-    tagger = on_gpu(tiny_model(family), precision).tagger
+    tagger = on_gpu(tiny_model(family), precision).models[0].tagger
     stock = load_checkpoint(tiny_model(family)).stock
     # The third batch replays the graph of the first, over what the second left in memory.
     for batch in (mixed_batch(), mixed_batch([40] * 90, seed=1), mixed_batch(seed=2)):
@@ -42,7 +42,7 @@ def test_equals_the_stock_model(tiny_model, caplog, family, precision):
 @pytest.mark.parametrize("precision", TOLERANCES)
 @pytest.mark.parametrize("family", PACKED_FAMILIES)
 def test_packed_documents_cannot_see_each_other(tiny_model, family, precision):
-    runner = on_gpu(tiny_model(family), precision).tagger.runner
+    runner = on_gpu(tiny_model(family), precision).models[0].tagger.runner
     random = np.random.default_rng(0)
     middle = random.integers(5, 200, 30)
 
@@ -53,9 +53,10 @@ def test_packed_documents_cannot_see_each_other(tiny_model, family, precision):
     assert np.array_equal(among_strangers(), among_strangers())
 
 
-def test_other_families_run_as_they_are(tiny_model):
-    stock, batch = load_checkpoint(tiny_model("deberta-v2")).stock, mixed_batch()
-    logits = on_gpu(tiny_model("deberta-v2"), "auto").tagger.runner.run(batch)
+@pytest.mark.parametrize("family", ["albert", "deberta-v2", "electra"])
+def test_other_families_run_on_plain_torch(tiny_model, family):
+    stock, batch = load_checkpoint(tiny_model(family)).stock, mixed_batch()
+    logits = on_gpu(tiny_model(family), "auto").models[0].tagger.runner.run(batch)
     assert relative_error(logits, one_by_one(stock, batch)) < TOLERANCES["fp16"]
 
 
@@ -70,7 +71,7 @@ def test_many_buffers_at_once_keep_their_own_results(tiny_model):
 
 def test_two_models_capture_their_graphs_side_by_side(tiny_model):
     models = [tiny_model(), tiny_model("roberta")]
-    runners = [on_gpu(model, "fp16").tagger.runner for model in models]
+    runners = [on_gpu(model, "fp16").models[0].tagger.runner for model in models]
     batches = [mixed_batch([40] * count) for count in (30, 100, 300, 600)]
     with ThreadPoolExecutor(2) as pool:
         results = list(pool.map(lambda runner: [runner.run(each) for each in batches], runners))

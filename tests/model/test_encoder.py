@@ -104,7 +104,7 @@ def test_each_family_passes_the_probe(tiny_model, family, precision):
 def test_other_models_run_as_they_are(tiny_model, caplog, family, config, reason):
     with caplog.at_level(logging.INFO, "batchner"):
         annotator = Annotator(tiny_model(family, **config))
-    assert annotator.tagger.engine == "stock model"
+    assert annotator.models[0].tagger.engine == "stock model"
     assert reason in caplog.text
     assert any(annotator.annotate(SAMPLE_TEXTS).to_pylist())
 
@@ -114,7 +114,7 @@ def test_probe_falls_back_when_the_encoder_disagrees(tiny_model, caplog, monkeyp
     expected = Annotator(tiny_model("roberta"), **options).words(SAMPLE_TEXTS).flatten()
     monkeypatch.setattr(Batch, "positions", property(lambda batch: np.zeros(len(batch.ids), int)))
     annotator = Annotator(tiny_model("roberta"), **options)
-    assert annotator.tagger.engine == "stock model"
+    assert annotator.models[0].tagger.engine == "stock model"
     assert "differ from the stock model's" in caplog.text
     assert annotator.words(SAMPLE_TEXTS).flatten().field("label") == expected.field("label")
 
