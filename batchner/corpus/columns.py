@@ -297,11 +297,3 @@ def _lists_like(lists: pa.Array, items: pa.Array) -> pa.Array:
 
 def _lengths(lists: pa.Array) -> np.ndarray:
     return pc.list_value_length(lists).fill_null(0).to_numpy()
-
-
-def find_text_path(schema: pa.Schema, wanted: str | None) -> TextPath:  # TRANSITION
-    return find_text_paths(schema, (wanted,) if wanted else ())[0]
-
-
-def text_values(table: pa.Table, path: Sequence[str]) -> pa.Array:  # TRANSITION
-    return RowTexts.of(table, [tuple(path)]).flat

@@ -179,6 +179,10 @@ def errors_naming(file: InputFile, discreet: bool = False) -> Iterator[None]:
     except UnicodeError as error:
         cause = f"Cannot be decoded{detail(error)}"
         raise UsageError(f"{file.path}: {cause}. {ENCODING_REMEDY}") from None
+    except MemoryError:
+        raise BatchnerError(
+            f"{file.path}: Its records do not fit in memory. Run with more, or split the file."
+        ) from None
     except READ_ERRORS as error:
         raise BatchnerError(
             f"{file.path}: Unreadable or cut short{detail(error)}. "

@@ -33,8 +33,6 @@ class ReadOptions(msgspec.Struct, frozen=True):
     for_redaction: bool = False
 
     def __post_init__(self) -> None:
-        if not isinstance(given := self.text_columns, tuple):  # TRANSITION
-            msgspec.structs.force_setattr(self, "text_columns", (given,) if given else ())  # type: ignore[unreachable]
         check_text_columns(self.text_columns)
         try:
             "a".encode(self.encoding)

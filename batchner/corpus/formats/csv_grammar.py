@@ -71,9 +71,10 @@ class Grammar:
         self.delimiter = header.separator[0]
         self._folded_names = list(map(fold, header.names))
         mark, pad = re.escape(self.delimiter), " *+" * (len(header.separator) > 1)
-        inside = r'[^"]*+(?:""[^"]*+)*'
+        # Escapes are matched many at a time, or each would take memory to backtrack to.
+        inside = r'[^"]*+(?>(?:""[^"]*+){1,999})*'
         if header.quoting == BACKSLASH:
-            inside = r'[^"\\]*+(?:\\(?s:.)[^"\\]*+)*'
+            inside = r'[^"\\]*+(?>(?:\\(?s:.)[^"\\]*+){1,999})*'
         quote = "(?!)" if header.quoting == UNQUOTED else '"'
         bare = rf"(?!{quote})[^{mark}\r\n]*+"
         cell = rf'{pad}(?:{quote}{inside}"|{bare})'

@@ -26,7 +26,7 @@ from batchner.errors import UsageError
 
 MAX_COLUMNS = 10_000
 # A key that a record lacks takes no room in the file, but its cell does in memory.
-_MOST_CELLS_IN_A_BLOCK = 2 << 20
+_MOST_CELLS_IN_A_BLOCK = 8 << 20
 _SAMPLE_RECORDS = 32
 
 

@@ -47,6 +47,8 @@ class ParquetReader(FormatReader):
             # The rows of a group may differ greatly in size, so each batch sizes the next.
             fitting = len(batch) * BLOCK_BYTES // max(decoded_bytes(batch), 1)
             self._batch_rows = max(1, min(fitting, 8 * self._batch_rows, _MAX_BATCH_ROWS))
+            if self._next_row == self._group_end:
+                self._batches = iter(())  # it holds pages, which may be a long document again
             if row < self._next_row:
                 return first_row, self._chunk(pa.Table.from_batches([batch]), first_row)
             self._fit_batches_to(row)

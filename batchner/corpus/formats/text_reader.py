@@ -1,5 +1,7 @@
 """A plain text file as one row."""
 
+import codecs
+
 import pyarrow as pa
 
 from batchner.corpus.columns import RowTexts, find_text_paths
@@ -32,13 +34,16 @@ class TextReader(FormatReader):
 
 
 def _read_as_utf8(file: InputFile, encoding: str) -> bytes:
-    data = bytearray()
+    """In pieces, since one emoji makes a Python string take four bytes for every character."""
+    decoder, pieces, size = codecs.getincrementaldecoder(encoding)(), [], 0
     with file.open() as stream:
-        while more := stream.read(BLOCK_BYTES):
-            data += more
-            if len(data) > MAX_DOCUMENT_BYTES:
-                raise too_long("The text")
-    try:
-        return data.decode(encoding).removeprefix("\ufeff").encode()
-    except UnicodeDecodeError as error:
-        raise undecodable(data.count(b"\n", 0, error.start) + 1, encoding) from None
+        try:
+            while data := stream.read(BLOCK_BYTES):
+                if (size := size + len(data)) > MAX_DOCUMENT_BYTES:
+                    raise too_long("The text")
+                pieces.append(decoder.decode(data).encode())
+            pieces.append(decoder.decode(b"", final=True).encode())
+        except UnicodeDecodeError as error:
+            before = b"".join([*pieces, error.object[: error.start]])
+            raise undecodable(before.count(b"\n") + 1, encoding) from None
+    return b"".join(pieces).removeprefix(codecs.BOM_UTF8)
