@@ -18,6 +18,11 @@ log = logging.getLogger(__name__)
 @click.argument("gold", nargs=-1, required=True, metavar="GOLD...")
 @annotator_options
 @click.option("--documents", is_flag=True, help="Score whole documents as raw text.")
+@click.option(
+    "--strict",
+    is_flag=True,
+    help="Count no entity that its tags open or close wrongly, as seqeval's strict mode does.",
+)
 @click.option("--compare", is_flag=True, help="Also score every aggregation and decoder.")
 @click.option(
     "-o", "--output", "page", metavar="REPORT.html", help="Also write the results as a page."

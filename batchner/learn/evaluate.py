@@ -66,7 +66,7 @@ def evaluate(
     differences = _compare_types(types_of(examples), options.types or annotator.types)
     presplit = sum(example.words is not None for example in examples)
     others = _variants(options, presplit == len(examples)) if compare else []
-    findings = predict(annotator, examples, [options, *others])
+    findings = predict(annotator, examples, [options, *others], strict)
     for place in findings.cut_words:
         notes.add("Gold spans that cut a word, which whole words cannot match", place)
     found, *found_by_others = findings.spans

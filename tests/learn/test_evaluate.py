@@ -1,11 +1,13 @@
 import json
 import random
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 from seqeval.metrics import accuracy_score, classification_report
+from seqeval.scheme import BILOU, IOB2, IOBES
 
 from batchner import Annotator
 from batchner.learn.evaluate import evaluate
@@ -36,6 +38,35 @@ def test_scores_equal_seqeval_on_any_tags(prefixes, seed):
         figures = [ours.precision, ours.recall, ours.f1, ours.support]
         assert figures == pytest.approx(list(report[name].values()))
         assert ours.f1_interval[0] - 1e-9 <= ours.f1 <= ours.f1_interval[1] + 1e-9
+
+
+SCHEMES = [("BI", IOB2), ("BIES", IOBES), ("BILU", BILOU)]
+
+
+@pytest.mark.parametrize(("prefixes", "scheme"), SCHEMES)
+@pytest.mark.parametrize("decode", ["argmax", "viterbi"])
+def test_strict_scores_equal_seqeval(cli, tiny_model, tmp_path, prefixes, scheme, decode):
+    rng = random.Random(0)
+    names = ("O", *(f"{prefix}-{name}" for prefix in prefixes for name in ("PER", "LOC")))
+    vocabulary = sorted(set(re.findall(r"[A-Za-z]{2,}", " ".join(SAMPLE_TEXTS))))
+    sentences = [rng.choices(vocabulary, k=rng.randint(1, 9)) for _ in range(150)]
+    model = tiny_model(labels=names)
+    options = {"decode": decode, "precision": "fp32", "reading": "words", "aggregation": "first"}
+    options["scheme"] = {IOB2: "iob2", IOBES: "bioes", BILOU: "bilou"}[scheme]
+    tagged = Annotator(model, clean=False, **options).words(list(map(" ".join, sentences)))
+    found = [[word["label"] for word in words] for words in tagged.to_pylist()]
+    gold = [[tag if rng.random() < 0.7 else rng.choice(names) for tag in row] for row in found]
+    rows = [{"tokens": words, "tags": tags} for words, tags in zip(sentences, gold, strict=True)]
+    (path := tmp_path / "a.json").write_text(json.dumps(rows))
+
+    flags = [f"--{name}={value}" for name, value in options.items()]
+    strict = cli("evaluate", path, "--model", model, *flags, "--json", "--strict").json
+    report = classification_report(gold, found, mode="strict", scheme=scheme, output_dict=True)
+    figures = [strict[name] for name in ("precision", "recall", "f1", "support")]
+    assert figures == pytest.approx(list(report["micro avg"].values()))
+    lenient = cli("evaluate", path, "--model", model, *flags, "--json").json
+    assert 0 < strict["support"] < lenient["support"]
+    assert (strict["predicted"] < lenient["predicted"]) == (decode == "argmax")
 
 
 def test_strict_reading_keeps_the_entities_of_iob1():
