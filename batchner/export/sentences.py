@@ -8,8 +8,10 @@ import pyarrow.compute as pc
 
 from batchner.ragged import ranges, run_ends
 from batchner.report.documents import Texts
+from batchner.text.breaks import find_breaks
 from batchner.text.characters import Characters
 from batchner.text.sentences import sentence_starts
+from batchner.text.view import without_markup
 
 #: A longer sentence is a list, a table or markup, and is quoted in stretches of about this length.
 LONGEST_SENTENCE = 1000
@@ -33,7 +35,7 @@ class PlacedEntities:
         return cls(characters, np.minimum(starts, limits), np.minimum(ends, limits))
 
     def sentence_starts(self) -> np.ndarray:
-        starts = sentence_starts(self.characters)
+        starts = _sentence_starts_in_markup(self.characters)
         return starts[self._before_entities(starts) == starts]
 
     def sentences(self) -> pa.Array:
@@ -62,3 +64,14 @@ class PlacedEntities:
         following = np.searchsorted(self.ends, positions, "right")
         next_starts = np.append(self.starts, len(self.characters.code_points))[following]
         return np.minimum(positions, next_starts)
+
+
+def _sentence_starts_in_markup(stored: Characters) -> np.ndarray:
+    """A tag that ends a block, such as `</p>`, belongs to neither sentence."""
+    view = without_markup(stored)
+    if view.stored_starts is None or view.stored_ends is None:
+        return sentence_starts(stored)
+    visible = view.characters
+    starts = sentence_starts(visible, np.union1d(find_breaks(visible), view.breaks))
+    found = [stored.text_offsets[:-1], view.stored_starts[starts], view.stored_ends[view.breaks]]
+    return np.unique(np.concatenate(found))

@@ -66,7 +66,7 @@ def compute_statistics(entities: pl.LazyFrame) -> Statistics:
             first=_mention().min(),
         ),
         entities.select(documents=(pl.col(NUMBER) == 0).sum(), names=_key().approx_n_unique()),
-        _lowest(entities, score),
+        _lowest(entities.filter(score < 1), score),
         _lowest(entities, _mention().hash()),
     ]
     # Together, so that they share one pass over the output.

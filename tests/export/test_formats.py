@@ -67,6 +67,16 @@ def test_a_row_for_each_entity_with_its_sentence_and_short_columns(export):
     assert (second["sentence"], third["sentence"]) == (first["sentence"], "Oslo")
 
 
+def test_a_block_of_html_ends_a_sentence(export):
+    text = (
+        '<h1>Oslo</h1><p>Ada met <b>Bo</b>. It rained.</p><p><a href="mailto:c@d.org">Mail</a></p>'
+    )
+    entities = [(name, "X", 1) for name in ("Oslo", "Bo", "c@d.org")]
+    first, second, hidden = csv_rows(export([document(text, *entities)], "x.csv"))
+    assert (first["sentence"], second["sentence"]) == ("Oslo", "Ada met <b>Bo</b>.")
+    assert "c@d.org" in hidden["sentence"]
+
+
 def test_no_cell_of_a_csv_is_a_formula_and_parquet_is_exact(export, cli, tmp_path):
     names = ["=1+1", "+44 20", "-2+3", "@SUM(A1)", " =A1", "＝1", 'a,"b"\nc']
     documents = [document(name, (name, "=X", 1)) for name in names]
@@ -80,25 +90,10 @@ def test_no_cell_of_a_csv_is_a_formula_and_parquet_is_exact(export, cli, tmp_pat
 
 def random_documents(seed):
     rng, documents = random.Random(seed), []
-    pieces = [
-        "Ada",
-        "x",
-        "😀",
-        "👍🏽",
-        "北京",
-        "é",
-        ". ",
-        "! ",
-        " ",
-        " ",
-        "\n\n",
-        "\r\n",
-        "#",
-        '"',
-        "-",
-    ]
+    words = ["Ada", "x", "😀", "👍🏽", "北京"]
+    others = ["é", ". ", "! ", " ", " ", "\n\n", "\r\n", "#", '"', "-", "<p>", "<b>", "&amp;"]
     for _ in range(12):
-        text = "".join(rng.choices(pieces[: rng.choice([5, 15])], k=rng.choice([0, 8, 1500])))
+        text = "".join(rng.choices(rng.choice([words, words + others]), k=rng.choice([0, 8, 1500])))
         edges = [i for i, c in enumerate(text) if c.isalpha()]
         edges = sorted(rng.sample(edges, min(len(edges), 8) // 2 * 2))
         spans = [
