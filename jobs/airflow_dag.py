@@ -1,4 +1,4 @@
-"""An Airflow 3 DAG that runs a batchner job every night, as a task for each shard.
+"""A DAG for Airflow 3.2 or later that runs a batchner job every night, as a task for each shard.
 
 batchner lives in an environment of its own: BATCHNER_COMMAND names its executable, and
 BATCHNER_CONFIG the job's TOML file.
@@ -6,6 +6,7 @@ BATCHNER_CONFIG the job's TOML file.
 
 import json
 import os
+import signal
 import subprocess
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
@@ -25,10 +26,13 @@ def batchner(*arguments: str) -> dict[str, Any]:
     # A list of arguments, so that no shell ever reads a path.
     call = [COMMAND, *arguments, "--config", CONFIG, "--json"]
     with subprocess.Popen(call, stdout=subprocess.PIPE) as process:
+        # Airflow stops a task with SIGTERM, and its own handler lets the task's code run on.
+        handler = signal.signal(signal.SIGTERM, lambda *_: process.terminate())
         try:
             summary, _ = process.communicate()
         finally:
-            process.terminate()  # a task that is stopped takes the job with it
+            signal.signal(signal.SIGTERM, handler)
+            process.terminate()  # after a timeout or an interrupt
     if reason := FINAL_EXITS.get(process.returncode):
         raise AirflowFailException(f"batchner exited {process.returncode}: {reason}.")
     if process.returncode:

@@ -14,8 +14,8 @@ LAYERS = [
 ]
 JOB_STAGES = [
     *("product", "request", "children", "history", "fingerprints", "scan", "settings"),
-    *("sources", "tasks", "plan", "summary", "sampling", "execute", "workers", "shards"),
-    *("status", "run"),
+    *("sources", "tasks", "plan", "summary", "sampling", "memory", "execute", "workers", "shards"),
+    *("rejects", "status", "run"),
 ]
 
 

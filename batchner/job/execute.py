@@ -3,8 +3,9 @@
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -14,7 +15,9 @@ from batchner.concurrency import ordered_map
 from batchner.corpus.read import RowReader
 from batchner.corpus.records import Chunk, ReadOptions
 from batchner.errors import BatchnerError
+from batchner.finders.finder import OnBatch
 from batchner.job.fingerprints import check_content
+from batchner.job.memory import long_document
 from batchner.job.request import Job
 from batchner.job.sampling import drawn
 from batchner.job.settings import pinned_revisions, read_options, settled_by
@@ -115,12 +118,15 @@ class _Buffer:
     """As much of one task as suits the model at once."""
 
     task: Task
-    chunks: list[Chunk] = field(default_factory=list)
-    #: For each chunk, the index of its segment in `task.todo`.
-    owners: list[int] = field(default_factory=list)
+    #: Each with the index of its segment in `task.todo`.
+    chunks: list[tuple[int, Chunk]] = field(default_factory=list)
     #: The share of the input's bytes that these rows stand for.
     size: float = 0.0
     is_last: bool = False
+    #: The indices of the segments that could not be done.
+    failed: set[int] = field(default_factory=set)
+    #: If it is one chunk with a long text, what to say should memory run out.
+    too_long: BatchnerError | None = None
     #: Once it is annotated, the rows to write for each chunk.
     tables: list[pa.Table] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
@@ -134,11 +140,13 @@ class _Line:
     ) -> None:
         self._job, self._output, self._layout, self._file = job, output, layout, file
         self._annotator, self._settings = worker.annotator, worker.settings
+        self._read_options = read_options(job, worker.settings)
         self._failures: dict[str, BatchnerError] = {}
+        self._long_text_lock = threading.Lock()
 
     def run(self, tasks: Iterable[Task], on_progress: OnProgress) -> Outcome:
         def annotate(buffer: _Buffer, check: Callable[[], None]) -> _Buffer:
-            rows = sum(len(chunk.table) for chunk in buffer.chunks)
+            rows = sum(len(chunk.table) for _, chunk in buffer.chunks)
 
             def on_batch(tokens: int, share: float) -> None:
                 check()
@@ -154,58 +162,76 @@ class _Line:
         return Outcome(total, self._failures)
 
     def _read(self, task: Task) -> Iterator[_Buffer]:
-        options = read_options(self._job, self._settings)
         buffer, text_bytes = _Buffer(task), 0
         for index, todo in enumerate(task.todo):
-            if todo.input.path in self._failures:
-                continue
-            bytes_per_record = todo.segment.size / (todo.segment.stop - todo.segment.start)
             try:
-                row = todo.segment.start
-                for chunk in self._file.read(todo, self._layout.inputs, options):
-                    records = range(row, row + chunk.rows)
-                    row = records.stop
-                    if todo.segment.sample is not None:
-                        chunk = drawn(
-                            chunk, records, todo.segment.source.number, todo.segment.sample
-                        )
-                    if buffer.chunks and text_bytes + chunk.texts.nbytes > 1.5 * BUFFER_BYTES:
-                        yield buffer
-                        buffer, text_bytes = _Buffer(task), 0
-                    buffer.chunks.append(chunk)
-                    buffer.owners.append(index)
-                    buffer.size += len(records) * bytes_per_record
+                for chunk, size, too_long in self._chunks(todo):
                     text_bytes += chunk.texts.nbytes
+                    if buffer.chunks and text_bytes > 1.5 * BUFFER_BYTES:
+                        yield buffer
+                        buffer, text_bytes = _Buffer(task), chunk.texts.nbytes
+                    buffer.chunks.append((index, chunk))
+                    buffer.size += size
+                    buffer.too_long = too_long
             except BatchnerError as error:
-                self._failures[todo.input.path] = error
+                self._fail(buffer, index, error)
                 self._file.close()
         buffer.is_last = True
         yield buffer
 
-    def _annotate(self, buffer: _Buffer, on_batch: Callable[[int, float], None]) -> _Buffer:
-        make = self._job.product.make
-        buffer.tables, buffer.counts = make(self._annotator, buffer.chunks, self._layout, on_batch)
+    def _chunks(self, todo: Todo) -> Iterator[tuple[Chunk, float, BatchnerError | None]]:
+        """Each with its share of the input's bytes, and the error should it not fit in memory."""
+        if error := self._failures.get(todo.input.path):
+            raise error
+        segment, row = todo.segment, todo.segment.start
+        for chunk in self._file.read(todo, self._layout.inputs, self._read_options):
+            records = range(row, row + chunk.rows)
+            too_long = long_document(chunk, row, todo.input.file.path)
+            if segment.sample is not None:
+                chunk = drawn(chunk, records, segment.source.number, segment.sample)
+            yield chunk, segment.size * len(records) / (segment.stop - segment.start), too_long
+            row = records.stop
+
+    def _annotate(self, buffer: _Buffer, on_batch: OnBatch) -> _Buffer:
+        chunks = [chunk for _, chunk in buffer.chunks]
+        make = partial(self._job.product.make, self._annotator, chunks, self._layout, on_batch)
+        made = None
+        if buffer.too_long is None:
+            with suppress(MemoryError):  # a long text in another thread may have taken it all
+                made = make()
+        try:
+            if made is None:
+                with self._long_text_lock:
+                    made = make()
+            buffer.tables, buffer.counts = made
+        except MemoryError:
+            if buffer.too_long is None:
+                raise
+            self._fail(buffer, buffer.chunks.pop()[0], buffer.too_long)
         if self._annotator.models and not buffer.counts["tokens"]:
             on_batch(0, 1)
         return buffer
 
+    def _fail(self, buffer: _Buffer, index: int, error: BatchnerError) -> None:
+        buffer.failed.add(index)
+        self._failures[buffer.task.todo[index].input.path] = error
+
     def _write(self, buffers: Sequence[_Buffer]) -> Counter[str]:
         task, counts = buffers[0].task, Counter[str]()
+        failed = {index for buffer in buffers for index in buffer.failed}
         chunks: list[list[Chunk]] = [[] for _ in task.todo]
         tables: list[list[pa.Table]] = [[] for _ in task.todo]
         for buffer in buffers:
             counts.update(buffer.counts)
-            for index, chunk, table in zip(
-                buffer.owners, buffer.chunks, buffer.tables, strict=True
-            ):
+            for (index, chunk), table in zip(buffer.chunks, buffer.tables, strict=True):
                 chunks[index].append(chunk)
                 tables[index].append(table)
 
         stored = self._output.store.find(task.name)
         rows = self._kept_rows(task, stored)
-        for todo, own_chunks, own_tables in zip(task.todo, chunks, tables, strict=True):
-            if self._is_sound(todo):
-                rows.append((self._record(todo, own_chunks, counts), own_tables))
+        for index, todo in enumerate(task.todo):
+            if index not in failed and self._is_unchanged(todo):
+                rows.append((self._record(todo, chunks[index], counts), tables[index]))
             elif stored is not None:
                 # Old annotations go only when new ones take their place.
                 return Counter()
@@ -227,13 +253,14 @@ class _Line:
         tables = stored.cut(table, task.kept)
         return [(segment, [rows]) for segment, rows in zip(task.kept, tables, strict=True)]
 
-    def _is_sound(self, todo: Todo) -> bool:
-        """Whether the segment was read whole, and from the content that the scan found."""
+    def _is_unchanged(self, todo: Todo) -> bool:
+        """Whether the segment was read from the content that the scan found."""
         try:
             check_content(todo.input.file, todo.input.content)
         except BatchnerError as error:
             self._failures[todo.input.path] = error
-        return todo.input.path not in self._failures
+            return False
+        return True
 
     def _record(self, todo: Todo, chunks: Sequence[Chunk], counts: Counter[str]) -> Segment:
         rejects = [reject for chunk in chunks for reject in chunk.rejects]

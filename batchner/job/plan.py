@@ -8,6 +8,7 @@ import pyarrow as pa
 from msgspec import structs
 
 from batchner.corpus.columns import spellings
+from batchner.corpus.input_file import InputFile
 from batchner.corpus.schema import settle
 from batchner.corpus.widening import widen
 from batchner.errors import BatchnerError, UsageError
@@ -64,6 +65,10 @@ class Plan:
         """The rows of today's inputs that stay, in one part or in all."""
         parts = self.kept.values() if part is None else [self.kept.get(part, [])]
         return sum(segment.rows for kept in parts for segment in kept if self.is_held(segment))
+
+    def file_of(self, segment: Segment) -> InputFile:
+        """One that holds its records."""
+        return self.tracing.holders[segment.source.content.key][0].file
 
     def is_held(self, segment: Segment) -> bool:
         return segment.source.content.key in self.tracing.holders
@@ -339,6 +344,6 @@ def _manifest(
         {s.content.key: history.places(s.content.key) for s in dropped} | work.tracing.places,
         {id: row for id, row in accepted.items() if id in work.sources.by_id},
         settings,
-        {p: "It failed." if job.product.is_private else str(e) for p, e in failures.items()},
+        {path: str(error) for path, error in job.recorded_failures(failures).items()},
         scan.uncounted,
     )

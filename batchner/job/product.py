@@ -1,7 +1,7 @@
 """What a job writes for the rows that it reads."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
@@ -12,14 +12,12 @@ from batchner.columns import SPANS, WORDS_COLUMN, entities_type
 from batchner.corpus.columns import added_fields, fold
 from batchner.corpus.records import Chunk
 from batchner.errors import UsageError
+from batchner.finders.finder import OnBatch
 from batchner.options import Options
 from batchner.output.layout import ENTITIES, WORDS, Column, Layout
 
 if TYPE_CHECKING:
     from batchner.annotator.annotator import Annotator
-
-#: Hears of the tokens that were computed, and of the share of the texts that they finished.
-OnBatch = Callable[[int, float], None]
 
 
 class Product(Protocol):

@@ -1,12 +1,13 @@
 """Everything that a caller says about one job."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from batchner.corpus.columns import or_default
 from batchner.corpus.records import ReadOptions
-from batchner.errors import UsageError
+from batchner.errors import BatchnerError, UsageError
 from batchner.job.product import Entities, Product
 from batchner.options import DEFAULT_PART_ROWS, Options
 from batchner.output.footer import digest_of
@@ -68,6 +69,13 @@ class Job:
         if not self.product.is_private:
             return path
         return "/".join(digest_of(step)[:12] for step in path.split("/"))
+
+    def recorded_failures(self, failures: Mapping[str, BatchnerError]) -> dict[str, BatchnerError]:
+        """As they may be stored: the messages name files."""
+        if not self.product.is_private:
+            return dict(failures)
+        vague = "An input failed. The log of the run that scanned it says which, and why."
+        return {path: type(error)(vague) for path, error in failures.items()}
 
     def on_devices(self, names: str) -> "Job":
         """`names` is one device, or several with commas between."""

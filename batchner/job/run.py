@@ -2,25 +2,24 @@
 
 import logging
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
-from functools import lru_cache
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, closing
 
 import pyarrow as pa
 
 from batchner.corpus.discover import Listing
-from batchner.corpus.read import RowReader, survey
-from batchner.errors import BatchnerError, TooManyRejectsError, UsageError
+from batchner.errors import BatchnerError, UsageError
 from batchner.job.history import History
 from batchner.job.plan import Plan, Repair, make_plan
+from batchner.job.rejects import judge_rejects
 from batchner.job.request import Job, Shard
 from batchner.job.scan import Scanner
 from batchner.job.settings import outdated, read_options, wanted_settings
-from batchner.job.shards import Array, Share, list_inputs, team_of
+from batchner.job.shards import Array, Share, Team, list_inputs, team_of
 from batchner.job.summary import Summary, UnfinishedError
 from batchner.job.workers.pool import Pool
 from batchner.options import Options
-from batchner.output.footer import Part, Segment, Settings
+from batchner.output.footer import Part, Settings
 from batchner.output.location import Output
 from batchner.progress import Progress
 
@@ -29,7 +28,6 @@ log = logging.getLogger(__name__)
 # Parts are swapped in together, so that the folder is of two schemas for a moment only.
 _PARTS_PER_SWAP = 512
 _FAILURES_SHOWN = 20
-_survey_once = lru_cache(maxsize=1)(survey)
 
 
 def run_job(job: Job, started: float | None = None) -> Summary:
@@ -37,8 +35,7 @@ def run_job(job: Job, started: float | None = None) -> Summary:
     started = time.monotonic() if started is None else started
     output, summary = Output(job.output, job.state_dir), Summary()
     team = team_of(job, output)
-    with _holding(job, output, shared=job.shard is not None), closing(Pool(job, output)) as pool:
-        plan = None
+    with _holding(job, output, team), closing(Pool(job, output)) as pool:
         with team.turn_to_open() as is_my_turn:
             if is_my_turn:
                 plan = plan_for(job, output, team.listing())
@@ -52,21 +49,17 @@ def run_job(job: Job, started: float | None = None) -> Summary:
         share = team.share()
         settings = pool.start(share.settings, len(share.tasks))
         summary.startup_seconds = time.monotonic() - started
-        failures = _work(pool, share, summary)
-        pool.close()
+        failures, problem = share.failures | _work(pool, share, summary), None
 
-        problem = None
-        with team.turn_to_close(bool(share.tasks)) as is_my_turn:
+        with team.turn_to_close(has_written=bool(share.tasks)) as is_my_turn:
             if is_my_turn:
-                if plan is None or plan.tasks or plan.repairs:
-                    plan = plan_for(job, output, team.listing(), settings, failures)
-                problem = _close(job, plan, output, summary)
-                failures = plan.failures
+                plan = share.final or plan_for(job, output, team.listing(), settings, failures)
+                failures, problem = plan.failures, _close(job, plan, output, summary)
             else:
                 summary.complete = output.store.is_complete()
-            summary.note_failures(failures := share.failures | failures)
-            has_closed = is_my_turn and plan is not None and not plan.tasks
-            team.leave(has_closed, bool(failures))
+            team.leave(has_closed=is_my_turn and not plan.tasks, has_failed=bool(failures))
+
+    summary.note_failures(failures)
     summary.seconds = time.monotonic() - started
     if problem := failure_of(failures.values()) or problem:
         raise UnfinishedError(problem, summary)
@@ -77,7 +70,7 @@ def fix_plan(job: Job, summary: Summary) -> Plan:
     """Plan and open a job for the shards that follow. Files that fail are only noted."""
     output = Output(job.output, job.state_dir)
     array = Array(job, output, Shard(0, 1))
-    with _holding(job, output, shared=True), output.locks.turn(lambda: True):
+    with _holding(job, output, array), output.locks.turn(lambda: True):
         listing = list_inputs(job, output, output.is_begun())
         # A call that says nothing of the model leaves judging it to the shards.
         is_silent = job.options == Options() and not job.overwrite
@@ -129,14 +122,10 @@ def failure_of(errors: Iterable[BatchnerError]) -> BatchnerError | None:
     return kind("\n".join(lines)) if lines else None
 
 
-@contextmanager
-def _holding(job: Job, output: Output, shared: bool) -> Iterator[None]:
-    def paths() -> Iterator[str]:
-        return (file.path for file in list_inputs(job, output, may_be_empty=False).files)
-
+def _holding(job: Job, output: Output, team: Team) -> AbstractContextManager[None]:
     log.info("Scanning the inputs.")
-    with output.writing(job.inputs, paths, shared):
-        yield
+    is_shared = isinstance(team, Array)
+    return output.writing(job.inputs, lambda: (f.path for f in team.listing().files), is_shared)
 
 
 def _open(plan: Plan, output: Output, summary: Summary) -> None:
@@ -173,7 +162,7 @@ def _work(pool: Pool, share: Share, summary: Summary) -> dict[str, BatchnerError
     segments = [todo.segment for task in share.tasks for todo in task.todo]
     documents = round(sum((s.stop - s.start) * (s.sample or 1) for s in segments))
     progress = Progress(sum(segment.size for segment in segments), documents)
-    with closing(progress):
+    with closing(pool), closing(progress):
         outcome = pool.run(share.tasks, share.layout, progress.advance)
     summary.note_counts(outcome.counts)
     return outcome.failures
@@ -184,7 +173,7 @@ def _close(job: Job, plan: Plan, output: Output, summary: Summary) -> BatchnerEr
     problem = None
     if not plan.tasks:
         _repair(plan.repairs, output)
-        problem = _judge_rejects(job, plan, output, summary)
+        problem = judge_rejects(job, plan, output, summary)
     elif not (job.shard or plan.failures):
         problem = BatchnerError(
             f"Parts that were written are missing from {job.output}. Check that every machine "
@@ -194,44 +183,3 @@ def _close(job: Job, plan: Plan, output: Output, summary: Summary) -> BatchnerEr
     summary.complete = plan.is_complete and problem is None
     output.store.finish(summary.complete)
     return problem
-
-
-def _judge_rejects(job: Job, plan: Plan, output: Output, summary: Summary) -> BatchnerError | None:
-    segments = [segment for kept in plan.kept.values() for segment in kept]
-    for segment in filter(plan.is_held, output.rejects.missing(segments)):
-        _restore_rejects(job, plan, segment, output)
-    output.rejects.keep_only(segments)
-
-    records, fresh = 0, []
-    # The rejects of a file that is gone can no longer be mended.
-    for segment in filter(plan.is_held, segments):
-        first = max(segment.start, plan.manifest.accepted.get(segment.source.id, 0))
-        records += max(segment.stop - first, 0)
-        fresh += [(segment, index) for index, row in enumerate(segment.rejected) if row >= first]
-    summary.rejected = len(fresh)
-    summary.rejected_total = sum(len(segment.rejected) for segment in segments)
-    if job.allows(len(fresh), records):
-        return None
-    segment, index = fresh[0]
-    example = "".join(
-        f" The first: {each.file}, line {each.line}: {each.reason.rstrip('.')}."
-        for each in output.rejects.index(segment)[index : index + 1]
-    )
-    return TooManyRejectsError(
-        f"Rejected rows: {len(fresh):,}, more than --max-rejects {job.max_rejects} allows."
-        f"{example} They are listed in {output.rejects.folder}. Mend the input and add "
-        "--overwrite, or run again with a higher --max-rejects."
-    )
-
-
-def _restore_rejects(job: Job, plan: Plan, segment: Segment, output: Output) -> None:
-    """Read again those that were lost with the state folder."""
-    file = plan.tracing.holders[segment.source.content.key][0].file
-    options = read_options(job, segment.settings)
-    with suppress(BatchnerError):
-        found = _survey_once(file, options, segment.source.dialect)
-        with RowReader(file, found, plan.layout.inputs, options) as reader:
-            rejects = [
-                r for chunk in reader.read(segment.start, segment.stop) for r in chunk.rejects
-            ]
-        output.rejects.write(segment, rejects, not job.product.is_private)

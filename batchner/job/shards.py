@@ -4,7 +4,7 @@ import heapq
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain, compress
 from pathlib import Path
@@ -15,12 +15,13 @@ import pyarrow.parquet as pq
 from msgspec import Struct, structs
 
 from batchner.corpus.discover import Listing, find_inputs
+from batchner.corpus.input_file import InputFile
 from batchner.corpus.s3 import is_url
 from batchner.errors import BatchnerError, UsageError
 from batchner.job.plan import Plan
 from batchner.job.request import Job, Shard
 from batchner.job.settings import differences, other_settings, outdated, wanted_settings
-from batchner.job.tasks import Task
+from batchner.job.tasks import Task, Todo
 from batchner.output.footer import Part, Segment, Settings, decode, digest_of, encode
 from batchner.output.layout import Layout
 from batchner.output.location import Output
@@ -43,6 +44,8 @@ class Share:
     #: Its rows that are done already.
     done_rows: int
     failures: dict[str, BatchnerError]
+    #: The plan, where it changes nothing and so describes the output at the end as well.
+    final: Plan | None = None
 
 
 class Team(Protocol):
@@ -91,7 +94,10 @@ class _Alone(Team):
     def post(self, plan: Plan, settings: Settings) -> None:
         for note in ("plan", "listing"):
             self._output.state.delete(note)
-        self._share = Share(settings, plan.layout, plan.tasks, plan.done_rows(), plan.failures)
+        final = None if plan.tasks or plan.repairs else plan
+        self._share = Share(
+            settings, plan.layout, plan.tasks, plan.done_rows(), plan.failures, final
+        )
 
     def share(self) -> Share:
         return self._share
@@ -104,7 +110,7 @@ class _Alone(Team):
 
 
 class _StoredListing(Struct):
-    inputs: list[str]
+    inputs: str
     listing: Listing
     #: By `batchner plan`.
     is_fixed: bool
@@ -114,7 +120,7 @@ class _Posted(Struct, frozen=True):
     """A plan that shards are working on. Its tasks lie in a file of their own."""
 
     id: str
-    inputs: list[str]
+    inputs: str
     #: The digest of the file list, or None where `batchner plan` has fixed the list.
     listed: str | None
     #: The options that shaped the tasks, apart from the settings.
@@ -137,11 +143,13 @@ class Array(Team):
             )
         self._job, self._output, self._shard, self._store = job, output, shard, output.store
         self._state, self._files = output.state, output.state.folder.subfolder("plans")
-        self._inputs = [
-            n if is_url(n) else str(Path(n).expanduser().absolute()) for n in job.inputs
-        ]
+        inputs = [n if is_url(n) else str(Path(n).expanduser().absolute()) for n in job.inputs]
+        self._inputs = digest_of(ascii(inputs))
+        self._veil = _Veil(job, lambda: self._own_listing)
         self._posted: _Posted | None = None
         self._is_fixed = False
+        #: Where this shard made the plan: in full, which a private job does not store.
+        self._own_failures: dict[str, BatchnerError] = {}
 
     def fix(self, listing: Listing) -> None:
         """Have the next array work on these files, whatever arrives meanwhile."""
@@ -154,7 +162,7 @@ class Array(Team):
     def listing(self) -> Listing:
         stored, posted = self._state.load("listing", _StoredListing), self._newest()
         if stored and self._posted:  # to close the job
-            return stored.listing
+            return self._veil.lifted_listing(stored.listing)
         is_current = posted is None or not self._is_spent(posted)
         if stored and stored.is_fixed and stored.inputs == self._inputs and is_current:
             self._is_fixed = True
@@ -165,6 +173,7 @@ class Array(Team):
     def post(self, plan: Plan, settings: Settings) -> None:
         listing, last = plan.scan.listing, self._newest()
         listed = None if self._is_fixed else _digest(listing)
+        self._own_listing, self._own_failures = listing, plan.failures
         self._posted = _Posted(
             uuid.uuid4().hex,
             self._inputs,
@@ -172,13 +181,15 @@ class Array(Team):
             self._shape,
             settings,
             plan.layout,
-            plan.failures,
+            self._job.recorded_failures(plan.failures),
         )
         # A shard that is just starting may be about to open the last plan's tasks.
         for name in self._files.names():
             if not (last and name.startswith(last.id)):
                 self._files.delete(name)
-        self._files.publish([(f"{self._posted.id}.parquet", partial(_write_parts, plan))])
+        tasks = [_with_files(task, self._veil.hidden) for task in plan.tasks]
+        self._files.publish([(f"{self._posted.id}.parquet", partial(_write_parts, plan, tasks))])
+        listing = self._veil.hidden_listing(listing)
         self._state.save("listing", _StoredListing(self._inputs, listing, self._is_fixed))
         self._state.save("plan", self._posted)
 
@@ -192,9 +203,10 @@ class Array(Team):
         unfinished = []
         for task in tasks:
             if (rows := _finished_rows(task, stored.get(task.name), settings)) is None:
-                unfinished.append(task)
+                unfinished.append(_with_files(task, self._veil.lifted))
             done_rows += rows or 0
-        return Share(settings, posted.layout, unfinished, done_rows, posted.failures)
+        failures = self._own_failures or posted.failures
+        return Share(settings, posted.layout, unfinished, done_rows, failures)
 
     def turn_to_close(self, has_written: bool) -> AbstractContextManager[bool]:
         def is_open() -> bool:
@@ -224,8 +236,8 @@ class Array(Team):
         )
 
     @cached_property
-    def _listed(self) -> str:
-        return _digest(list_inputs(self._job, self._output, may_be_empty=True))
+    def _own_listing(self) -> Listing:
+        return list_inputs(self._job, self._output, may_be_empty=True)
 
     def _turn(self, is_needed: Callable[[], bool]) -> AbstractContextManager[bool]:
         return self._output.locks.turn(is_needed) if is_needed() else nullcontext(False)
@@ -242,7 +254,8 @@ class Array(Team):
             if self._job.overwrite:
                 return False
             raise other_settings(self._job, differing)
-        if posted.shape == self._shape and (posted.listed is None or posted.listed == self._listed):
+        has_same_files = posted.listed is None or posted.listed == _digest(self._own_listing)
+        if has_same_files and posted.shape == self._shape:
             self._posted = posted
         return self._posted is not None
 
@@ -258,6 +271,45 @@ class Array(Team):
 
     def _report_name(self, posted: _Posted) -> str:
         return f"{posted.id}-{self._shard.number}-of-{self._shard.of}"
+
+
+class _Veil:
+    """Keeps the paths of a private job out of the stored plan. Each shard finds them itself."""
+
+    def __init__(self, job: Job, own_listing: Callable[[], Listing]) -> None:
+        self._job, self._own_listing = job, own_listing
+        self._is_needed = job.product.is_private
+
+    def hidden(self, file: InputFile) -> InputFile:
+        if not self._is_needed:
+            return file
+        return InputFile(self._job.recorded(file.path), "", file.size, file.mtime_ns, file.format)
+
+    def lifted(self, file: InputFile) -> InputFile:
+        if not self._is_needed:
+            return file
+        if file.path not in self._own_files:
+            raise BatchnerError("The inputs have changed since the job was planned. Run again.")
+        return structs.replace(self._own_files[file.path], size=file.size, mtime_ns=file.mtime_ns)
+
+    def hidden_listing(self, listing: Listing) -> Listing:
+        return Listing(list(map(self.hidden, listing.files))) if self._is_needed else listing
+
+    def lifted_listing(self, listing: Listing) -> Listing:
+        if not self._is_needed:
+            return listing
+        return replace(self._own_listing(), files=list(map(self.lifted, listing.files)))
+
+    @cached_property
+    def _own_files(self) -> dict[str, InputFile]:
+        return {self._job.recorded(file.path): file for file in self._own_listing().files}
+
+
+def _with_files(task: Task, change: Callable[[InputFile], InputFile]) -> Task:
+    todo = (
+        Todo(segment, structs.replace(each, file=change(each.file))) for segment, each in task.todo
+    )
+    return structs.replace(task, todo=tuple(todo))
 
 
 def assign(sizes: Sequence[int], are_seekable: Sequence[bool], shards: int) -> list[int]:
@@ -293,9 +345,9 @@ def _digest(listing: Listing) -> str:
     return digest_of(ascii((listing.files, sorted(listing.failures))))
 
 
-def _write_parts(plan: Plan, sink: pa.NativeFile) -> None:
+def _write_parts(plan: Plan, stored_tasks: Sequence[Task], sink: pa.NativeFile) -> None:
     """A row for each part, written or not, from which a shard decodes only its own tasks."""
-    tasks = {task.name: task for task in plan.tasks}
+    tasks = {task.name: task for task in stored_tasks}
     parts: dict[str, list[Segment]] = plan.kept | {task.name: task.segments for task in plan.tasks}
     names = sorted(name for name in parts if parts[name])
     columns = {

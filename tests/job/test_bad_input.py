@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 import transformers
 
-from batchner import progress
+from batchner import Annotator, progress
+from tests.job.conftest import RULES
 from tests.job.files import append, ids, is_complete, lines
 
 BAD = [b'{"id": 1, "te', b'{"text": "Malm\xf6"}']
@@ -134,3 +135,26 @@ def test_a_checkpoint_that_cannot_tag_is_refused(annotate, tiny_model, flaw):
     transformers.AutoModel.from_pretrained("head").save_pretrained("head")
     assert annotate("--model", flaw, code=2).stderr.count(flaw) > 1
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("is_foreseen", [True, False])
+def test_a_document_that_does_not_fit_in_memory_fails_its_file_alone(
+    annotate, monkeypatch, is_foreseen
+):
+    def annotate_buffer(self, texts, *rest, annotate_buffer=Annotator.annotate_buffer):
+        if texts.nbytes > 1e6:
+            raise MemoryError
+        return annotate_buffer(self, texts, *rest)
+
+    long = json.dumps({"id": 5, "text": "Lyon " * 600_000}).encode()
+    append("in/a.jsonl", lines(0, 4) + b"bad\n" + long)
+    append("in/b.jsonl", lines(6, 8))
+    options = [*RULES, "--max-rejects", 1]
+    with monkeypatch.context() as patch:
+        if is_foreseen:
+            patch.setattr("batchner.job.memory.spare_memory", lambda: 50e6)
+        else:
+            patch.setattr(Annotator, "annotate_buffer", annotate_buffer)
+        assert "a.jsonl: Record 6 has a text of 3 MB" in annotate(*options, code=1).stderr
+    assert ids() == [0, 1, 2, 3, 6, 7]
+    assert annotate(*options).json["documents"] == 1

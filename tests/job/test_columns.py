@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tests.job.conftest import RULES
 from tests.job.files import append, column, ids, is_complete, lines, shapes
 
 
@@ -71,3 +72,39 @@ def test_a_line_of_megabytes_is_annotated_to_its_last_word(annotate):
     annotate("--words")
     last = pq.read_table("out")["words"][0][-1].as_py()
     assert (last["text"], last["end"]) == ("Malmö", len(text))
+
+
+def spans(value):
+    """The texts of the entities, in lists as deep as they are nested."""
+    if isinstance(value, list):
+        return list(map(spans, value))
+    return value and value["text"]
+
+
+def test_several_columns_and_lists_get_columns_of_their_shape(annotate_to, out):
+    chat = [{"content": "To Lyon?"}, {"content": None}, {"content": "Yes."}]
+    records = [{"title": "Lyon", "chat": chat}, {"title": None, "chat": []}, {"title": "No"}]
+    append("in/a.jsonl", "\n".join(map(json.dumps, records)).encode())
+    annotate_to(*RULES, "--text-column", "title", "--text-column", "chat[].content")
+    assert shapes(out) == {(3, "title", "chat", "title_entities", "chat_content_entities")}
+    assert spans(column("title_entities", out)) == [["Lyon"], None, []]
+    assert spans(column("chat_content_entities", out)) == [[["Lyon"], None, []], [], None]
+    assert annotate_to(*RULES).json["skipped"] == 3
+    assert (
+        "--text-column is title, was"
+        in annotate_to(*RULES, "--text-column", "title", code=2).stderr
+    )
+
+
+def test_rows_whose_source_is_gone_keep_their_results_under_other_columns(annotate):
+    append("in/a.jsonl", lines(0, 1, title="Lyon"))
+    annotate(*RULES)
+    Path("in/a.jsonl").unlink()
+    append("in/b.jsonl", lines(1, 2, title="Lyon"))
+    several = ["--text-column", "title", "--text-column", "text"]
+    annotate(*RULES, *several, "--names", "--overwrite")
+    assert spans(column("title_entities")) == [None, ["Lyon"]]
+    assert [row[0]["name"] for row in column("text_entities")] == [None, "Lyon"]
+    annotate(*RULES, "--text-column", "title", "--overwrite")
+    assert shapes() == {(2, "id", "text", "title", "entities", "text_entities")}
+    assert spans(column("text_entities")) == [["Lyon"], None]

@@ -1,12 +1,19 @@
+import json
 import os
 import pty
+import shlex
 import subprocess
 import sys
 import termios
 from pathlib import Path
 
+import pytest
+
+from batchner.output.location import Output
+from tests.job.conftest import RULES
 from tests.job.files import append, column, ids, lines
 from tests.job.processes import finish, start
+from tests.tiny_models import SAMPLE_TEXTS
 
 JOBS = Path(__file__).parents[2] / "jobs"
 
@@ -22,6 +29,7 @@ def test_commands_import_only_what_they_need(command):
     assert "torch" not in imported_by("annotate", "--help")
     assert imported_by(*command()) & {"torch", "polars"} == {"torch"}
     assert not imported_by(*command()) & {"torch", "transformers", "huggingface_hub"}
+    assert "torch" not in imported_by(*command(*RULES, "-o", "rules"))
 
 
 def test_the_example_config_runs_from_any_folder_and_flags_win(cli, tiny_model):
@@ -71,3 +79,56 @@ def test_a_terminal_gets_a_bar(command):
     os.close(terminal)
     assert "%|" in shown
     assert " left]" in shown
+
+
+@pytest.mark.parametrize(
+    ("redirection", "code"),
+    [("2>/dev/full", 0), ("2>&-", 0), ("2>&1 | true", 0), (">&-", 0), ("--json >/dev/full", 1)],
+)
+def test_the_work_is_done_whatever_becomes_of_the_log(command, redirection, code):
+    append("in/a.jsonl", lines(0, 3))
+    call = shlex.join([sys.executable, "-m", "batchner", *map(str, command(*RULES))])
+    done = subprocess.run(
+        ["bash", "-o", "pipefail", "-c", f"{call} {redirection}"], stderr=subprocess.PIPE
+    )
+    assert (done.returncode, b"Traceback" in done.stderr) == (code, False)
+    assert ids() == [0, 1, 2]
+
+
+def test_a_config_repeats_options_and_serves_status(cli):
+    append("job/in/a.jsonl", lines(0, 1, title="Bo"))
+    append("job/terms.csv", b"term,label\nBo,PER\n")
+    job = 'input = "in"\noutput = "out"\nmodel = "none"\nterms = "terms.csv"\n'
+    repeated = """text-column = ["title", "text"]\npattern = ['N=\\d{1,2}', "LOC=Lyon"]"""
+    append("job/job.toml", (job + repeated).encode())
+    assert cli("annotate", "--config", "job/job.toml", "--json").json["entities"] == 3
+    assert "done       1 row in 1 part\n" in cli("status", "--config", "job/job.toml").stdout
+
+
+def test_help_has_an_example_and_groups(cli):
+    page = cli("annotate", "--help").stdout
+    assert page.index("Example:\n  batchner annotate") < page.index("Trials:\n  --limit")
+
+
+def test_the_summary_says_when_the_vocabulary_misses_the_texts(annotate):
+    append("in/a.txt", SAMPLE_TEXTS[0].encode())
+    assert "vocabulary" not in annotate().stderr
+    append("in/b.jsonl", json.dumps({"text": "ประเทศไทย ประเทศไทย ประเทศไทย"}).encode())
+    result = annotate()
+    assert "Annotated 1 document in" in result.stderr
+    assert "unknown to the model's vocabulary" in result.stderr
+    counts = Output("out").store.parts()[-1].footer.counts
+    assert counts == {name: result.json[name] for name in ("source_tokens", "unknown_tokens")}
+
+
+def test_the_annotator_leaves_its_host_alone(tiny_model):
+    program = f"""
+import csv, gc, os
+look = lambda: (dict(os.environ), gc.get_threshold(), gc.get_freeze_count(), csv.field_size_limit())
+import torch, transformers.models.bert.modeling_bert
+before = look()
+from batchner import Annotator
+Annotator({tiny_model()!r}).annotate(["Anna met Bo."])
+assert look() == before, set(look()[0].items()) ^ set(before[0].items())
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

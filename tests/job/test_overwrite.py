@@ -1,3 +1,4 @@
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -89,3 +90,34 @@ def test_a_job_begun_on_a_gpu_moves_only_when_told(annotate, monkeypatch):
     assert "--device cpu" in annotate("--precision", "auto", code=2).stderr
     assert annotate("--precision", "auto", "--device", "cpu").json["documents"] == 1
     assert annotate("--precision", "auto").json["skipped"] == 10
+
+
+def test_a_term_list_counts_by_its_content_and_a_pattern_as_written(annotate):
+    def run(terms, pattern="N=\\d", code=0):
+        return annotate("--model", "none", "--terms", terms, "--pattern", pattern, code=code)
+
+    append("terms.csv", b"term,label\nAnna,PER\n")
+    run("terms.csv")
+    Path("terms.csv").rename("moved.csv")
+    assert run("moved.csv").json["skipped"] == 9
+    assert "--pattern is N=x, was N=" in run("moved.csv", "N=x", code=2).stderr
+    append("moved.csv", b"Lyon,LOC\n")
+    assert "--terms is" in run("moved.csv", code=2).stderr
+
+
+def test_several_models_are_recorded_in_their_order(annotate, cli, tiny_model):
+    first, second = ("--model", tiny_model()), ("--model", tiny_model(seed=1))
+    annotate(*first, *second)
+    assert annotate(*first, *second, "--scheme", "auto", "--threads", 1).json["skipped"] == 9
+    assert "--model is" in annotate(*second, *first, code=2).stderr
+    assert "--model is" in annotate(*first, code=2).stderr
+    (settings,) = cli("status", "out", "--json").json["settings"]
+    assert settings["model"] == f"{first[1]}, {second[1]}"
+
+
+def test_naming_what_auto_came_to_is_no_difference(annotate, cli):
+    annotate("--precision", "auto")
+    (settings,) = cli("status", "out", "--json").json["settings"]
+    named = [(f"--{name}", settings[name]) for name in ("scheme", "window", "reading", "precision")]
+    assert annotate(*chain(*named), "--clean").json["skipped"] == 9
+    assert "--window is 16, was 128" in annotate("--window", 16, code=2).stderr

@@ -1,17 +1,26 @@
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from batchner import Annotator
 from batchner.corpus.input_file import InputFile
+from batchner.job.product import Entities
+from batchner.job.request import Job, Shard
+from batchner.job.run import run_job
+from batchner.job.summary import UnfinishedError
+from batchner.options import Options
+from tests.job.conftest import RULES
 from tests.job.files import append, ids, is_complete, lines, shapes, snapshot
 from tests.job.processes import finish, signal_at_step, start
 
@@ -123,7 +132,7 @@ def test_the_first_shard_settles_all_but_the_precision_for_the_rest(annotate, ar
     monkeypatch.setattr(Annotator, "of", lambda *given: loads.append(given) or load(*given))
     array(2, "--precision", "auto", only=[1])
     options, defaults, _ = loads[0]
-    assert (options.precision, defaults[0].scheme) == ("auto", "iob2")
+    assert (options.precision, len(defaults)) == ("auto", 1)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -221,3 +230,31 @@ def test_the_slurm_script_runs_its_share(tiny_model):
     script = Path(__file__).parents[2] / "jobs/slurm.sh"
     subprocess.run(["bash", script, "job.toml"], env=os.environ | variables, check=True)
     assert ids() == [4, 5, 6, 7]
+
+
+def test_shards_read_each_row_group_once_between_them(annotate, array):
+    Path("in").mkdir()
+    pq.write_table(pa.table({"id": range(60), "text": ["Lyon"] * 60}), "in/a.parquet", 10)
+    assert array(6, *RULES) == [10] * 6
+    assert_as_one_run(annotate, *RULES)
+
+
+@dataclass(frozen=True)
+class Private(Entities):
+    is_private = True
+
+
+def test_the_shards_of_a_private_job_store_no_path():
+    append("jane/doe=roe/smith.jsonl", lines(0, 8) + b"worthless\n")
+    append("jane/brown.jsonl", b'{"body": "no text"}')
+    options = Options("none", pattern=["X=Lyon"])
+    job = Job(("jane",), "out", options, Private(), (), ("id",), part_rows=4, max_rejects="1")
+    for number, message in enumerate(["brown.jsonl", "An input failed", "brown.jsonl"]):
+        with pytest.raises(UnfinishedError, match=message):
+            run_job(replace(job, shard=Shard(number, 3)))
+    assert ids() == list(range(8))
+    for path in filter(Path.is_file, Path().glob("out*/**/*")):
+        stored = path.read_bytes()
+        if path.suffix == ".parquet":
+            stored += str(pq.read_table(path).to_pylist()).encode()
+        assert not re.search(rb"jane|roe|smith|brown|worthless|X=Lyon", stored), path

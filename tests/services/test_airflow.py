@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.job.files import append, ids, lines
+from tests.job.processes import is_running, wait_until
 
 ROOT = Path(__file__).parents[2]
 ENVIRONMENT = ROOT / ".venv-airflow"
@@ -72,3 +73,23 @@ def test_only_exit_1_is_retried(airflow, tiny_model, tmp_path, content, ending):
     assert airflow(folder / "job.toml") == ending
     if NOT_RUN not in ending:
         assert ids(folder / "out") == [0, 1, 2, 3]
+
+
+def test_a_task_that_is_stopped_stops_its_job(airflow, tmp_path):
+    job = tmp_path / "job"
+    job.write_text("#!/bin/sh\necho $$ > pid.new && mv pid.new pid\nexec sleep 600")
+    job.chmod(0o755)
+    # Like Airflow's own handler, this one lets the task's code run on.
+    task = "import signal, airflow_dag; signal.signal(15, print); airflow_dag.batchner()"
+    variables = {
+        "AIRFLOW_HOME": str(tmp_path),
+        "BATCHNER_COMMAND": str(job),
+        "PYTHONPATH": str(ROOT / "jobs"),
+    }
+    with subprocess.Popen(
+        [ENVIRONMENT / "bin/python", "-c", task], env=os.environ | variables
+    ) as run:
+        wait_until(Path("pid").exists)
+        run.terminate()
+        assert run.wait(60) == 1
+    assert not is_running(int(Path("pid").read_text()))

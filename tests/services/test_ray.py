@@ -69,7 +69,8 @@ def test_a_node_dies_and_the_output_is_that_of_an_undisturbed_run(annotate, laun
 
 
 @pytest.mark.parametrize(
-    ("options", "message"), [(["--device", "cuda"], "has none"), (["--types", "X"], "does not tag")]
+    ("options", "message"),
+    [(["--device", "cuda"], "has none"), (["--types", "X"], "--types names X")],
 )
 def test_what_the_cluster_cannot_do_is_a_wrong_call(launch, cluster, options, message):
     append("in/a.jsonl", lines(0, 8))
@@ -77,6 +78,17 @@ def test_what_the_cluster_cannot_do_is_a_wrong_call(launch, cluster, options, me
     log = Path("stderr.log").read_text()
     assert message in log
     assert "Traceback" not in log
+
+
+def test_a_cluster_without_room_says_so(launch, cluster):
+    import ray
+
+    append("in/a.jsonl", lines(0, 8))
+    with ray.init(cluster.address):
+        group = ray.util.placement_group([{"CPU": 1}] * 2)
+        assert group.wait(60)
+        assert launch("--ray", cluster.address).wait(120) == 1
+    assert "started no worker" in Path("stderr.log").read_text()
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])

@@ -19,6 +19,8 @@ from tests.job.files import append, lines, snapshot
 from tests.job.processes import finish, set_variables, start, wait_until
 from tests.services.servers import ACCESS_KEY, SECRET_KEY, S3Server
 
+WITH_MODEL = False
+
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
@@ -96,6 +98,29 @@ def test_s3_gives_what_a_disk_gives(annotate, run, place, cli):
     for secret in (ACCESS_KEY, SECRET_KEY, place.server.variables["AWS_ENDPOINT_URL"]):
         assert secret not in first.stderr + first.stdout
         assert not any(secret.encode() in data for data in everything)
+
+
+def test_rejected_text_goes_only_to_a_prefix_that_the_user_named(run, place):
+    def holds_the_text():
+        keys = [key for key in place.objects("") if "/in/" not in key]
+        return [key for key in keys if b"private words" in s3.open_object(f"s3://{key}").read()]
+
+    place.put("a.jsonl", lines(0, 1) + b"private words\n")
+    assert "line 2" in run(code=3).stderr
+    assert not holds_the_text()
+    run("--state-dir", f"s3://{place.root}/named", code=3)
+    assert [key.split("/")[2] for key in holds_the_text()] == ["named"]
+
+
+def test_a_removed_object_frees_its_key(run, place):
+    place.put("a.jsonl", lines(0, 2))
+    run()
+    place.server.files.delete_file(f"{place.root}/in/a.jsonl")
+    place.put("b.jsonl", lines(2, 3))
+    run()
+    place.put("a.jsonl", lines(3, 4))
+    run("--overwrite")
+    assert place.table()["id"].to_pylist() == [0, 1, 2, 3]
 
 
 def test_globs_and_single_objects(place):
