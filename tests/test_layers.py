@@ -10,7 +10,7 @@ ROOT = Path(batchner.__file__).parent
 BASICS = ""
 LAYERS = [
     *(BASICS, "corpus", "output", "text", "model", "decode", "finders", "annotator"),
-    *("job", "learn", "report", "export", "cli"),
+    *("job", "redaction", "learn", "report", "export", "cli"),
 ]
 JOB_STAGES = [
     *("product", "request", "children", "history", "fingerprints", "scan", "settings"),

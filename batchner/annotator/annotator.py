@@ -175,7 +175,8 @@ class Annotator:
         def work(rows: slice, check: Callable[[], None]) -> Annotations:
             return self.annotate_buffer(texts[rows], lambda *_: check(), words, numbers[rows])
 
-        results = list(self.map_buffers(work, buffers_of_documents(texts, numbers)))
+        buffers = buffers_of_documents(texts, numbers, self.finders.buffer_bytes)
+        results = list(self.map_buffers(work, buffers))
         kind = entities_type(self._origin.options.names)
         return Annotations(
             _joined([result.entities for result in results], kind),

@@ -44,6 +44,8 @@ class Finders:
             for each, settled, revision in zip_longest(options.each_model(), defaults, revisions)
         ]
         self.on_gpu = any(model.options.device.startswith("cuda") for model in self.models)
+        #: Patterns are compiled anew for each buffer, which shows only when no model runs.
+        self.buffer_bytes = BUFFER_BYTES if self.models else 4 * BUFFER_BYTES
         finders: list[Finder] = [*self.models, *self.rules]
         self.types = tuple(dict.fromkeys(name for finder in finders for name in finder.types))
         self._wanted_types = options.types or self.types
@@ -86,7 +88,7 @@ def _load_rules(options: Options) -> list[Finder]:
         from batchner.finders.terms.finder import TermFinder
         from batchner.finders.terms.term_list import read_terms
 
-        rules.append(TermFinder(read_terms(options.terms)))
+        rules.append(TermFinder(read_terms(options.terms), options.clean is not False))
     if options.pattern or options.patterns:
         from batchner.finders.patterns.finder import BuiltInFinder, RegexFinder
 

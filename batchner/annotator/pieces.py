@@ -1,7 +1,7 @@
 """A model works through texts a portion at a time: its arrays are fifty times their size."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -34,9 +34,9 @@ class InPieces:
             found = self.finder.find(
                 portion, scaled(on_batch, sizes[rows].sum() / sizes.sum()), words
             )
-            entities.append(_moved(found.entities, portion, starts[rows]))
+            entities.append(found.entities.moved(portion, starts[rows]))
             if found.words is not None:
-                tagged.append(_moved(found.words, portion, starts[rows]))
+                tagged.append(found.words.moved(portion, starts[rows]))
             counts += found.counts
         return Findings(Spans.joined(entities), Spans.joined(tagged) if words else None, counts)
 
@@ -66,8 +66,3 @@ def _last_seam(stretch: str) -> int:
         if (position := stretch.rfind(seam)) >= 0:
             return position + len(seam)
     return len(stretch)
-
-
-def _moved(spans: Spans, portion: Characters, origins: np.ndarray) -> Spans:
-    shifts = (origins - portion.text_offsets[:-1])[spans.texts_in(portion)]
-    return replace(spans, starts=spans.starts + shifts, ends=spans.ends + shifts)

@@ -52,12 +52,12 @@ def split_into_buffers(texts: pa.Array, size: int = BUFFER_BYTES) -> Iterator[pa
     return (texts[rows] for rows in buffer_slices(_sizes(texts), size))
 
 
-def buffers_of_documents(texts: pa.Array, documents: np.ndarray) -> list[slice]:
+def buffers_of_documents(texts: pa.Array, documents: np.ndarray, size: int) -> list[slice]:
     """The texts of one document stay together."""
     is_last = np.diff(documents, append=-1) != 0
     sizes = np.zeros(len(texts), np.int64)
     sizes[is_last] = np.diff(np.cumsum(_sizes(texts))[is_last], prepend=0)
-    return buffer_slices(sizes, BUFFER_BYTES)
+    return buffer_slices(sizes, size)
 
 
 def buffer_slices(sizes: np.ndarray, size: int) -> list[slice]:

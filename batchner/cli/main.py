@@ -16,6 +16,7 @@ from batchner.cli.distill import distill
 from batchner.cli.evaluate import evaluate
 from batchner.cli.export import export
 from batchner.cli.plan import plan
+from batchner.cli.redact import redact
 from batchner.cli.report import report
 from batchner.cli.show import show
 from batchner.cli.status import status
@@ -39,7 +40,7 @@ def commands() -> None:
     """
 
 
-for command in (annotate, plan, status, show, report, export, evaluate, train, distill):
+for command in (annotate, redact, plan, status, show, report, export, evaluate, train, distill):
     commands.add_command(command)
 
 

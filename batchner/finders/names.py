@@ -1,6 +1,5 @@
 """A name to group each entity by: that of its term, or else its fullest mention in the document."""
 
-import html
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ import pyarrow as pa
 
 from batchner.text.characters import Characters
 from batchner.text.spans import Spans
+from batchner.text.view import without_markup
 
 PERSON, ORGANISATION = "PER", "ORG"
 _KINDS = {
@@ -31,7 +31,9 @@ class _Mention(NamedTuple):
 
 def with_names(entities: Spans, characters: Characters, documents: np.ndarray) -> Spans:
     """`documents` has the number of each text's document."""
-    texts = characters.slices(entities.starts, entities.ends).to_pylist()
+    stored = Characters.of(characters.slices(entities.starts, entities.ends))
+    plain = without_markup(stored).characters
+    texts = plain.slices(plain.text_offsets[:-1], plain.text_offsets[1:] - 1).to_pylist()
     of_terms = [None] * len(texts) if entities.names is None else entities.names.to_pylist()
     mentions = list(map(_mention, texts, of_terms))
 
@@ -58,8 +60,8 @@ def kind_of(label: str) -> str:
 
 @lru_cache(maxsize=1 << 14)
 def _mention(text: str, name_of_term: str | None) -> _Mention:
-    spelling = " ".join(html.unescape(text).split()) or text
-    key = spelling.casefold().replace("’", "'").removesuffix("'s")
+    spelling = " ".join(text.replace("’", "'").split()) or text
+    key = spelling.casefold().removesuffix("'s")
     return _Mention(spelling, key, name_of_term)
 
 

@@ -1,7 +1,7 @@
 """Labelled stretches of text, as flat arrays."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,11 @@ class Spans:
         return len(self.starts)
 
     @classmethod
+    def labelled(cls, label: str, starts: np.ndarray, ends: np.ndarray) -> "Spans":
+        """Those of a rule, which is certain."""
+        return cls(starts, ends, np.zeros(len(starts), int), np.ones(len(starts), "f4"), (label,))
+
+    @classmethod
     def joined(cls, several: Sequence["Spans"]) -> "Spans":
         """One after the other, under one set of labels."""
         label_names = tuple(dict.fromkeys(name for each in several for name in each.label_names))
@@ -48,6 +53,11 @@ class Spans:
     def texts_in(self, characters: Characters) -> np.ndarray:
         """The text that each lies in."""
         return np.searchsorted(characters.text_offsets, self.starts, "right") - 1
+
+    def moved(self, characters: Characters, origins: np.ndarray) -> "Spans":
+        """The same spans, if each text of `characters` began at its origin."""
+        shifts = (origins - characters.text_offsets[:-1])[self.texts_in(characters)]
+        return replace(self, starts=self.starts + shifts, ends=self.ends + shifts)
 
     def picked(self, rows: np.ndarray) -> "Spans":
         columns = (self.starts, self.ends, self.labels, self.scores)

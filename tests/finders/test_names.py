@@ -32,7 +32,7 @@ def names_of(*texts, documents=None):
         ("[PER Anna Berlin] [LOC Berlin] [PER Ann]", ["Anna Berlin", "Berlin", "Ann"]),
         ("[LOC South Sudan] [LOC Sudan] [LOC SUDAN]", ["South Sudan", "Sudan", "Sudan"]),
         ("[ORG Acme] [ORG Acme Corp.] [ORG Corp]", ["Acme Corp.", "Acme Corp.", "Corp"]),
-        ("[ORG Black&nbsp;&amp; White] [PER .]", ["Black & White", "."]),
+        ("[ORG Black</b>&nbsp;&amp; White] [PER .]", ["Black & White", "."]),
     ],
 )
 def test_the_fullest_mention(text, expected):

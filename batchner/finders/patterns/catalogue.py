@@ -4,6 +4,7 @@ import ipaddress
 import re
 from collections import defaultdict
 from functools import cache
+from operator import itemgetter
 
 from stdnum import luhn, numdb
 from stdnum.iso7064 import mod_97_10
@@ -18,6 +19,7 @@ _ALPHANUMERIC = r"0-9A-Za-z\x{C0}-\x{D6}\x{D8}-\x{F6}\x{F8}-\x{24F}\x{300}-\x{52
 _BYTE = r"(?:25[0-5]|2[0-4]\d|1\d\d|0?\d\d?)"
 _IPV4 = rf"{_BYTE}(?:\.{_BYTE}){{3}}"
 _NOT_DIGITS = re.compile(r"\D+")
+_GROUPS_OF_FOUR = itemgetter(*(slice(start, start + 4) for start in range(0, 20, 4)))
 _luhn_sum = cache(luhn.checksum)
 
 
@@ -48,10 +50,9 @@ def _card() -> Pattern:
 
 
 def _check_card(match: str) -> tuple[int, int] | None:
-    digits = _NOT_DIGITS.sub("", match)
+    digits = match if match.isdigit() else _NOT_DIGITS.sub("", match)
     # Luhn's sum is that of its groups of four, and the library is asked once for each of those.
-    padded = digits.zfill(20)
-    if sum([_luhn_sum(padded[start : start + 4]) for start in range(0, 20, 4)]) % 10 == 0:
+    if sum(map(_luhn_sum, _GROUPS_OF_FOUR(digits.zfill(20)))) % 10 == 0:
         return 0, len(match)
     # A fifth group may be the security code.
     has_fifth_group = len(match) - len(digits) == 4

@@ -30,7 +30,7 @@ class RegexFinder:
     def find(self, characters: Characters, on_batch: OnBatch, words: bool = False) -> Findings:
         offsets = characters.text_offsets
         starts, ends = search(self._regex, characters, offsets[:-1], offsets[1:] - 1)
-        return Findings(_labelled(self._label, starts, ends))
+        return Findings(Spans.labelled(self._label, starts, ends))
 
 
 class BuiltInFinder:
@@ -44,7 +44,9 @@ class BuiltInFinder:
                 starts, ends = sieve.stretches(pattern.signs, pattern.digits)
                 if len(starts):
                     starts, ends = search(pattern.regex, characters, starts, ends)
-                    found.append(_labelled(label, *_checked(pattern, characters, starts, ends)))
+                    found.append(
+                        Spans.labelled(label, *_checked(pattern, characters, starts, ends))
+                    )
         return Findings(Spans.joined(found))
 
 
@@ -70,8 +72,3 @@ def _runs_on(
     """Whether a word or a number goes on at each neighbour. The last code point closes a text."""
     near, far = (code_points.take(at, mode="wrap") for at in (neighbours, neighbours + direction))
     return (classes_of(near) >= LETTER) | (np.isin(near, joiners) & (classes_of(far) == DIGIT))
-
-
-def _labelled(label: str, starts: np.ndarray, ends: np.ndarray) -> Spans:
-    count = len(starts)
-    return Spans(starts, ends, np.zeros(count, int), np.ones(count, np.float32), (label,))

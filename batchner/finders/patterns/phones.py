@@ -92,11 +92,17 @@ _AREA_WITH_ZERO = rf"(?:\(0[1-9]\d{{0,4}}\){_GAP}?|\b0[1-9]\d{{0,4}}{_GAP})"
 PHONES = [
     _phone(
         rf"\+{SPACE}?{_SEVEN_OR_MORE}|\(\+\d{{1,3}}\){_GAP}?{_SEVEN_OR_MORE}",
-        ("+9", "+_9"),
+        ("+99", "+_9", "+9_999", "+9__9", "+9___9"),
         7,
         _is_international,
     ),
-    _phone(rf"\b00[1-9]\d{{0,2}}{_GAP}{_SEVEN_OR_MORE}", ("_009",), 10, _is_international, _APART),
+    _phone(
+        rf"\b00[1-9]\d{{0,2}}{_GAP}{_SEVEN_OR_MORE}",
+        ("_009_", "_0099_", "_00999_"),
+        10,
+        _is_international,
+        _APART,
+    ),
     _phone(
         rf"{_NORTH_AMERICAN_AREA}\d{{3}}{_GAP}\d{{4}}",
         ("_999_9999", "_999__9999", "_999___9999"),

@@ -33,6 +33,8 @@ class Sieve:
         """The starts and ends of the text around these shapes, where it has so many digits."""
         has_shape = np.bitwise_or.reduce([self._starts_of(shape) for shape in shapes]) != 0
         runs = self._runs[has_shape & (self._digits_nearby >= digits)]
+        if not len(runs):
+            return runs, runs
         is_kept = _with_neighbours(np.isin(self._runs, runs, kind="table")) > 0
         blocks = np.flatnonzero(np.diff(is_kept, prepend=False, append=False)) - 1
         edges = np.clip(blocks * _BLOCK, 0, self._length)
@@ -41,6 +43,8 @@ class Sieve:
     def _starts_of(self, shape: str) -> np.ndarray:
         starts = self._bits_of(shape[0]).copy()
         for distance, character in enumerate(shape[1:], 1):
+            if not starts.any():
+                break
             bits = self._bits_of(character)
             starts[:-1] &= bits[:-1] >> distance | bits[1:] << _BLOCK - distance
         return starts

@@ -13,6 +13,7 @@ from batchner.ragged import offsets_of, ranges
 from batchner.text.characters import Characters
 from batchner.text.classes import MARK, UNSPACED, classes_of
 from batchner.text.spans import Spans
+from batchner.text.view import without_markup
 
 #: The characters folded at once, which bounds the memory that a long document takes.
 _STRETCH = 1 << 18
@@ -23,7 +24,8 @@ _SLACK = 1 << 12
 class TermFinder:
     """A term with a capital letter matches only with its own capitals; others match any case."""
 
-    def __init__(self, terms: pa.Table) -> None:
+    def __init__(self, terms: pa.Table, skips_markup: bool) -> None:
+        self._skips_markup = skips_markup
         labels = terms["label"].combine_chunks().dictionary_encode()
         self._labels, self._label_names = labels.indices.to_numpy(), labels.dictionary.to_pylist()
         self._names = terms["name"].combine_chunks()
@@ -41,6 +43,12 @@ class TermFinder:
         )
 
     def find(self, characters: Characters, on_batch: OnBatch, words: bool = False) -> Findings:
+        if not self._skips_markup:
+            return Findings(self._spans_in(characters))
+        view = without_markup(characters)
+        return Findings(view.to_stored(self._spans_in(view.characters)))
+
+    def _spans_in(self, characters: Characters) -> Spans:
         found = [np.zeros((3, 0), np.int64)]
         for first in range(0, len(characters.code_points), _STRETCH):
             origin = max(first - _SLACK, 0)
@@ -54,7 +62,7 @@ class TermFinder:
         terms, starts, ends = matches[:, np.lexsort((terms, ~self._is_cased[terms], starts))]
         scores, names = np.ones(len(terms), np.float32), self._names.take(terms)
         labels = self._labels[terms]
-        return Findings(Spans(starts, ends, labels, scores, tuple(self._label_names), names))
+        return Spans(starts, ends, labels, scores, tuple(self._label_names), names)
 
     def _search(self, code_points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         text = fold(code_points)

@@ -1,0 +1,95 @@
+"""What is found once in a row is hidden wherever it recurs in that row.
+
+Only letters and digits are compared, without case or accents, so "Zoë Hart" recurs in
+"zoe_hart.pdf" and in "#ZoeHart2", though not in "Zoe Hartley".
+"""
+
+import unicodedata
+from dataclasses import replace
+from functools import cache
+from itertools import chain
+
+import numpy as np
+from ahocorasick_rs import AhoCorasick
+
+from batchner.finders.names import PERSON
+from batchner.ragged import ranges
+from batchner.text.characters import END_OF_TEXT, Characters
+from batchner.text.classes import CAPITAL, DIGIT, LETTER, MARK, UNSPACED, classes_of
+from batchner.text.spans import Spans
+
+#: Names that are everyday words too. Like those of two letters, they recur with their capital.
+_EVERYDAY = frozenset(
+    {"and", "the", "for", "you", "can", "may", "will", "bill", "mark", "hope", "long", "best"}
+)
+_ACCENTS = range(0x300, 0x370)
+
+
+def recurrences(found: Spans, characters: Characters, rows: np.ndarray) -> Spans:
+    """`rows` has the row of each text. Each word of a person's name also recurs alone."""
+    code_points = characters.code_points
+    classes = classes_of(code_points)
+    classes[(classes == MARK) & (code_points >= _ACCENTS.stop)] = LETTER
+    kept = np.flatnonzero((classes >= UNSPACED) | (code_points == END_OF_TEXT))
+    text = _levelled(code_points[kept])
+
+    sought = Spans.joined([found, _words_of(found.picked(found.has_label([PERSON])), classes)])
+    firsts, stops = np.searchsorted(kept, sought.starts), np.searchsorted(kept, sought.ends)
+    is_telling = stops - firsts > 1
+    sought, numbers = sought.picked(is_telling), dict[str, int]()
+    edges = zip(firsts[is_telling].tolist(), stops[is_telling].tolist(), strict=True)
+    values = np.array([numbers.setdefault(text[a:b], len(numbers)) for a, b in edges], int)
+    if not numbers:
+        return sought
+
+    hits = AhoCorasick(numbers).find_matches_as_indexes(text, overlapping=True)
+    recurring, firsts, stops = np.fromiter(chain.from_iterable(hits), int).reshape(-1, 3).T
+    starts, ends = kept[firsts], kept[stops - 1] + 1
+    ends += classes[ends] == MARK
+
+    # One automaton serves all the rows, so a hit counts only if its own row has the value.
+    pairs = rows[sought.texts_in(characters)] * len(numbers) + values
+    texts = np.searchsorted(characters.text_offsets, starts, "right") - 1
+    wanted = rows[texts] * len(numbers) + recurring
+    pairs, sources = np.unique(pairs, return_index=True)
+    places = np.searchsorted(pairs, wanted).clip(max=len(pairs) - 1)
+    originals = sought.picked(sources[places])
+
+    is_everyday = np.array([len(value) == 2 or value in _EVERYDAY for value in numbers])
+    lost_capital = (classes[originals.starts] == CAPITAL) & (classes[starts] != CAPITAL)
+    is_hidden = (pairs[places] == wanted) & ~(is_everyday[recurring] & lost_capital)
+    is_hidden &= _is_edge(classes, starts) & _is_edge(classes, ends)
+    return replace(originals, starts=starts, ends=ends).picked(is_hidden)
+
+
+def _levelled(code_points: np.ndarray) -> str:
+    present = np.flatnonzero(np.bincount(code_points))
+    table = np.zeros(present[-1] + 1, "<u4")
+    table[present] = list(map(_plain_letter, present.tolist()))
+    return str(table.take(code_points).data, "utf-32-le")
+
+
+@cache
+def _plain_letter(code_point: int) -> int:
+    first, *rest = unicodedata.normalize("NFKD", chr(code_point))
+    return ord(first.casefold()[0]) if all(map(unicodedata.combining, rest)) else code_point
+
+
+def _words_of(names: Spans, classes: np.ndarray) -> Spans:
+    """Without the "van" and "de la" of a name that has capitals."""
+    lengths = names.ends - names.starts
+    positions, owners = ranges(names.starts, lengths), np.repeat(np.arange(len(names)), lengths)
+    in_word = (classes[positions] >= UNSPACED) | (classes[positions] == MARK)
+    goes_on = np.append(in_word[:-1] & in_word[1:] & (np.diff(owners) == 0), False)[: len(owners)]
+    is_first = in_word & ~np.roll(goes_on, 1)
+    starts, whole = positions[is_first], names.picked(owners[is_first])
+    words = replace(whole, starts=starts, ends=positions[in_word & ~goes_on] + 1)
+    return words.picked((classes[starts] == CAPITAL) | (classes[whole.starts] != CAPITAL))
+
+
+def _is_edge(classes: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Words part at punctuation, between letters and digits, and before an inner capital."""
+    before, after = classes[positions - 1], classes[positions]
+    is_inner_capital = (before == LETTER) & (after == CAPITAL)
+    is_inside = (before >= LETTER) & (after >= LETTER) & ((before == DIGIT) == (after == DIGIT))
+    return ~is_inside | is_inner_capital

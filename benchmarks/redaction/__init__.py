@@ -1,0 +1,1 @@
+"""What `batchner redact` hides, loses and costs, beside Presidio."""

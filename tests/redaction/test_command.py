@@ -1,0 +1,170 @@
+"""`batchner redact` from file to file."""
+
+import base64
+import contextlib
+import json
+import re
+import zlib
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+RULES = ("--model", "none", "--pattern", "PER=Zelda Quimby")
+KEY = "correct-horse-battery"
+NAME, EMAIL, CARD = "Zelda Quimby", "zq1987@example.org", "4111111111111111"
+PLANTED = ["zelda", "quimby", "zq1987", CARD, KEY]
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("BATCHNER_KEY", KEY)
+
+
+@pytest.fixture
+def redact(cli):
+    def run(*options, code=0):
+        result = cli("redact", "in", "-o", "out", "--json", *RULES, *options)
+        assert result.code == code, result.stderr
+        return result
+
+    return run
+
+
+def write(name, *lines):
+    path = Path("in", name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(f"{x if isinstance(x, str) else json.dumps(x)}\n" for x in lines))
+
+
+def rows():
+    return pq.read_table(sorted(map(str, Path("out").glob("*.parquet")))).to_pylist()
+
+
+def readings(data):
+    """The bytes, and whatever can be decoded or decompressed from them."""
+    yield data
+    if data.startswith(b"PAR1"):
+        file = pq.ParquetFile(pa.BufferReader(data))
+        yield repr((file.read().to_pylist(), file.metadata.to_dict())).encode()
+        for value in file.metadata.metadata.values():
+            yield from readings(value)
+        return
+    for unpack in (zlib.decompress, lambda data: zlib.decompress(data, 31), unpack_zstd):
+        with contextlib.suppress(zlib.error, OSError):
+            yield from readings(unpack(data))
+    for packed in re.findall(rb"[A-Za-z0-9+/]{16,}={0,2}", data):
+        with contextlib.suppress(ValueError):
+            yield from readings(base64.b64decode(packed))
+
+
+def unpack_zstd(data):
+    if not data.startswith(b"\x28\xb5\x2f\xfd"):
+        raise OSError
+    return pa.CompressedInputStream(pa.BufferReader(data), "zstd").read()
+
+
+def leaks(*results):
+    files = [path for path in Path().rglob("*") if path.parts[0] != "in"]
+    written = [str(path).encode() for path in files]
+    written += [each for path in files if path.is_file() for each in readings(path.read_bytes())]
+    written += [(result.stdout + result.stderr).encode() for result in results]
+    return [
+        (value, data) for value in PLANTED for data in written if value.encode() in data.lower()
+    ]
+
+
+def test_only_the_redacted_columns_and_those_named_are_written(redact):
+    chat = [{"author": NAME, "content": f"I am {NAME}, {EMAIL}"}, {"author": "x", "content": None}]
+    write("a.jsonl", {"id": 1, "owner": NAME, "title": "Refund for quimby", "chat": chat})
+    result = redact(
+        "--text-column", "title", "--text-column", "chat[].content", "--keep-columns", "id"
+    )
+    assert rows() == [
+        {
+            "id": 1,
+            "title": "Refund for [PER]",
+            "chat": [{"content": "I am [PER], [EMAIL]"}, {"content": None}],
+        }
+    ]
+    assert result.json["hidden"] == {"PER": 2, "EMAIL": 1}
+    assert "3 spans hidden (2 PER, 1 EMAIL)" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "options", [(), ("-o", "out.parquet"), ("--shard", "0/1"), ("--keep-columns", "text")]
+)
+def test_no_byte_written_holds_a_planted_value(redact, options):
+    text = f'{NAME} <a href="mailto:{EMAIL}" title="quimby">paid</a> with {CARD}'
+    write("user=zelda/a.jsonl", {"text": text, "note": NAME, EMAIL: 1})
+    write("user=zelda/quimby.txt", text + "!")
+    write("user=zelda/quimby-copy.txt", text + "!")
+    write("user=zelda/quimby.docx", text)
+    write("user=zelda/quimby-gone.txt", text + "?")
+    table = pa.table({"text": pa.array([text]).dictionary_encode()}, metadata={"by": NAME})
+    pq.write_table(table, "in/user=zelda/b.parquet")
+    write("b.jsonl", {"text": "fine"}, f'{{"text": "{NAME} {CARD}', {"text": {NAME: CARD}})
+    write("c.csv", "text,owner", f"{NAME} paid,{NAME}", f"{NAME},{CARD},{EMAIL}")
+
+    options = ("--style", "pseudonym", "--max-rejects", 3, *options)
+    results = [redact(*options)]
+    assert results[0].json["rejected"] == 3
+    Path("in/user=zelda/quimby-gone.txt").unlink()
+    write("user=zelda/quimby-new.txt", text + "...")
+    results.append(redact(*options))
+    assert leaks(*results) == []
+
+
+def test_the_search_for_planted_values_finds_them_in_an_annotated_output(cli):
+    write("a.jsonl", {"text": f"{NAME} " * 100})
+    assert cli("annotate", "in", "-o", "out", "--model", "none", "--patterns", "all").code == 0
+    assert leaks()
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.csv", f"{NAME},{CARD}\n{NAME},{EMAIL}"), ("a.jsonl", json.dumps({EMAIL: NAME}))],
+)
+def test_an_error_quotes_nothing(redact, name, content):
+    write(name, content)
+    result = redact(code=2)
+    assert "No text column" in result.stderr
+    assert leaks(result) == []
+
+
+def test_a_rerun_goes_on_with_the_same_key_and_refuses_another(redact, monkeypatch):
+    write("a.jsonl", {"text": EMAIL})
+    redact("--style", "pseudonym")
+    write("b.jsonl", {"text": f"{EMAIL.upper()}"})
+    assert redact("--style", "pseudonym").json["documents"] == 1
+    first, second = rows()
+    assert first == second
+
+    monkeypatch.setenv("BATCHNER_KEY", "another")
+    assert "BATCHNER_KEY" in redact("--style", "pseudonym", code=2).stderr
+    redact("--style", "pseudonym", "--overwrite")
+    assert rows()[0] == rows()[1] != first
+
+
+def test_pseudonyms_need_a_key(redact, monkeypatch):
+    write("a.jsonl", {"text": EMAIL})
+    monkeypatch.delenv("BATCHNER_KEY")
+    assert "BATCHNER_KEY" in redact("--style", "pseudonym", code=2).stderr
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("overwrite", [(), ("--overwrite",)])
+def test_annotated_and_redacted_rows_never_share_an_output(cli, redact, overwrite):
+    write("a.jsonl", {"text": NAME})
+    assert cli("annotate", "in", "-o", "out", *RULES).code == 0
+    redact(*overwrite, code=2)
+
+
+def test_a_model_reads_the_markup_too(cli, real_model):
+    text = '<p>Acme Corp thanks you.</p><img alt="A photo of Roald Amundsen">212&nbsp;555&nbsp;0123'
+    write("a.jsonl", {"text": text})
+    assert cli("redact", "in", "-o", "out", "--model", real_model).code == 0
+    assert rows() == [{"text": '<p>Acme Corp thanks you.</p><img alt="A photo of [PER]">[PHONE]'}]
