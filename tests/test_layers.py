@@ -15,7 +15,7 @@ LAYERS = [
 JOB_STAGES = [
     *("product", "request", "children", "history", "fingerprints", "scan", "settings"),
     *("sources", "tasks", "plan", "summary", "sampling", "memory", "execute", "workers", "shards"),
-    *("rejects", "status", "run"),
+    *("rejects", "status", "run", "estimate", "pipe"),
 ]
 
 

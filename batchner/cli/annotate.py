@@ -1,5 +1,6 @@
 """`batchner annotate`."""
 
+import sys
 import time
 from typing import Any
 
@@ -7,7 +8,8 @@ import click
 
 from batchner.cli.help import Command
 from batchner.cli.job_options import job_from, job_options
-from batchner.cli.summary import run_and_report
+from batchner.cli.summary import report_work, run_and_report
+from batchner.errors import UsageError
 
 
 @click.command(
@@ -20,6 +22,20 @@ def annotate(as_json: bool, **arguments: Any) -> None:
 
     Reads Parquet, Arrow, Delta, JSONL, JSON, CSV, TSV and .txt files. Running the same command
     again does only what is missing.
+
+    `annotate - -o -` reads JSONL from stdin, and writes each line to stdout with its entities.
     """
-    started = time.monotonic()
-    run_and_report(job_from(arguments), started, as_json)
+    from batchner.job.pipe import is_pipe, run_pipe
+    from batchner.job.summary import UnfinishedError
+
+    started, job = time.monotonic(), job_from(arguments)
+    if not is_pipe(job):
+        run_and_report(job, started, as_json)
+        return
+    if as_json:
+        raise UsageError("--json cannot be used in a pipe, whose stdout holds the rows. Drop it.")
+    try:
+        report_work(job, run_pipe(job, sys.stdin.fileno(), sys.stdout.buffer, started), False)
+    except UnfinishedError as error:
+        report_work(job, error.summary, False)
+        raise

@@ -66,13 +66,17 @@ def check_text_columns(text_columns: Sequence[str]) -> None:
 
 def added_fields(text_columns: Sequence[str], name: str, kind: pa.DataType) -> list[pa.Field]:
     """For each text column, the column that holds one result of type `kind` for each text."""
-    fields = []
-    for column in or_default(text_columns):
-        nested = kind
-        for _ in range(column.count(EACH)):
-            nested = pa.list_(nested)
-        fields.append(pa.field(f"{_stem(column)}_{name}" if text_columns[1:] else name, nested))
-    return fields
+    return [
+        pa.field(f"{_stem(column)}_{name}" if text_columns[1:] else name, in_lists(kind, column))
+        for column in or_default(text_columns)
+    ]
+
+
+def in_lists(kind: pa.DataType, column: str | Sequence[str]) -> pa.DataType:
+    """The type inside as many lists as this name or path enters."""
+    for _ in range(column.count(EACH)):
+        kind = pa.list_(kind)
+    return kind
 
 
 def _stem(column: str) -> str:
@@ -247,10 +251,7 @@ def _whole(values: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 def _texts_at(values: pa.Array, steps: Sequence[str]) -> pa.Array:
     if pa.types.is_null(values.type):
-        kind = pa.large_string()
-        for _ in range(steps.count(EACH)):
-            kind = pa.list_(kind)
-        return pa.nulls(len(values), kind)
+        return pa.nulls(len(values), in_lists(pa.large_string(), steps))
     if not steps:
         if pa.types.is_dictionary(values.type):
             values = values.dictionary.cast(pa.large_binary()).take(values.indices)

@@ -138,6 +138,7 @@ def test_a_broken_cell_is_one_reject(tmp_path, record, after):
     [
         "Orders, by month\n",
         "Orders;;\n;;\n",
+        "Orders,,\n",
         'Orders\nMade on,"3 May, 2030"\n\n',
         '\ufeff"Orders; and\nreturns"\n',
     ],

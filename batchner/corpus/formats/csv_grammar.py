@@ -12,6 +12,7 @@ from typing import NamedTuple
 from batchner.corpus.columns import fold
 from batchner.corpus.records import FORMAT_1_DIALECT
 from batchner.errors import UsageError
+from batchner.printable import counted
 
 #: A quote within a quoted cell is written "" as in RFC 4180, or \" as by Spark; or none is quoted.
 DOUBLED, BACKSLASH, UNQUOTED = "doubled", "backslash", "unquoted"
@@ -122,7 +123,7 @@ class Grammar:
         if not any(map(str.strip, cells)) or self._repeats_header(text[start:end]):
             return Extent(start, end, Kind.NO_RECORD)
         if len(cells) < self.width or any(map(str.strip, cells[self.width :])):
-            problem = f"{len(cells)} cells, but the header has {self.width}."
+            problem = f"{counted(len(cells), 'cell')}, but the header has {self.width}."
             return Extent(start, end, Kind.IRREGULAR, problem)
         return Extent(start, end, Kind.IRREGULAR)
 

@@ -148,7 +148,9 @@ def _is_title(lines: Sequence[re.Match[str]], below: _HeaderLine, text: str) -> 
     grammar = grammar_of(Header(separator))
     # A comma with a space after it is the title's own punctuation.
     titles = (line[1].replace(", ", " ") if separator == "," else line[1] for line in lines)
-    return all(len(column_names(grammar.cells(t))) < len(below.header.names) for t in titles)
+    # A header may leave its first column unnamed, as pandas does.
+    widths = (1 + sum(bool(cell.strip()) for cell in grammar.cells(t)[1:]) for t in titles)
+    return max(widths) < len(below.header.names)
 
 
 @dataclass

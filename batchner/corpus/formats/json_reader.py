@@ -9,8 +9,14 @@ import pyarrow as pa
 import pyarrow.json
 
 from batchner.corpus.columns import RowTexts, or_default, text_fields
-from batchner.corpus.formats.json_records import LINES, locate_records, parse_records, parse_regular
-from batchner.corpus.formats.json_survey import JsonTextColumn, survey_json
+from batchner.corpus.formats.json_records import (
+    LINES,
+    JsonTextColumn,
+    locate_records,
+    parse_regular,
+    with_texts,
+)
+from batchner.corpus.formats.json_survey import survey_json
 from batchner.corpus.formats.json_types import build_array, holds_json_text
 from batchner.corpus.formats.json_values import split_values
 from batchner.corpus.formats.stream import BlockReader, RawBlock, split_lines
@@ -76,10 +82,9 @@ class JsonReader(BlockReader):
     def _parse_each(self, raw: RawBlock, first_row: int) -> Chunk:
         values, rejects, repaired = [], [], []
         columns = list(map(JsonTextColumn, or_default(self.options.text_columns)))
-        for row, record in enumerate(parse_records(raw), first_row):
-            wrong = (each.problem for each in columns if each.types_in(record.value) - {str})
-            if problem := record.problem or next(wrong, None):
-                rejects.append(Reject(row, record.line, problem, record.raw))
+        for row, (record, _) in enumerate(with_texts(raw, columns), first_row):
+            if record.problem:
+                rejects.append(Reject(row, record.line, record.problem, record.raw))
                 continue
             values.append(record.value)
             if record.repaired:

@@ -3,12 +3,13 @@
 import codecs
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
 import msgspec
 
+from batchner.corpus.columns import EACH, possible_paths, spellings
 from batchner.corpus.formats.json_values import value_blocks
 from batchner.corpus.formats.reader import ENCODING_REMEDY, too_long, undecodable
 from batchner.corpus.formats.stream import RawBlock, Utf8Stream, line_blocks
@@ -140,3 +141,45 @@ def _is_too_deep(value: dict[str, Any]) -> bool:
         if not level:
             return False
     return True
+
+
+class _NotTextError(Exception):
+    """Its message is the reason for a reject."""
+
+
+class JsonTextColumn:
+    """Looks for the texts of one column in parsed records."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.paths = name, possible_paths(name)
+        self.outer_key = self.paths[0][0]
+        self.problem = f"The text in {name!r} is neither a string nor null."
+
+    def texts_in(self, record: dict[str, Any]) -> Any:
+        """A string or None, inside as many lists as the column's name enters."""
+        for path in self.paths:
+            if (texts := self._texts_at(record, path)) is not None:
+                return texts
+        return None
+
+    def _texts_at(self, value: Any, steps: Sequence[str]) -> Any:
+        if value is None or (not steps and type(value) is str):
+            return value
+        if steps and steps[0] == EACH and type(value) is list:
+            return [self._texts_at(item, steps[1:]) for item in value]
+        if steps and steps[0] != EACH and type(value) is dict:
+            keys = [steps[0]] if steps[0] in value else spellings(value, steps[0])
+            return self._texts_at(value[keys[0]], steps[1:]) if keys else None
+        raise _NotTextError(self.problem)
+
+
+def with_texts(
+    block: RawBlock, columns: Sequence[JsonTextColumn]
+) -> Iterator[tuple[JsonRecord, list[Any]]]:
+    """Each record with the texts of each column. One that has other values there is a reject."""
+    for record in parse_records(block):
+        try:
+            texts = [column.texts_in(record.value) for column in columns]
+        except _NotTextError as error:
+            record, texts = record._replace(value={}, problem=str(error)), []
+        yield record, texts

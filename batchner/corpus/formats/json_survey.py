@@ -1,7 +1,5 @@
 """The scan that finds the types, blocks and text columns of a JSON file."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import islice
 from typing import Any
@@ -9,14 +7,18 @@ from typing import Any
 import pyarrow as pa
 
 from batchner.corpus.columns import (
-    EACH,
     find_text_paths,
     or_default,
-    possible_paths,
     spellings,
     wrong_text_type,
 )
-from batchner.corpus.formats.json_records import locate_records, open_blocks, parse_records
+from batchner.corpus.formats.json_records import (
+    JsonRecord,
+    JsonTextColumn,
+    locate_records,
+    open_blocks,
+    with_texts,
+)
 from batchner.corpus.formats.json_types import find_misfits, infer_fields
 from batchner.corpus.formats.stream import RawBlock, Utf8Stream
 from batchner.corpus.input_file import InputFile
@@ -38,7 +40,7 @@ def survey_json(file: InputFile, options: ReadOptions) -> Survey:
             scan.add(raw_block)
     schema = pa.schema(scan.fields)
     for column in scan.columns:
-        if scan.wrong_types[column.name] and column.name not in scan.with_text:
+        if column.name in scan.wrong_types - scan.with_text:
             raise wrong_text_type(column.name, "other JSON values")
     paths = find_text_paths(schema, options.text_columns) if scan.has_good_rows else ()
     for name, line in scan.respelled_lines.items():
@@ -48,37 +50,6 @@ def survey_json(file: InputFile, options: ReadOptions) -> Survey:
                 f"has no {name!r}. Spell the key one way throughout the file."
             )
     return Survey(scan.rows, pack_schema(schema), tuple(scan.blocks), paths, (layout,))
-
-
-class JsonTextColumn:
-    """Looks for the texts of one column in parsed records."""
-
-    def __init__(self, name: str) -> None:
-        self.name, self._paths = name, possible_paths(name)
-        self.outer_key = self._paths[0][0]
-        self.problem = f"The text in {name!r} is neither a string nor null."
-
-    def types_in(self, record: dict[str, Any]) -> set[type]:
-        """The types of what stands where texts should, without null."""
-        for path in self._paths:
-            if kinds := set(_types_at(record, path)):
-                return kinds
-        return set()
-
-
-def _types_at(value: Any, steps: Sequence[str]) -> Iterator[type]:
-    if value is None:
-        return
-    if not steps:
-        yield type(value)
-    elif steps[0] == EACH and type(value) is list:
-        for item in value:
-            yield from _types_at(item, steps[1:])
-    elif steps[0] != EACH and type(value) is dict:
-        for key in [steps[0]] if steps[0] in value else spellings(value, steps[0])[:1]:
-            yield from _types_at(value[key], steps[1:])
-    else:
-        yield object  # neither a text nor its absence
 
 
 class _Scan:
@@ -92,7 +63,7 @@ class _Scan:
         self.rows = self.cells_in_a_row = 0
         self.has_good_rows = False
         self.with_text: set[str] = set()
-        self.wrong_types = Counter[str]()
+        self.wrong_types: set[str] = set()
         self.respelled_lines: dict[str, int] = {}
 
     def add(self, raw: RawBlock) -> None:
@@ -128,11 +99,13 @@ class _Scan:
     def _infer(self, raw: RawBlock) -> tuple[int, bool]:
         """Widen the types to fit; return the number of records and whether all are regular."""
         values, rows, regular = [], 0, True
-        for record in parse_records(raw):
+        for record, texts in with_texts(raw, self.columns):
             rows += 1
-            is_good = not record.problem and self._check_texts(record.value, record.line)
-            regular = regular and is_good and not record.repaired
-            if is_good:
+            regular = regular and not record.problem and not record.repaired
+            if record.problem:
+                self.wrong_types |= {c.name for c in self.columns if c.problem == record.problem}
+            else:
+                self._note_texts(record, texts)
                 values.append(record.value)
                 self.has_good_rows = True
         if not values:
@@ -148,15 +121,9 @@ class _Scan:
         self.cells_in_a_row = sum(count_leaves(field.type) for field in kept)
         return rows, regular
 
-    def _check_texts(self, value: dict[str, Any], line: int) -> bool:
-        """Whether all are strings or null."""
-        found = [(column, column.types_in(value)) for column in self.columns]
-        if wrong := [column.name for column, kinds in found if kinds - {str}]:
-            self.wrong_types.update(wrong)
-            return False
-        for column, kinds in found:
-            if kinds:
+    def _note_texts(self, record: JsonRecord, texts: list[Any]) -> None:
+        for column, text in zip(self.columns, texts, strict=True):
+            if text is not None:
                 self.with_text.add(column.name)
-                if column.outer_key not in value:
-                    self.respelled_lines.setdefault(column.outer_key, line)
-        return True
+                if column.outer_key not in record.value:
+                    self.respelled_lines.setdefault(column.outer_key, record.line)
