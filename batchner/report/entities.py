@@ -30,7 +30,11 @@ def scan_entities(path: str | os.PathLike[str], state_dir: str | None = None) ->
     names = dict.fromkeys(name for p in stored.parts for name in p.footer.layout.inputs.names)
     own = own_columns(stored)
     renamed = without_clashes(list(names), own)
-    return scan(stored, [INDEX, *renamed.values(), *own[1:]], renamed)
+    columns = [INDEX, *renamed.values(), *own[1:]]
+    # Parts differ in their columns only while a run is widening or overwriting them.
+    alike = groupby(stored.parts, lambda part: part.footer.layout)
+    frames = [_scan(stored, list(parts), columns, renamed) for _, parts in alike]
+    return pl.concat(frames, how="diagonal_relaxed")
 
 
 def own_columns(stored: Stored) -> list[str]:
@@ -50,15 +54,7 @@ def without_clashes(names: Sequence[str], reserved: Collection[str]) -> dict[str
     return renamed
 
 
-def scan(stored: Stored, columns: Sequence[str], inputs: dict[str, str]) -> pl.LazyFrame:
-    """`inputs` says which of the `columns` are input columns, by their stored names."""
-    # Parts differ in their columns only while a run is widening or overwriting them.
-    alike = groupby(stored.parts, lambda part: part.footer.layout)
-    frames = [_scan_alike(stored, list(parts), columns, inputs) for _, parts in alike]
-    return pl.concat(frames, how="diagonal_relaxed")
-
-
-def _scan_alike(
+def _scan(
     stored: Stored, parts: list[Part], columns: Sequence[str], inputs: dict[str, str]
 ) -> pl.LazyFrame:
     def frames(
@@ -67,22 +63,23 @@ def _scan_alike(
         wanted = used or columns
         needed = {name: new for name, new in inputs.items() if new in wanted}
         for part in parts:
-            frame = _entity_frame(stored.read(part, needed), wanted, needed)
+            frame = entity_frame(stored.read(part, needed), wanted, needed)
             frame = frame if limit is None else frame.head(limit)
             yield frame if predicate is None else frame.filter(predicate)
             if limit is not None and not (limit := limit - len(frame)):
                 return
 
-    schema = _entity_frame(stored.no_documents(parts[0]), columns, inputs).schema
+    schema = entity_frame(stored.no_documents(parts[0]), columns, inputs).schema
     return register_io_source(frames, schema=schema, is_pure=True)
 
 
-def _entity_frame(
-    documents: Documents, columns: Sequence[str], inputs: dict[str, str]
+def entity_frame(
+    documents: Documents, columns: Sequence[str], inputs: dict[str, str] | None = None
 ) -> pl.DataFrame:
+    """`inputs` says what each input column is called among the `columns`."""
     texts, spans = documents.texts, documents.texts.spans
     rows = texts.rows[texts.owners]
-    stored_names = {new: name for name, new in inputs.items()}
+    stored_names = {new: name for name, new in (inputs or {}).items()}
 
     def values(name: str) -> pl.Series:
         if name in stored_names:

@@ -7,7 +7,6 @@ from itertools import chain
 from batchner.job.status import Status
 from batchner.job.summary import vocabulary_warning
 from batchner.report.documents import Document, Text
-from batchner.report.entities import INDEX, NUMBER, scan
 from batchner.report.excerpts import Excerpt, excerpt
 from batchner.report.statistics import Statistics, compute_statistics
 from batchner.report.stored import Stored
@@ -43,8 +42,7 @@ class Overview:
 
 def build_overview(stored: Stored, status: Status) -> Overview:
     stored.require_entities()
-    columns = [INDEX, NUMBER, "start", "end", "label", "score", "name"]
-    statistics = compute_statistics(scan(stored, columns, {}))
+    statistics = compute_statistics(stored)
     # Each type's first entity too, so that filtering by a rare type leaves something to read.
     sampled: dict[int, set[int]] = defaultdict(set)
     for mention in [*statistics.samples, *(each.first for each in statistics.types)]:

@@ -1,10 +1,12 @@
-"""Figures about any number of entities, from streaming queries whose results are small."""
+"""Figures about any number of entities, gathered part by part in bounded memory."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import polars as pl
 
-from batchner.report.entities import INDEX, NUMBER
+from batchner.report.entities import INDEX, NUMBER, entity_frame
+from batchner.report.stored import Stored
 
 SCORE_BINS = 20
 #: Lengths are counted in bins of two characters, and the last takes all that are longer.
@@ -51,30 +53,65 @@ class Statistics:
     samples: list[Mention]
 
 
-def compute_statistics(entities: pl.LazyFrame) -> Statistics:
-    """Entities are told apart by `name`."""
-    score, length = pl.col("score"), pl.col("end") - pl.col("start")
-    by_bins = entities.group_by(
-        "label",
-        score_bin=(score * SCORE_BINS).fill_nan(0).cast(pl.Int32).clip(0, SCORE_BINS - 1),
-        length_bin=((length - 1) // LENGTH_STEP).clip(0, LENGTH_BINS - 1),
-    )
-    queries = [
-        by_bins.agg(
-            count=pl.len().cast(pl.Int64),
-            score_sum=score.cast(pl.Float64).sum(),
-            first=_mention().min(),
-        ),
-        entities.select(documents=(pl.col(NUMBER) == 0).sum(), names=_key().approx_n_unique()),
-        _lowest(entities.filter(score < 1), score),
-        _lowest(entities, _mention().hash()),
-    ]
-    # Together, so that they share one pass over the output.
-    cells, sizes, unsure, drawn = pl.collect_all(queries, engine="streaming")
+class _NameCounts:
+    """Exact counts of the names whose hash falls in one of so many shares.
+
+    Where share 0 outgrows memory, the shares are doubled. Each other share takes another pass.
+    """
+
+    def __init__(self, share: int = 0, shares: int = 1) -> None:
+        self.share, self.shares = share, shares
+        self._counts: list[pl.DataFrame] = []
+
+    def add(self, entities: pl.DataFrame) -> None:
+        self._counts.append(_copied(self._own(entities).group_by("label", "name").len()))
+        if sum(map(len, self._counts)) > NAMES_PER_PASS * 1.5:
+            counts = self._merged()
+            while not self.share and len(counts) > NAMES_PER_PASS:
+                self.shares *= 2
+                counts = self._own(counts)
+            self._counts = [_copied(counts)]
+
+    def summaries(self) -> list[pl.DataFrame]:
+        """For each type, its commonest names in this share, and how many distinct ones it has."""
+        return [
+            _copied(_commonest(own)).with_columns(distinct=len(own), share=self.share)
+            for own in self._merged().partition_by("label")
+        ]
+
+    def _own(self, rows: pl.DataFrame) -> pl.DataFrame:
+        key = pl.col("name").hash() ^ pl.col("label").hash(1)
+        return rows.filter(key % self.shares == self.share) if self.shares > 1 else rows
+
+    def _merged(self) -> pl.DataFrame:
+        return pl.concat(self._counts).group_by("label", "name").agg(pl.sum("len"))
+
+
+def compute_statistics(stored: Stored) -> Statistics:
+    """Entities are told apart by their names or, without those, by their texts."""
+
+    def frames(*columns: str) -> Iterator[pl.DataFrame]:
+        return (entity_frame(documents, columns) for documents in stored.documents(inputs=()))
+
+    score, documents = pl.col("score"), 0
+    counts, cells = _NameCounts(), pl.DataFrame()
+    unsure = drawn = pl.DataFrame()
+    for entities in frames(INDEX, NUMBER, "start", "end", "label", "score", "name"):
+        documents += entities[INDEX].n_unique()
+        counts.add(entities)
+        cells = _with_cells(cells, entities)
+        unsure = _with_lowest(unsure, entities.filter(score < 1), score)
+        drawn = _with_lowest(drawn, entities, _mention().hash())
+    summaries = counts.summaries()
+    for share in range(1, shares := counts.shares):
+        counts = _NameCounts(share, shares)
+        for entities in frames("label", "name"):
+            counts.add(entities)
+        summaries += counts.summaries()
+
     totals = cells.group_by("label").agg(pl.sum("count", "score_sum"), pl.min("first"))
     shown = totals.sort("count", "label", descending=[True, False]).head(TYPES_SHOWN)
-    of_shown_types = entities.filter(pl.col("label").is_in(shown["label"].implode()))
-    names = _count_names(of_shown_types, passes=sizes["names"].item() // NAMES_PER_PASS + 1)
+    names = pl.concat(summaries or [pl.DataFrame()])
     types = []
     for label, count, score_sum, first in shown.iter_rows():
         own, own_names = (frame.filter(pl.col("label") == label) for frame in (cells, names))
@@ -92,7 +129,7 @@ def compute_statistics(entities: pl.LazyFrame) -> Statistics:
         )
     return Statistics(
         entities=int(totals["count"].sum()),
-        documents_with_entities=sizes["documents"].item(),
+        documents_with_entities=documents,
         type_count=len(totals),
         types=types,
         scores=_histogram(cells, "score_bin", SCORE_BINS),
@@ -102,17 +139,21 @@ def compute_statistics(entities: pl.LazyFrame) -> Statistics:
     )
 
 
-def _count_names(entities: pl.LazyFrame, passes: int) -> pl.DataFrame:
-    """Exact counts in bounded memory: each pass takes the names whose hash falls in its share."""
-    shares = []
-    for share in range(passes):
-        query = entities.filter(_key() % passes == share).group_by("label", "name").len()
-        counts = query.collect(engine="streaming")
-        shares += [
-            _commonest(own).with_columns(distinct=len(own), share=share)
-            for own in counts.partition_by("label")
-        ]
-    return pl.concat(shares) if shares else pl.DataFrame()
+def _with_cells(cells: pl.DataFrame, entities: pl.DataFrame) -> pl.DataFrame:
+    """A cell sums up the entities of one type, bin of scores and bin of lengths."""
+    score, length = pl.col("score"), pl.col("end") - pl.col("start")
+    single = entities.select(
+        "label",
+        score_bin=(score * SCORE_BINS).fill_nan(0).cast(pl.Int32).clip(0, SCORE_BINS - 1),
+        length_bin=((length - 1) // LENGTH_STEP).clip(0, LENGTH_BINS - 1),
+        count=pl.lit(1, pl.Int64),
+        score_sum=score.cast(pl.Float64),
+        first=_mention(),
+    )
+    by_cell = pl.concat([cells, single], how="diagonal").group_by(
+        "label", "score_bin", "length_bin"
+    )
+    return _copied(by_cell.agg(pl.sum("count", "score_sum"), pl.min("first")))
 
 
 def _commonest(counts: pl.DataFrame) -> pl.DataFrame:
@@ -121,9 +162,17 @@ def _commonest(counts: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _lowest(entities: pl.LazyFrame, rank: pl.Expr) -> pl.LazyFrame:
+def _with_lowest(lowest: pl.DataFrame, entities: pl.DataFrame, rank: pl.Expr) -> pl.DataFrame:
+    if len(lowest) == _CANDIDATES:
+        entities = entities.filter(rank < lowest["rank"][-1])
     ranked = entities.select(INDEX, "label", "name", rank=rank, mention=_mention())
-    return ranked.sort("rank", "mention").head(_CANDIDATES)
+    kept = pl.concat([lowest, ranked], how="diagonal").sort("rank", "mention").head(_CANDIDATES)
+    return _copied(kept)
+
+
+def _copied(frame: pl.DataFrame) -> pl.DataFrame:
+    """In Polars, one string that is kept holds on to all those that it was read with."""
+    return pl.DataFrame(frame.to_arrow())
 
 
 def _first_distinct(lowest: pl.DataFrame, distinct_in: list[str], count: int) -> list[Mention]:
@@ -143,7 +192,3 @@ def _mention() -> pl.Expr:
 
 def _unpacked(mention: int) -> Mention:
     return Mention(*divmod(mention, 2**32))
-
-
-def _key() -> pl.Expr:
-    return pl.col("name").hash() ^ pl.col("label").hash(1)

@@ -8,9 +8,7 @@ import pytest
 
 from batchner import BatchnerError, scan_entities
 from batchner.columns import SPANS
-from batchner.job.status import read_status
 from batchner.report import statistics
-from batchner.report.overview import build_overview
 from batchner.report.stored import Stored
 from tests.report.outputs import (
     CONTROLS,
@@ -84,7 +82,7 @@ def test_figures_are_exact_over_many_passes(tmp_path, monkeypatch):
         entities = [(name, draw.choice("AB"), draw.random()) for name in names]
         documents.append(document(" ".join(names), *entities))
     out = write_output(tmp_path / "out", documents, 70)
-    found = build_overview(Stored(str(out)), read_status(str(out))).statistics
+    found = statistics.compute_statistics(Stored(str(out)))
 
     spans = [
         span | {"row": row, "number": number}

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from batchner import scan_entities
+from batchner import UsageError, scan_entities
 
 ROWS = [
     {
@@ -93,3 +93,17 @@ def test_each_text_is_a_task_and_jsonl_keeps_the_nesting(cli, out):
 @pytest.mark.parametrize("kept", ["id"])
 def test_formats_of_whole_texts_need_them(cli, out):
     assert "--keep-columns left out" in cli("export", out, "-o", "x.conll").stderr
+
+
+@pytest.mark.parametrize("kept", ["id"])
+def test_an_output_of_redact_has_texts_and_no_entities(cli, out):
+    columns = ["--text-column", "title", "--text-column", "chat[].say"]
+    assert cli("redact", "in.jsonl", "-o", "safe", "--model", "none", *columns).code == 0
+    shown = cli("show", "safe").stdout
+    assert "  chat[0].say:\n    Big Blue, [EMAIL]\n" in shown
+    lines = cli("export", "safe", "-o", "-", "--format", "jsonl").stdout.splitlines()
+    assert json.loads(lines[2])["chat"] == [{"say": "Big Blue, [EMAIL]"}]
+    for command in ("report", "export -o x.csv", "show --types EMAIL"):
+        assert "safe is an output of redact" in cli(*command.split(), "safe").stderr
+    with pytest.raises(UsageError, match="output of redact"):
+        scan_entities("safe")
