@@ -51,6 +51,7 @@ def export(
     there --types and --min-score drop entities, while --match and --max-score only choose the
     documents.
     """
+    log.info("Reading %s.", output)
     from batchner.export.export import Export
     from batchner.export.target import STDOUT, Target
     from batchner.report.stored import Stored

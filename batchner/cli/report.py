@@ -31,6 +31,7 @@ def report(output: str, page: str, state_dir: str | None, as_json: bool) -> None
     It has totals, the commonest entities of each type, scores and lengths, sample documents, the
     least confident entities, rejects, and the model and options.
     """
+    log.info("Reading %s.", output)
     from batchner.job.status import read_status
     from batchner.report.overview import build_overview
     from batchner.report.pages import check_page, report_page, save_page

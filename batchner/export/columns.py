@@ -50,14 +50,18 @@ class ShortColumns:
         return {new: leaves[name].take(rows) for name, new in self.names.items()}
 
 
+def with_uuids_spelt(values: pa.Array) -> pa.Array:
+    if values.type != pa.uuid():
+        return values
+    return pa.array([each and str(each) for each in values.to_pylist()], pa.string())
+
+
 def _leaves(table: pa.Table) -> Iterator[tuple[str, pa.Array]]:
     while any(map(pa.types.is_struct, table.schema.types)):
         table = table.flatten()
     for name, column in zip(table.column_names, table.columns, strict=True):
-        values = column.combine_chunks()
-        if values.type == pa.uuid():
-            values = pa.array([each and str(each) for each in values.to_pylist()], pa.string())
-        elif is_string(plain(values.type)):
+        values = with_uuids_spelt(column.combine_chunks())
+        if is_string(plain(values.type)):
             values = values.cast(pa.large_string())
         yield name, nearest_type(values.cast(plain(values.type)))
 

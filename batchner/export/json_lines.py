@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchner.corpus.widening import is_binary, plain
-from batchner.export.columns import ShortColumns
+from batchner.export.columns import ShortColumns, with_uuids_spelt
 from batchner.export.sentences import PlacedEntities
 from batchner.learn.gold.examples import UTF16
 from batchner.learn.gold.offsets import UNIT_COLUMN
@@ -104,8 +104,7 @@ def _objects(columns: Mapping[str, pa.Array]) -> pa.Array:
 
 
 def _for_json(values: pa.Array) -> pa.Array:
-    if values.type == pa.uuid():
-        return pa.array([each and str(each) for each in values.to_pylist()], pa.string())
+    values = with_uuids_spelt(values)
     if isinstance(values, pa.ExtensionArray):
         values = values.storage
     if is_binary(plain(values.type)) or pa.types.is_fixed_size_binary(values.type):

@@ -107,6 +107,8 @@ class Documents:
         return len(self.indices)
 
     def __iter__(self) -> Iterator[Document]:
+        if not len(self):
+            return  # an empty output of `redact` does not even name its text columns
         texts = self.texts
         edges = np.searchsorted(texts.rows, np.arange(len(self) + 1))
         for row, index in enumerate(self.indices.tolist()):
