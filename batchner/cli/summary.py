@@ -1,6 +1,7 @@
 """Telling the user what a job did."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Collection
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -42,10 +43,22 @@ def run_and_report(
         log.info("The output is not complete, because of %s. Run without it for the rest.", trial)
 
 
-def report_inputs(summary: "Summary") -> None:
-    _list("Removed from the input, with their rows kept", summary.removed)
-    _list("Not annotated again", [f"{a} (a copy of {b})" for a, b in summary.copies.items()])
-    _list("Passed over", [f"{name} ({why})" for name, why in summary.passed_over.items()])
+def report_inputs(summary: "Summary", is_private: bool = False) -> None:
+    """Name the files that need a second look. A private job only counts them: logs get mailed."""
+    copies = [f"{name} (a copy of {first})" for name, first in summary.copies.items()]
+    passed_over = [f"{name} ({why})" for name, why in summary.passed_over.items()]
+    dropped = [f"{counted(rows, 'row')} of {path}" for path, rows in summary.dropped.items()]
+    removed = summary.removed
+    if is_private:
+        reasons = Counter(summary.passed_over.values())
+        passed_over = [f"{counted(count, 'file')} ({why})" for why, count in reasons.items()]
+        removed = removed and [counted(len(removed), "file")]
+        copies = copies and [counted(len(copies), "copy", "copies")]
+        dropped = dropped and [counted(sum(summary.dropped.values()), "row")]
+    _list("Removed from the input, with their rows kept", removed)
+    _list("Not done again", copies)
+    _list("Passed over", passed_over)
+    _list("Dropped", dropped)
 
 
 def report_work(
@@ -53,10 +66,7 @@ def report_work(
 ) -> None:
     from batchner.job.summary import vocabulary_warning
 
-    report_inputs(summary)
-    _list(
-        "Dropped", [f"{counted(rows, 'row')} of {path}" for path, rows in summary.dropped.items()]
-    )
+    report_inputs(summary, job.product.is_private)
     verb, found, more = describe(summary)
     line = f"{verb} {counted(summary.documents, 'document')} in {summary.seconds:.1f} s"
     if summary.documents:

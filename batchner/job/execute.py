@@ -22,7 +22,6 @@ from batchner.job.request import Job
 from batchner.job.sampling import drawn
 from batchner.job.settings import pinned_revisions, read_options, settled_by
 from batchner.job.tasks import Task, Todo
-from batchner.options import BUFFER_BYTES
 from batchner.output.footer import Footer, Part, Segment, Settings
 from batchner.output.layout import Layout
 from batchner.output.location import Output
@@ -162,12 +161,13 @@ class _Line:
         return Outcome(total, self._failures)
 
     def _read(self, task: Task) -> Iterator[_Buffer]:
+        most_bytes = 1.5 * self._annotator.finders.buffer_bytes
         buffer, text_bytes = _Buffer(task), 0
         for index, todo in enumerate(task.todo):
             try:
                 for chunk, size, too_long in self._chunks(todo):
                     text_bytes += chunk.texts.nbytes
-                    if buffer.chunks and text_bytes > 1.5 * BUFFER_BYTES:
+                    if buffer.chunks and (text_bytes > most_bytes or too_long or buffer.too_long):
                         yield buffer
                         buffer, text_bytes = _Buffer(task), chunk.texts.nbytes
                     buffer.chunks.append((index, chunk))

@@ -167,11 +167,32 @@ class _Work:
         return list({todo.input.path: todo.input for todo in everything}.values())
 
     def _refuse_other_settings(self, segments: Sequence[Segment]) -> None:
-        differing = [] if self._job.overwrite else list(filter(self._differences, segments))
+        job, differing = self._job, list(filter(self._differences, segments))
+        if any(each.settings.is_private != self._settings.is_private for each in differing):
+            raise UsageError(
+                f"The output {job.output} was made by another command, and annotated and redacted "
+                "rows never share one. Choose another output."
+            )
+        # Sources that are dropped take their rows with them.
+        gone = [
+            each
+            for each in differing
+            if each.source.content.key not in self.tracing.holders
+            and each.source.id in self.tracing.sources.by_id
+        ]
         # Rows whose source is gone keep their old settings through an --overwrite.
-        is_held = any(each.source.content.key in self.tracing.holders for each in differing)
-        if differing and (is_held or len(differing) == len(segments)):
-            raise other_settings(self._job, self._differences(differing[-1]))
+        if (
+            differing
+            and not job.overwrite
+            and (len(gone) < len(differing) or len(gone) == len(segments))
+        ):
+            raise other_settings(job, self._differences(differing[-1]))
+        if gone and self._settings.is_private:
+            raise UsageError(
+                f"The output {job.output} has rows that were redacted with other settings "
+                f"({'; '.join(self._differences(gone[-1]))}), and their inputs are gone. "
+                "Put those back, repeat the earlier settings, or choose another output."
+            )
 
     def _is_outdated(self, segment: Segment) -> bool:
         is_other_trial = segment.sample not in (None, self._job.sample)

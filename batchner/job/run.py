@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, closing
+from functools import cache
 
 import pyarrow as pa
 
@@ -15,7 +16,7 @@ from batchner.job.rejects import judge_rejects
 from batchner.job.request import Job, Shard
 from batchner.job.scan import Scanner
 from batchner.job.settings import outdated, read_options, wanted_settings
-from batchner.job.shards import Array, Share, Team, list_inputs, team_of
+from batchner.job.shards import Array, Share, list_inputs, team_of
 from batchner.job.summary import Summary, UnfinishedError
 from batchner.job.workers.pool import Pool
 from batchner.options import Options
@@ -35,7 +36,8 @@ def run_job(job: Job, started: float | None = None) -> Summary:
     started = time.monotonic() if started is None else started
     output, summary = Output(job.output, job.state_dir), Summary()
     team = team_of(job, output)
-    with _holding(job, output, team), closing(Pool(job, output)) as pool:
+    pool = Pool(job, output)
+    with _holding(job, output, team.listing, shared=bool(job.shard)), closing(pool):
         with team.turn_to_open() as is_my_turn:
             if is_my_turn:
                 plan = plan_for(job, output, team.listing())
@@ -70,13 +72,13 @@ def fix_plan(job: Job, summary: Summary) -> Plan:
     """Plan and open a job for the shards that follow. Files that fail are only noted."""
     output = Output(job.output, job.state_dir)
     array = Array(job, output, Shard(0, 1))
-    with _holding(job, output, array), output.locks.turn(lambda: True):
-        listing = list_inputs(job, output, output.is_begun())
+    listing = cache(lambda: list_inputs(job, output, output.is_begun()))
+    with _holding(job, output, listing, shared=True), output.locks.turn(lambda: True):
         # A call that says nothing of the model leaves judging it to the shards.
         is_silent = job.options == Options() and not job.overwrite
-        plan = plan_for(job, output, listing, as_recorded=is_silent)
+        plan = plan_for(job, output, listing(), as_recorded=is_silent)
         _open(plan, output, summary)
-        array.fix(listing)
+        array.fix(listing())
     if not plan.tasks and (problem := failure_of(plan.failures.values())):
         raise problem
     summary.note_failures(plan.failures)
@@ -122,10 +124,11 @@ def failure_of(errors: Iterable[BatchnerError]) -> BatchnerError | None:
     return kind("\n".join(lines)) if lines else None
 
 
-def _holding(job: Job, output: Output, team: Team) -> AbstractContextManager[None]:
+def _holding(
+    job: Job, output: Output, listing: Callable[[], Listing], shared: bool
+) -> AbstractContextManager[None]:
     log.info("Scanning the inputs.")
-    is_shared = isinstance(team, Array)
-    return output.writing(job.inputs, lambda: (f.path for f in team.listing().files), is_shared)
+    return output.writing(job.inputs, lambda: (file.path for file in listing().files), shared)
 
 
 def _open(plan: Plan, output: Output, summary: Summary) -> None:

@@ -54,7 +54,7 @@ def wanted_settings(job: Job, recorded: Sequence[Settings], state: State) -> Set
         Model(name, _revision(job, name, each.revision, recorded, state), each.revision)
         for name, each in zip(options.models, options.each_model(), strict=True)
     )
-    request = Settings(_plain(asked), models)
+    request = Settings(_plain(asked), models, job.product.is_private)
     candidates = [(_completed(job, request, each), each) for each in recorded]
     # After an interrupted --overwrite there are several; go on with the one that was asked for.
     wanted, closest = min(candidates, key=_distance, default=(request, request))
@@ -77,7 +77,7 @@ def settled_by(annotator: "Annotator", job: Job, settings: Settings) -> Settings
             settings.models, job.options.each_model(), annotator.models, strict=True
         )
     )
-    return Settings(settings.asked, models, release(), annotator.types)
+    return structs.replace(settings, models=models, release=release(), types=annotator.types)
 
 
 def differences(wanted: Settings, recorded: Settings) -> list[str]:
@@ -85,6 +85,8 @@ def differences(wanted: Settings, recorded: Settings) -> list[str]:
 
     An option that is given as before is no difference, even where "auto" has changed its meaning.
     """
+    if wanted.is_private != recorded.is_private:
+        return ["it belongs to another command"]
     if not _has_same_models(wanted, recorded):
         return [f"--model is {_model_names(wanted)}, was {_model_names(recorded)}"]
     found = []
@@ -93,7 +95,11 @@ def differences(wanted: Settings, recorded: Settings) -> list[str]:
         is_as_before = _comparable(wanted, name) == _comparable(recorded, name)
         # Each machine has its own best precision.
         is_free = name == "precision" and wanted.asked[name] == "auto"
-        if not (is_as_before or is_free or now == before):
+        if is_as_before or is_free or now == before:
+            continue
+        if name.isupper():  # a secret from the environment, of which only a check value is stored
+            found += [] if None in (*now, *before) else [f"{name} holds another key"]
+        else:
             found.append(f"--{name.replace('_', '-')} is {_show(now)}, was {_show(before)}")
     return found
 
@@ -107,7 +113,7 @@ def outdated(settings: Settings | None) -> Callable[[Segment], list[str]]:
 def other_settings(job: Job, found: Sequence[str]) -> UsageError:
     return UsageError(
         f"The output {job.output} was made with other settings: {'; '.join(found)}. Repeat "
-        "the earlier settings, add --overwrite to annotate again, or choose another output."
+        "the earlier settings, add --overwrite to do the rows again, or choose another output."
     )
 
 

@@ -28,28 +28,26 @@ class Access(NamedTuple):
     group: int | None = None
 
     @classmethod
-    def of(cls, path: Path) -> "Access":
-        found = path.stat()
+    def of(cls, path: Path | str) -> "Access":
+        found = os.stat(path)  # noqa: PTH116 (making a Path would take longer than this)
         return cls(stat.S_IMODE(found.st_mode), found.st_gid)
 
     @classmethod
     def for_copy(cls, originals: Iterable[str], copy: Path) -> "Access":
         """The most that lets nobody read `copy` who cannot read all of `originals`."""
+        files = list(originals)
+        if any(map(s3.is_url, files)):
+            return cls(0o700)
         mode, group = 0o777, None
         # The folders above the copy guard it as they guard the originals.
-        seen = set(copy.parents)
-        for original in originals:
-            if s3.is_url(original):
-                return cls(0o700)
-            path, needed = Path(original).resolve(), stat.S_IROTH
-            while path not in seen:
-                seen.add(path)
-                own = cls.of(path)
-                if not own.mode & needed:
-                    if not own.mode & needed << 3 or group not in (None, own.group):
-                        return cls(0o700)
-                    mode, group = 0o770, own.group
-                path, needed = path.parent, stat.S_IXOTH
+        folders = _folders_above(files) - set(copy.parents)
+        for paths, needed in ((files, stat.S_IROTH), (folders, stat.S_IXOTH)):
+            for own in {cls.of(path) for path in paths}:
+                if own.mode & needed:
+                    continue
+                if not own.mode & needed << 3 or group not in (None, own.group):
+                    return cls(0o700)
+                mode, group = 0o770, own.group
         return cls(mode, group)
 
     def give_to(self, path: Path) -> None:
@@ -193,6 +191,12 @@ class Prefix:
 
     def _url(self, name: str) -> str:
         return f"{self.path}/{name}"
+
+
+def _folders_above(files: Iterable[str]) -> set[Path]:
+    targets = (os.path.realpath(file) if os.path.islink(file) else file for file in files)  # noqa: PTH114
+    nearest = [Path(name).resolve() for name in set(map(os.path.dirname, targets))]
+    return {folder for each in nearest for folder in (each, *each.parents)}
 
 
 def _staged_in(folder: Path) -> Path:

@@ -76,6 +76,8 @@ class Settings(Struct, frozen=True, eq=False):
     #: By the options' names, with "auto" and None as they were given.
     asked: dict[str, Any]
     models: tuple[Model, ...]
+    #: Whether they are those of a job that stores nothing of its input but the rows it makes.
+    is_private: bool = False
     #: Once they have been used: the release of batchner, and the labels that its finders had.
     release: str | None = None
     types: tuple[str, ...] | None = field(default=None, name="known_types")

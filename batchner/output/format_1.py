@@ -113,7 +113,7 @@ def _settings(text: str) -> Settings:
     settled = {name: old[name] for name in (*defaults, "precision", "device")}
     settled |= {"reading": "words", "clean": False}
     model = Model(old["model"], old["revision"], old["asked_revision"], settled=settled)
-    return Settings(asked, (model,), "0.1.0")
+    return Settings(asked, (model,), release="0.1.0")
 
 
 def _segment(stored: dict[str, Any], settings: Settings) -> Segment:

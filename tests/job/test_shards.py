@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from batchner import Annotator
+from batchner import Annotator, UsageError
 from batchner.corpus.input_file import InputFile
 from batchner.job.product import Entities
 from batchner.job.request import Job, Shard
@@ -258,3 +258,6 @@ def test_the_shards_of_a_private_job_store_no_path():
         if path.suffix == ".parquet":
             stored += str(pq.read_table(path).to_pylist()).encode()
         assert not re.search(rb"jane|roe|smith|brown|worthless|X=Lyon", stored), path
+    shutil.rmtree("jane/doe=roe")
+    with pytest.raises(UsageError, match="their inputs are gone"):
+        run_job(replace(job, keep_columns=(), overwrite=True))
