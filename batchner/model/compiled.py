@@ -35,18 +35,18 @@ class CompiledForward:
         self._on_torch = built_on_first_use(on_torch)
         if self._is_forked():
             return
-        graph = (
-            Int8GraphKernels(activation_ranges(weights, sample))
-            if self._is_int8
-            else GraphKernels()
-        )
+        in_bf16 = hardware.dtype.itemsize == 2
+        # In fp32, OpenVINO's product with a fused activation is a fifth slower than its best.
+        graph = GraphKernels(fuses_gelu=in_bf16)
+        if self._is_int8:
+            graph = Int8GraphKernels(activation_ranges(weights, sample))
         layout = Layout(graph.mask, 0)
         logits = Encoder(weights, graph)(graph.ids, graph.positions, layout, graph.wanted)
         model = openvino.Model([logits], [graph.ids, graph.positions, graph.mask, graph.wanted])
         settings = {
             "NUM_STREAMS": hardware.streams,
             "INFERENCE_NUM_THREADS": hardware.cores,
-            "INFERENCE_PRECISION_HINT": "bf16" if hardware.dtype.itemsize == 2 else "f32",
+            "INFERENCE_PRECISION_HINT": "bf16" if in_bf16 else "f32",
             # Several workers on one machine would all pin themselves to the first cores.
             "ENABLE_CPU_PINNING": False,
             # Kernels are kept for each shape that was met: 5,000 of them by default.

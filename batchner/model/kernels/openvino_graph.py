@@ -26,8 +26,9 @@ Node = Any
 class GraphKernels(Kernels):
     """Values are (sequences, length, width)."""
 
-    def __init__(self) -> None:
+    def __init__(self, fuses_gelu: bool) -> None:
         super().__init__(torch.device("cpu"), torch.float32)
+        self._fuses_gelu = fuses_gelu
         self.ids, self.positions = (ops.parameter([-1, -1], np.int32) for _ in range(2))
         #: Added to the attention scores.
         self.mask = ops.parameter([-1, 1, 1, -1], np.float32)
@@ -41,10 +42,18 @@ class GraphKernels(Kernels):
         return ops.gather(ops.reshape(x, [1, -1, width], False), indices, 1)
 
     def product(self, weight: Tensor, bias: Tensor | None, gelu: bool) -> Linear:
-        return lambda x: _product(x, _constant(weight), bias, gelu)
+        def run(x: Node) -> Node:
+            y = _product(x, _constant(weight), bias)
+            return self._gelu(y) if gelu else y
+
+        return run
+
+    def _gelu(self, y: Node) -> Node:
+        # A result that is read twice cannot be fused into the product that gave it.
+        return ops.gelu(y if self._fuses_gelu else ops.maximum(y, y), "erf")
 
     def exact_linear(self, layer: nn.Linear) -> Linear:
-        return lambda x: _product(x, _constant(layer.weight), layer.bias, gelu=False)
+        return lambda x: _product(x, _constant(layer.weight), layer.bias)
 
     def add_norm(self, norm: Norm) -> AddNorm:
         assert norm.bias is not None
@@ -114,7 +123,7 @@ class Int8GraphKernels(GraphKernels):
     """`ranges` has an entry for each product, in order."""
 
     def __init__(self, ranges: Iterable[Tensor]) -> None:
-        super().__init__()
+        super().__init__(fuses_gelu=True)
         self._ranges = iter(ranges)
 
     def product(self, weight: Tensor, bias: Tensor | None, gelu: bool) -> Linear:
@@ -126,7 +135,8 @@ class Int8GraphKernels(GraphKernels):
             levels = ops.fake_quantize(levels, *[np.float32(0), np.float32(255)] * 2, 256)
             matrix = ops.convert(_constant(layer.weight), np.float32)
             matrix = ops.multiply(matrix, _constant(layer.scales[:, None]))
-            return _product(levels, matrix, layer.shift, gelu)
+            y = _product(levels, matrix, layer.shift)
+            return self._gelu(y) if gelu else y
 
         return run
 
@@ -135,11 +145,9 @@ def _constant(values: Tensor) -> Node:
     return ops.constant(values.detach().contiguous().numpy(), shared_memory=True)
 
 
-def _product(x: Node, matrix: Node, bias: Tensor | None, gelu: bool) -> Node:
+def _product(x: Node, matrix: Node, bias: Tensor | None) -> Node:
     y = ops.matmul(x, matrix, False, True)
-    if bias is not None:
-        y = ops.add(y, _constant(bias[None, None]))
-    return ops.gelu(y, "erf") if gelu else y
+    return y if bias is None else ops.add(y, _constant(bias[None, None]))
 
 
 def _affine(x: Node, factors: Tensor, offsets: Tensor) -> Node:
