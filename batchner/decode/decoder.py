@@ -1,6 +1,6 @@
 """From logits to tagged words and entities, at their places in the stored text."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,6 +23,11 @@ class Decoder:
     min_score: float = 0.0
     #: Leave out entities whose tags the scheme does not allow.
     strict: bool = False
+
+    def for_whole_words(self) -> "Decoder":
+        if self.pooling.aggregation != "token":
+            return self
+        return replace(self, pooling=replace(self.pooling, aggregation="first"))
 
     def __call__(
         self, text: Prepared, tokens: Tokens, logits: np.ndarray, words: bool = False

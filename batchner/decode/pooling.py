@@ -10,7 +10,7 @@ from batchner.text.characters import Characters
 from batchner.text.classes import CAPITAL, LETTER, classes_of, is_hangul
 from batchner.text.preprocessor import Prepared
 from batchner.text.tokens import Tokens
-from batchner.text.words import JOINT, SUBWORD, WORD
+from batchner.text.words import HYPHENS, JOINT, SUBWORD, WORD
 
 # Bounds the temporary arrays for a very long document.
 _BLOCK_ROWS = 1 << 18
@@ -97,7 +97,7 @@ class Pooling:
         if not len(joints):
             return np.flatnonzero(begins)
         if "entities" in text.cleaning:
-            parted = self._parted_joints(tokens, logits, joints)
+            parted = self._parted_joints(text, tokens, logits, joints)
             begins[parted - 1] = begins[parted] = True
 
         parts = np.flatnonzero(begins | (tokens.boundaries == JOINT))
@@ -109,15 +109,25 @@ class Pooling:
         begins[parts[named[first_of_word]]] = True
         return np.flatnonzero(begins)
 
-    def _parted_joints(self, tokens: Tokens, logits: np.ndarray, joints: np.ndarray) -> np.ndarray:
-        """The joints after punctuation that the model puts between a name and what follows."""
-        joiners = joints - 1
+    def _parted_joints(
+        self, text: Prepared, tokens: Tokens, logits: np.ndarray, joints: np.ndarray
+    ) -> np.ndarray:
+        """Those after a name and punctuation outside it, where the model is sure what follows."""
+        tags, joiners = self.tags, joints - 1
         stands_alone = tokens.starts[joints] - tokens.starts[joiners] == 1
         stands_alone &= tokens.boundaries[joiners] == SUBWORD
         parts = np.flatnonzero(tokens.boundaries >= JOINT)
-        before = parts[np.searchsorted(parts, joints) - 1]
-        is_between = self._is_entity(logits[before]) & ~self._is_entity(logits[joiners])
-        return joints[stands_alone & is_between]
+        before = logits[parts[np.searchsorted(parts, joints) - 1]].argmax(axis=1)
+        ends_name = stands_alone & tags.is_entity[before] & ~self._is_entity(logits[joiners])
+
+        after = logits[joints].argmax(axis=1)
+        is_sure = np.exp(row_max(log_softmax(logits[joints]))) > _SURE_OF_AN_EDGE
+        starts_anew = is_sure & (tags.as_first[after] == after)
+        # CoNLL gives this type to the whole of "Paris-based", and not to the "Paris" in it.
+        is_adjective = np.array([name == "MISC" for name in tags.types])[tags.type_of[before]]
+        is_adjective &= text.view.characters.is_one_of(tokens.starts[joiners], HYPHENS)
+        is_adjective &= ~tags.is_entity[after]
+        return joints[ends_name & starts_anew & ~is_adjective]
 
     def _is_entity(self, logits: np.ndarray) -> np.ndarray:
         return self.tags.is_entity[logits.argmax(axis=1)]

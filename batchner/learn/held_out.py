@@ -30,9 +30,9 @@ class HeldOutF1:
         self._layout, self._hardware = Layout.of(examples), hardware
         given = self._layout.given_words()
         text = record.preprocessor(tokenizer)(self._layout.characters, given)
-        pooling = Pooling(TagSet(labels, record.scheme), "first" if given else record.aggregation)
-        self._decoder = Decoder(pooling)
-        self._work = Workload.of(text, pooling.tokens_needed(text), tokenizer)
+        decoder = Decoder(Pooling(TagSet(labels, record.scheme), record.aggregation))
+        self._decoder = decoder.for_whole_words() if given else decoder
+        self._work = Workload.of(text, self._decoder.pooling.tokens_needed(text), tokenizer)
 
     def __call__(self, model: Any) -> float:
         work = self._work

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import groupby, islice
 
 import numpy as np
@@ -34,7 +34,7 @@ def predict(
     decodings: list[Options],
     strict: bool = False,
 ) -> Findings:
-    """One pass of each model, decoded in each way, and merged with the terms and patterns."""
+    """One pass of each model, merged with the rules. The first decoding is the annotator's own."""
     progress = Progress(sum(len(example.text) for example in examples), len(examples))
 
     def work(buffer: list[Example], check: Callable[[], None]) -> Findings:
@@ -62,18 +62,11 @@ def _predict_buffer(
     annotator: Annotator, layout: Layout, decodings: list[Options], strict: bool, on_batch: OnBatch
 ) -> Findings:
     models, given = annotator.models, layout.given_words()
-    by_model = []
-    for model in models:
-        own_decodings = [
-            replace(model.options, aggregation=each.aggregation, decode=each.decode)
-            for each in decodings
-        ]
-        settled = [each.with_defaults(model.defaults) for each in own_decodings]
-        on_own_batch = scaled(on_batch, 1 / len(models))
-        by_model.append(
-            model.find_each(layout.characters, on_own_batch, True, settled, given, strict)
-        )
-
+    on_own_batch = scaled(on_batch, 1 / max(len(models), 1))
+    by_model = [
+        model.find_each(layout.characters, on_own_batch, True, decodings[1:], given, strict)
+        for model in models
+    ]
     of_rules = annotator.finders.find_by_rules(layout.characters)
     merged = (
         annotator.finders.merge(of_rules, [found[number].entities for found in by_model])

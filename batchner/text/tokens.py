@@ -17,6 +17,8 @@ from batchner.text.words import NOTHING, SUBWORD, WORD, Words
 _CACHED_WORDS = 100_000
 _LONGEST_CACHED_WORD = 64
 _WORDS_PER_CALL = 512
+# Of byte BPE and of SentencePiece.
+_SPACE_MARKERS = "Ġ▁"
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,18 @@ class Tokenizer:
         """Ids count in order of frequency from here. Single characters may come before."""
         pieces = (self._backend.decode([i]).strip() for i in range(self._backend.get_vocab_size()))
         return next((i for i, piece in enumerate(pieces) if len(piece) > 1 and piece.isalpha()), 0)
+
+    def common_pieces(self, count: int) -> tuple[list[str], list[str]]:
+        """Of the commonest tokens, those of several letters that begin a word, and that go on."""
+        beginnings: list[str] = []
+        continuations: list[str] = []
+        for index in range(self._backend.get_vocab_size())[self.first_word_id :][:count]:
+            token = self._backend.id_to_token(index) or " "
+            piece = self._backend.decode([index]).strip().removeprefix("##")
+            goes_on = token[0] not in _SPACE_MARKERS if self.sees_spaces else token.startswith("##")
+            if len(piece) > 1 and piece.isalpha():
+                (continuations if goes_on else beginnings).append(piece)
+        return beginnings, continuations
 
     def encode_words(self, spellings: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """The ids of each word in the middle of a sentence, end to end, and their offsets."""

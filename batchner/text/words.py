@@ -24,9 +24,10 @@ from batchner.text.classes import (
 NOTHING, SUBWORD, JOINT, WORD = range(4)
 
 _APOSTROPHES = "'’"
+HYPHENS = "-‐‑"
 #: The punctuation that stays inside a word under each rule, when between letters or digits.
 WORD_RULES = {
-    "compound": ".&_" + _APOSTROPHES + "-‐‑",
+    "compound": ".&_" + _APOSTROPHES + HYPHENS,
     "unhyphenated": ".&_" + _APOSTROPHES,
     "plain": "",
     # Also tokenizes each character of Korean and of unspaced scripts alone.

@@ -94,3 +94,17 @@ def test_a_wrong_call_leaves_nothing(quick, gold, tmp_path, options, message):
     assert result.code == 2
     assert message in result.stderr
     assert list(tmp_path.iterdir()) == [gold]
+
+
+def test_spans_inside_words_are_learnt_as_they_are(cli, tiny_model, tmp_path):
+    endings = itertools.product(["Nansen", "Curie", "Bell"], ["lle", "lta", "ssa"], PLACES)
+    rows = [
+        {"text": f"{name}{ending} {place}", "label": [[0, len(name), "who"]]}
+        for name, ending, place in endings
+    ]
+    (gold := tmp_path / "gold.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    options = ["--epochs", 20, "--learning-rate", 0.005, "--json"]
+    result = cli("train", gold, "--base", tiny_model(), "-o", tmp_path / "model", *options).json
+    assert (result["record"]["aggregation"], result["f1"]) == ("token", 1)
+    entities = Annotator(tmp_path / "model").annotate(["Curielta Espoo"]).flatten()
+    assert entities.field("text").to_pylist() == ["Curie"]

@@ -40,24 +40,24 @@ class ModelFinder:
 
     def find(self, characters: Characters, on_batch: OnBatch, words: bool = False) -> Findings:
         """`on_batch` may raise to stop."""
-        return self.find_each(characters, on_batch, words, [self.options])[0]
+        return self.find_each(characters, on_batch, words)[0]
 
     def find_each(
         self,
         characters: Characters,
         on_batch: OnBatch,
         words: bool,
-        decodings: Sequence[Options],
+        variants: Sequence[Options] = (),
         given: Words | None = None,
         strict: bool = False,
     ) -> list[Findings]:
-        """One pass of the model, decoded in each way. Words that are `given` get one tag each."""
+        """One pass of the model, decoded in its own way and then as each of the `variants`.
+
+        Words that are `given` get one tag each.
+        """
+        decoders = [replace(self.tagger.decoder(each), strict=strict) for each in (None, *variants)]
         if given:
-            decodings = [
-                replace(each, aggregation="first") if each.aggregation == "token" else each
-                for each in decodings
-            ]
-        decoders = [self.tagger.decoder(options, strict) for options in decodings]
+            decoders = [decoder.for_whole_words() for decoder in decoders]
         work = self.tagger.prepare(characters, decoders, given)
         tokens = work.text.tokens
         counts = Counter(

@@ -1,7 +1,9 @@
 """Finding out how a model was trained, from its files and from how it tags a few sentences."""
 
+import random
 import re
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -32,16 +34,12 @@ _PLAIN_NAMES = (
     "王明在北京工作。",
     "Anna lives in Oslo.",
 )
-# No vocabulary holds these whole, so they show how a word's later tokens are tagged.
-_RARE_NAMES = (
-    "Yesterday Fridtjof Oyelaran drove from Kristiansund to Tlaxcalancingo for Vantrexico",
-    "My name is Wojciechowska and I work at Brightquill in Nakhchivan with Thandeka Abubakirov",
-    "Mr Quattrociocchi told Lufthansa that Ouagadougou had banned dexamethasone and metformin",
-)
 _VOCABULARY_WORDS = 72
-_LEAST_OPENINGS = 0.1
-# Of the models measured, those taught every token stay under 0.03, and the others pass 0.14.
-_STRAY_OPENINGS = 0.1
+_COMMON_TOKENS = 3000
+_MADE_UP_TEXTS = 10
+_FEWEST_WITNESSES = 3
+# Of the models measured, those taught every token stay under 0.02, and the others pass 0.09.
+_STRAY_OPENINGS = 0.04
 _ADDRESS_TYPE = re.compile(r"ur[li]\b|url|link|web|domain|host|mail|addr|street|^ip", re.IGNORECASE)
 
 
@@ -104,6 +102,20 @@ def _window(checkpoint: Checkpoint, reading: str) -> int:
     return min(max(checkpoint.tokenizer.saved_length or _RAW_WINDOW, SENTENCE_WINDOW), _RAW_WINDOW)
 
 
+def _made_up_names(tokenizer: Tokenizer) -> list[str]:
+    """Texts with words of several tokens, all of which the model has often seen."""
+    beginnings, continuations = tokenizer.common_pieces(_COMMON_TOKENS)
+    words = [piece for piece in beginnings if not piece[0].isupper()][:20] or ["a"]
+    stems = [piece for piece in beginnings if piece.istitle() and len(piece) <= 4][-60:] or words
+    endings = [piece for piece in continuations if not piece[0].isupper()][:40] or ["a"]
+    pick = random.Random(0).choice
+
+    def name() -> str:
+        return pick(stems) + pick(endings) + pick(endings)
+
+    return [f"{name()} {pick(words)} {pick(words)} {name()}" for _ in range(_MADE_UP_TEXTS)]
+
+
 class _Probe:
     """It weighs probabilities, so that a model answers even where it finds no entity."""
 
@@ -112,23 +124,32 @@ class _Probe:
         self.tags = TagSet(checkpoint.labels, possible_schemes(checkpoint.labels)[0])
         self._answers: dict[tuple[str, ...], tuple[Tokens, np.ndarray]] = {}
 
+    @cached_property
+    def _made_up(self) -> list[str]:
+        return _made_up_names(self._checkpoint.tokenizer)
+
     def tags_tokens(self) -> bool:
         """Whether it was taught the later tokens of a word: it then opens no entity at one."""
         tags = self.tags
-        tokens, probabilities = self._answer(_RARE_NAMES)
-        is_later = tokens.boundaries == SUBWORD
-        if not is_later.any():
-            return True
-        first, later = probabilities[tokens.boundaries == WORD], probabilities[is_later]
-
-        def opening_share(rows: np.ndarray) -> float:
-            entities = rows[:, tags.is_entity].sum()
-            return float(rows[:, tags.is_entity & ~tags.continues].sum() / (entities + 1e-9))
-
-        if opening_share(first) > _LEAST_OPENINGS:
-            return opening_share(later) < _STRAY_OPENINGS * opening_share(first)
-        # Under IO and IOB1 almost nothing opens, and only the tokenizer is left to ask.
-        return not self._checkpoint.tokenizer.adds_space
+        tokens, probabilities = self._answer(self._made_up)
+        in_entity = probabilities @ tags.is_entity
+        opening = probabilities @ (tags.is_entity & ~tags.continues) / (in_entity + 1e-9)
+        later = np.flatnonzero(tokens.boundaries == SUBWORD)
+        witnesses = later[in_entity[later] > 0.5]
+        if tags.marks_ends:
+            # Nor does it close one at the first token of a longer word.
+            firsts = later[tokens.boundaries[later - 1] == WORD] - 1
+            closing = probabilities[firsts] @ (tags.is_entity & ~tags.stays_open)
+            if closing.sum() > in_entity[firsts].sum() / 2:
+                return False
+        has_begin_tags = tags.scheme != "io" and self.iob1_types() != tags.types
+        if has_begin_tags and len(witnesses) >= _FEWEST_WITNESSES:
+            return bool(np.median(opening[witnesses]) < _STRAY_OPENINGS)
+        if self._checkpoint.tokenizer.adds_space:
+            return False
+        # An entity may end inside a word, but without tags for opening that is all there is to see.
+        broken_off = in_entity[later - 1] @ (1 - in_entity[later])
+        return has_begin_tags or bool(broken_off <= in_entity[later - 1].sum() / 2)
 
     def iob1_types(self) -> tuple[str, ...]:
         """The types that lean to I- rather than to B- after a word outside any entity."""
@@ -136,7 +157,7 @@ class _Probe:
         if tags.scheme != "iob2":
             return ()
         opening = np.zeros(len(tags.labels))
-        for texts in (sample_texts(self._checkpoint.tokenizer), _RARE_NAMES):
+        for texts in (sample_texts(self._checkpoint.tokenizer), self._made_up):
             tokens, probabilities = self._answer(texts)
             is_first = tokens.boundaries == WORD
             after_gap = np.roll(probabilities[is_first] @ ~tags.is_entity, 1)

@@ -14,7 +14,7 @@ from batchner.finders.model.probe import SENTENCE_WINDOW, sample_texts, settle_d
 from batchner.finders.model.workload import Workload
 from batchner.model.batches import Batch
 from batchner.model.calibration import calibration_texts
-from batchner.model.checkpoint import load_checkpoint, longest_window
+from batchner.model.checkpoint import Checkpoint, load_checkpoint, longest_window
 from batchner.model.engine import build_forward
 from batchner.model.hardware import choose_hardware
 from batchner.model.runner import OnBatch, Runner
@@ -29,9 +29,15 @@ from batchner.text.words import DEFAULT_WORD_RULE, JOINT, Words
 class Tagger:
     """Settles every choice that the options leave open. Safe to share between threads."""
 
-    def __init__(self, options: Options, defaults: ModelDefaults | None = None) -> None:
+    def __init__(
+        self,
+        options: Options,
+        defaults: ModelDefaults | None = None,
+        checkpoint: Checkpoint | None = None,
+    ) -> None:
         hardware = choose_hardware(options.device, options.precision, options.threads)
-        checkpoint = load_checkpoint(options.models[0], options.revision, options.labels)
+        if checkpoint is None:
+            checkpoint = load_checkpoint(options.models[0], options.revision, options.labels)
         self.hardware = hardware.suited_to(checkpoint.config)
         self.folder = checkpoint.folder
         self.tokenizer = checkpoint.tokenizer
@@ -40,18 +46,16 @@ class Tagger:
         longest = longest_window(checkpoint.config)
 
         window = checkpoint.recorded.get("window", SENTENCE_WINDOW)
-        plainly = Preprocessor(
-            self.tokenizer, "words", word_rule, (), min(window, longest or window), 0
-        )
+        window = min(window, longest or window)
+        plainly = Preprocessor(self.tokenizer, "words", word_rule, (), window, overlap=0)
         self.sample = self._sample(plainly)
         forward, self.engine = build_forward(checkpoint, self.hardware, self.sample)
         self.runner = Runner(forward, self.hardware)
-        self.defaults = defaults = defaults or settle_defaults(
-            checkpoint, partial(self._probe, plainly)
-        )
-        self._prefers_words = (
-            options.aggregation == "auto" and "aggregation" not in checkpoint.recorded
-        )
+        if defaults is None:
+            defaults = settle_defaults(checkpoint, partial(self._probe, plainly))
+        self.defaults = defaults
+        is_recorded = "aggregation" in checkpoint.recorded
+        self._aggregation_is_guessed = options.aggregation == "auto" and not is_recorded
 
         self.options = options = replace(
             options.with_defaults(defaults),
@@ -69,12 +73,16 @@ class Tagger:
         )
         self._check_window(longest)
 
-    def decoder(self, options: Options, strict: bool = False) -> Decoder:
-        """`options` may differ from the tagger's own in how logits become entities."""
-        tags_tokens = self.defaults.aggregation == "token"
-        prefers_words = self._prefers_words and options.decode == "viterbi"
-        pooling = Pooling(self.tags, options.aggregation, tags_tokens, prefers_words)
-        return Decoder(pooling, options.decode, options.min_score, strict)
+    def decoder(self, variant: Options | None = None) -> Decoder:
+        """The tagger's own, or one with the aggregation and search of a `variant`."""
+        options = variant or self.options
+        pooling = Pooling(
+            self.tags,
+            options.aggregation,
+            tags_tokens=self.defaults.aggregation == "token",
+            prefers_words=self._aggregation_is_guessed and variant is None,
+        )
+        return Decoder(pooling, options.decode, self.options.min_score)
 
     def prepare(
         self, characters: Characters, decoders: Sequence[Decoder] = (), given: Words | None = None
@@ -95,9 +103,8 @@ class Tagger:
         """What the forward pass is checked on and, for int8, calibrated on."""
         extra_texts = calibration_texts() if self.hardware.precision == "int8" else []
         text = preprocessor(Characters.of(pa.array([*sample_texts(self.tokenizer), *extra_texts])))
-        return Workload.of(
-            text, np.flatnonzero(text.tokens.boundaries >= JOINT), self.tokenizer
-        ).batch
+        firsts = np.flatnonzero(text.tokens.boundaries >= JOINT)
+        return Workload.of(text, firsts, self.tokenizer).batch
 
     def _probe(self, preprocessor: Preprocessor, texts: Characters) -> tuple[Tokens, np.ndarray]:
         text = preprocessor(texts)

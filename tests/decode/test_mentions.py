@@ -1,0 +1,30 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from batchner.decode.mentions import tidied_types
+from batchner.text.characters import Characters
+from batchner.text.spans import Spans
+
+
+def tidied(*mentions):
+    """Each mention is a document, a spelling, a type and a score."""
+    documents, spellings, types, scores = zip(*mentions, strict=True)
+    characters = Characters.of(pa.array(spellings))
+    starts, ends = characters.text_offsets[:-1], characters.text_offsets[1:] - 1
+    entities = Spans(starts, ends, np.array(types), np.array(scores), ("A", "B"))
+    return tidied_types(entities, np.array(documents), characters).tolist()
+
+
+def test_an_unsure_mention_follows_the_surer_ones_of_its_own_document():
+    mentions = [(0, "Le Mans", 0, 0.9), (0, "Le\nMans", 1, 0.6), (0, "Le", 1, 0.6)]
+    assert tidied(*mentions, (1, "Le Mans", 1, 0.6)) == [0, 0, 1, 1]
+
+
+@pytest.mark.parametrize(("score", "others"), [(0.995, 0.999), (0.8, 0.7)])
+def test_a_mention_that_is_sure_or_surer_keeps_its_type(score, others):
+    assert tidied((0, "Oslo", 1, score), *[(0, "Oslo", 0, others)] * 2) == [1, 0, 0]
+
+
+def test_punctuation_is_no_entity():
+    assert tidied((0, "”", 0, 1.0), (0, "- |", 0, 1.0), (0, "€", 0, 1.0)) == [-1, -1, 0]

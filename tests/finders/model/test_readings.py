@@ -1,0 +1,120 @@
+"""Models trained in each common way, by transformers alone, are read as they were trained."""
+
+import json
+import random
+import re
+import shutil
+
+import pytest
+import torch
+import transformers
+
+from batchner import Annotator
+from benchmarks.zoo.scoring import annotator_f1, pipeline_f1s
+from benchmarks.zoo.training import train_tagger
+from tests.tiny_models import build_model
+
+TOKENIZERS = {
+    "WordPiece": lambda split: transformers.BertTokenizer(do_lower_case=False),
+    "byte BPE": lambda split: transformers.RobertaTokenizer(add_prefix_space=split),
+    "SentencePiece": lambda split: transformers.XLMRobertaTokenizer(),
+}
+SYLLABLES = ["ka", "ri", "to", "bel", "man", "su", "ne", "dor", "vi", "la", "fen", "gu"]
+PROSE = ["{PER} flew to {LOC}.", "In {LOC}, we met {PER} today.", "My name is {PER} of {LOC}"]
+FORMS = ["Guests:\n{PER}\n{PER}\n{PER}", "Mail: {EMAIL}\nCity: {LOC}.", "{PER} at {EMAIL}"]
+ENDINGS = ["{LOC}ssa asuu {PER}", "{PER}lle kirje {LOC}sta", "{PER} on {LOC}"]
+
+
+def generated(frames, count, seed):
+    rng = random.Random(seed)
+
+    def word():
+        return "".join(rng.choices(SYLLABLES, k=rng.randint(2, 4)))
+
+    values = {
+        "PER": lambda: " ".join(word().title() for _ in range(rng.randint(1, 2))),
+        "LOC": lambda: word().title() + "po",
+        "EMAIL": lambda: f"{word()}+{word()}@example.com",
+    }
+    for _ in range(count):
+        text, spans = "", []
+        for place, piece in enumerate(re.split(r"[{}]", rng.choice(frames))):
+            start, text = len(text), text + (values[piece]() if place % 2 else piece)
+            spans += [(start, len(text), piece)] * (place % 2)
+        yield text, spans
+
+
+@pytest.mark.parametrize(
+    ("kind", "labelling", "scheme", "frames"),
+    [
+        ("WordPiece", "first", "iob2", PROSE),
+        ("WordPiece", "all", "mixed", PROSE),
+        ("WordPiece", "raw", "iob2", ENDINGS),
+        ("byte BPE", "first", "iob1", PROSE),
+        ("byte BPE", "raw", "iob2", FORMS),
+        ("SentencePiece", "first", "bioes", PROSE),
+        ("SentencePiece", "raw", "bioes", PROSE + FORMS[1:]),
+    ],
+)
+def test_defaults_do_as_well_as_the_best_pipeline(tmp_path, kind, labelling, scheme, frames):
+    training, test = list(generated(frames, 480, 0)), list(generated(frames, 50, 1))
+    blank = TOKENIZERS[kind](labelling != "raw")
+    # So few tokens that none holds both a stem and its ending.
+    size = 70 if frames is ENDINGS else 330
+    tokenizer = blank.train_new_from_iterator([t for t, _ in training], size, show_progress=False)
+    train_tagger(tmp_path, tokenizer, training, labelling, scheme, steps=200)
+
+    score = annotator_f1(Annotator(tmp_path), test)
+    assert score > 80
+    assert score >= max(pipeline_f1s(str(tmp_path), test, 128).values()) - 0.5
+    if scheme == "bioes":
+        usable = ["first"] if labelling == "first" else ["first", "average", "max", "token"]
+        prose = list(generated(PROSE, 50, 2))
+        for aggregation in usable:
+            assert annotator_f1(Annotator(tmp_path, aggregation=aggregation), prose) > 80
+
+
+def test_a_type_that_opens_with_inside_is_not_lost(real_model, real_annotator, tmp_path):
+    model = transformers.AutoModelForTokenClassification.from_pretrained(real_model)
+    begin, inside = (model.config.label2id[label] for label in ("B-LOC", "I-LOC"))
+    with torch.no_grad():
+        for parameter in model.classifier.parameters():
+            parameter[inside] = parameter[begin]
+        model.classifier.bias[begin] -= 20
+    model.save_pretrained(tmp_path)
+    transformers.AutoTokenizer.from_pretrained(real_model).save_pretrained(tmp_path)
+
+    texts = ["Ada Berg left Norway for Chile."]
+    expected = real_annotator.annotate(texts).flatten().field("label")
+    annotator = Annotator(tmp_path)
+    assert (annotator.options.scheme, annotator.models[0].defaults.iob1_types) == (
+        "mixed",
+        ("LOC",),
+    )
+    for each in (annotator, Annotator(tmp_path, scheme="iob2")):
+        assert each.annotate(texts).flatten().field("label") == expected
+
+
+def test_a_model_with_types_for_addresses_gets_them(tiny_model):
+    def words_read(*types):
+        labels = ("O", *(f"{prefix}-{name}" for name in types for prefix in "BI"))
+        annotator = Annotator(tiny_model(labels=labels), reading="words", aggregation="first")
+        return "".join(annotator.words(["<p>At https://a.no</p>"]).flatten().field("text").tolist())
+
+    assert words_read("PER") == "At"
+    assert words_read("PER", "URL") == "Athttps://a.no"
+
+
+def test_a_model_trained_by_the_first_release_reads_as_before(tmp_path):
+    record = {"scheme": "iob2", "window": 64, "word_rule": "compound"}
+    options = Annotator(build_model(tmp_path / "old", batchner=record)).options
+    found = (options.reading, options.aggregation, options.clean, options.window, options.overlap)
+    assert found == ("words", "first", False, 64, 8)
+
+
+@pytest.mark.parametrize("entry", [{"reading": "bytes"}, {"cleaning": ["all"]}, {"window": "a"}])
+def test_a_wrong_record_is_refused(cli, tiny_model, tmp_path, entry):
+    config = shutil.copytree(tiny_model(), tmp_path / "model") / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"batchner": entry}))
+    result = cli("show", "--text", "Oslo", "--model", config.parent)
+    assert (result.code, "Correct the entry" in result.stderr) == (2, True)
