@@ -1,12 +1,14 @@
 import random
 import re
 
+import numpy as np
 import phonenumbers
 import pytest
 from stdnum import luhn
 
 from batchner import UsageError
 from batchner.finders.patterns.catalogue import BUILT_IN
+from batchner.finders.patterns.sieve import Sieve
 from batchner.options import PATTERNS
 from tests.finders.finding import found, rules
 from tests.random_text import random_texts
@@ -90,6 +92,17 @@ def test_look_alikes_are_left(text):
 )
 def test_neighbouring_figures_and_cues(text, expected):
     assert found(ALL, text) == expected
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_sieve_changes_no_result(monkeypatch, seed):
+    pick = random.Random(seed)
+    fillers = ["tel", "ssn", "536904399", "2125550123", "7", "2024", "-", "é", "so " * 40, "x" * 90]
+    parts = pick.choices([*(value for _, value in EXAMPLES), *fillers * 8], k=3000)
+    text = "".join(part + pick.choice([" ", " ", "\n", ", ", ""]) for part in parts)
+    sieved = found(ALL, text, "start", "end", "label")
+    monkeypatch.setattr(Sieve, "stretches", lambda *_: (np.array([0]), np.array([len(text)])))
+    assert sieved == found(ALL, text, "start", "end", "label")
 
 
 def test_agrees_with_the_libraries():

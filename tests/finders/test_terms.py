@@ -32,6 +32,7 @@ from tests.finders.finding import found, rules, write_terms
         ("L’Oréal", "L'Oréal", ["L'Oréal"]),
         ("Copenhagen", "Copen\u00adhagen\u200e.", ["Copen\u00adhagen"]),
         ("A & B", "<p id='A & B'>A &amp; <b>B</b></p>", ["A &amp; <b>B"]),
+        ("Rolls-Royce", "Rolls-\nRoyce, Rolls Royce", ["Rolls-\nRoyce"]),
         ("Don", "Don't ask Don's friend", ["Don"]),
         ("C++", "C++, C++11, C", ["C++"]),
         (".NET", "ASP.NET and .NET", [".NET"]),

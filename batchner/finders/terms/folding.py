@@ -88,8 +88,11 @@ def _with_single_gaps(code_points: np.ndarray, classes: np.ndarray) -> np.ndarra
     opens_run = np.diff(others, prepend=-2) > 1
     starts, ends = others[opens_run], others[np.roll(opens_run, -1)] + 1
     line_breaks = np.add.reduceat(code_points[others] == _NEW_LINE, np.flatnonzero(opens_run))
-    # A script without spaces is wrapped anywhere.
+    # Wrapping adds no gap in a script without spaces, nor after the hyphen of "Rolls-Royce".
     is_wrap = (classes[starts - 1] == UNSPACED) & (classes.take(ends, mode="clip") == UNSPACED)
+    is_wrap |= (code_points[starts - 1] == ord("-")) & (
+        classes.take(starts - 2, mode="wrap") >= LETTER
+    )
 
     levelled = code_points.copy()
     levelled[others] = _NOTHING
