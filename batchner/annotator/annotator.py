@@ -78,10 +78,6 @@ class Annotator:
         return self.finders.models
 
     @property
-    def tagger(self) -> Any:
-        return self.models[0].tagger
-
-    @property
     def types(self) -> tuple[str, ...]:
         """The labels that the finders can give."""
         return self.finders.types

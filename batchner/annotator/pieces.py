@@ -1,6 +1,7 @@
 """A model works through texts a portion at a time: its arrays are fifty times their size."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,17 +27,13 @@ class InPieces:
         self.types = self.finder.types
 
     def find(self, characters: Characters, on_batch: OnBatch, words: bool = False) -> Findings:
-        starts, ends = pieces_of(characters)
-        sizes = ends - starts + 1
         entities, tagged, counts = [], [], Counter[str]()
-        for rows in buffer_slices(sizes, self.portion):
-            portion = Characters.of(characters.slices(starts[rows], ends[rows]))
-            found = self.finder.find(
-                portion, scaled(on_batch, sizes[rows].sum() / sizes.sum()), words
-            )
-            entities.append(found.entities.moved(portion, starts[rows]))
+        for portion, origins in portions_of(characters, self.portion):
+            part = len(portion.code_points) / len(characters.code_points)
+            found = self.finder.find(portion, scaled(on_batch, part), words)
+            entities.append(found.entities.moved(portion, origins))
             if found.words is not None:
-                tagged.append(found.words.moved(portion, starts[rows]))
+                tagged.append(found.words.moved(portion, origins))
             counts += found.counts
         return Findings(Spans.joined(entities), Spans.joined(tagged) if words else None, counts)
 
@@ -44,6 +41,13 @@ class InPieces:
 def scaled(on_batch: OnBatch, part: float) -> OnBatch:
     """For work that is only a part of the whole."""
     return lambda tokens, share: on_batch(tokens, share * part)
+
+
+def portions_of(characters: Characters, size: int) -> Iterator[tuple[Characters, np.ndarray]]:
+    """About `size` characters at a time, as texts and pieces of texts, with where each starts."""
+    starts, ends = pieces_of(characters)
+    for rows in buffer_slices(ends - starts + 1, size):
+        yield Characters.of(characters.slices(starts[rows], ends[rows])), starts[rows]
 
 
 def pieces_of(characters: Characters) -> tuple[np.ndarray, np.ndarray]:

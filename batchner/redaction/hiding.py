@@ -33,15 +33,17 @@ def spans_to_hide(
     found: Candidates, characters: Characters, rows: np.ndarray, types: Collection[str] | None
 ) -> Spans:
     """In text order, and apart. `rows` has the row of each text."""
-    of_models = [_as_whole_words(each, characters) for each in found.of_models]
+    of_models = Spans.joined(found.of_models)
     if types is None:
-        of_models = [each.picked(~each.has_label(_IMPERSONAL)) for each in of_models]
-    spans = Spans.joined([_renamed(each) for each in (*found.of_rules, *of_models)])
+        of_models = of_models.picked(~of_models.has_label(_IMPERSONAL))
+    if len(of_models):
+        of_models = _as_whole_words(of_models, characters)
+    spans = Spans.joined([_renamed(each) for each in (*found.of_rules, of_models)])
     allowed = spans.picked(spans.has_label([NO_ENTITY]))
     wanted = {_TYPES.get(name, name) for name in types or spans.label_names}
 
     spans = _outside(spans.picked(spans.has_label(wanted)), allowed)
-    if of_models and wanted & {ADDRESS, PLACE}:
+    if found.of_models and wanted & {ADDRESS, PLACE}:
         spans = Spans.joined([spans, whole_addresses(spans, characters)])
     spans = Spans.joined([spans, recurrences(spans, characters, rows)])
     return _united(_outside(spans, allowed))

@@ -65,7 +65,7 @@ class Redaction(Product):
         found = search(annotator.finders, characters, on_batch)
         hidden = spans_to_hide(found, characters, rows, annotator.options.types)
         new = replacements(hidden, characters, self.style, self._key())
-        counts = Counter(found.counts, entities=len(hidden))
+        counts = found.counts + Counter(entities=len(hidden))
         for label, count in zip(hidden.label_names, np.bincount(hidden.labels), strict=False):
             counts[HIDDEN + label] = int(count)
         return replaced(characters, hidden, new, texts.is_null()), +counts

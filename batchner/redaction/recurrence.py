@@ -22,19 +22,20 @@ from batchner.text.spans import Spans
 _EVERYDAY = frozenset(
     {"and", "the", "for", "you", "can", "may", "will", "bill", "mark", "hope", "long", "best"}
 )
-_ACCENTS = range(0x300, 0x370)
+#: The marks from here on are vowels and the like, which tell words apart.
+_AFTER_THE_ACCENTS = 0x370
+#: Bounds the arrays and lists in between, for a very long text.
+_BLOCK = 1 << 18
 
 
 def recurrences(found: Spans, characters: Characters, rows: np.ndarray) -> Spans:
     """`rows` has the row of each text. Each word of a person's name also recurs alone."""
-    code_points = characters.code_points
-    classes = classes_of(code_points)
-    classes[(classes == MARK) & (code_points >= _ACCENTS.stop)] = LETTER
-    kept = np.flatnonzero((classes >= UNSPACED) | (code_points == END_OF_TEXT))
-    text = _levelled(code_points[kept])
+    if not len(found):
+        return found
+    classes, kept, text = _letters_and_digits(characters.code_points)
 
     sought = Spans.joined([found, _words_of(found.picked(found.has_label([PERSON])), classes)])
-    firsts, stops = np.searchsorted(kept, sought.starts), np.searchsorted(kept, sought.ends)
+    firsts, stops = np.searchsorted(kept, np.array([sought.starts, sought.ends], kept.dtype))
     is_telling = stops - firsts > 1
     sought, numbers = sought.picked(is_telling), dict[str, int]()
     edges = zip(firsts[is_telling].tolist(), stops[is_telling].tolist(), strict=True)
@@ -42,10 +43,7 @@ def recurrences(found: Spans, characters: Characters, rows: np.ndarray) -> Spans
     if not numbers:
         return sought
 
-    hits = AhoCorasick(numbers).find_matches_as_indexes(text, overlapping=True)
-    recurring, firsts, stops = np.fromiter(chain.from_iterable(hits), int).reshape(-1, 3).T
-    starts, ends = kept[firsts], kept[stops - 1] + 1
-    ends += classes[ends] == MARK
+    recurring, starts, ends = _whole_matches(list(numbers), text, kept, classes)
 
     # One automaton serves all the rows, so a hit counts only if its own row has the value.
     pairs = rows[sought.texts_in(characters)] * len(numbers) + values
@@ -58,21 +56,35 @@ def recurrences(found: Spans, characters: Characters, rows: np.ndarray) -> Spans
     is_everyday = np.array([len(value) == 2 or value in _EVERYDAY for value in numbers])
     lost_capital = (classes[originals.starts] == CAPITAL) & (classes[starts] != CAPITAL)
     is_hidden = (pairs[places] == wanted) & ~(is_everyday[recurring] & lost_capital)
-    is_hidden &= _is_edge(classes, starts) & _is_edge(classes, ends)
     return replace(originals, starts=starts, ends=ends).picked(is_hidden)
+
+
+def _letters_and_digits(code_points: np.ndarray) -> tuple[np.ndarray, np.ndarray, str]:
+    """The class of each character; the positions of those to compare, and their plain forms."""
+    all_classes, positions, texts = [], [], []
+    for first in range(0, len(code_points), _BLOCK):
+        block = code_points[first : first + _BLOCK]
+        classes = classes_of(block)
+        classes[(classes == MARK) & (block >= _AFTER_THE_ACCENTS)] = LETTER
+        kept = np.flatnonzero((classes >= UNSPACED) | (block == END_OF_TEXT))
+        all_classes.append(classes)
+        positions.append((kept + first).astype(np.int32))
+        texts.append(_levelled(block[kept]))
+    return np.concatenate(all_classes), np.concatenate(positions), "".join(texts)
 
 
 def _levelled(code_points: np.ndarray) -> str:
     present = np.flatnonzero(np.bincount(code_points))
-    table = np.zeros(present[-1] + 1, "<u4")
+    table = np.zeros(present.max(initial=0) + 1, "<u4")
     table[present] = list(map(_plain_letter, present.tolist()))
     return str(table.take(code_points).data, "utf-32-le")
 
 
 @cache
 def _plain_letter(code_point: int) -> int:
-    first, *rest = unicodedata.normalize("NFKD", chr(code_point))
-    return ord(first.casefold()[0]) if all(map(unicodedata.combining, rest)) else code_point
+    parts = unicodedata.normalize("NFKD", chr(code_point))
+    is_one_letter = all(map(unicodedata.combining, parts[1:]))
+    return ord(parts.casefold()[0]) if is_one_letter else code_point
 
 
 def _words_of(names: Spans, classes: np.ndarray) -> Spans:
@@ -85,6 +97,21 @@ def _words_of(names: Spans, classes: np.ndarray) -> Spans:
     starts, whole = positions[is_first], names.picked(owners[is_first])
     words = replace(whole, starts=starts, ends=positions[in_word & ~goes_on] + 1)
     return words.picked((classes[starts] == CAPITAL) | (classes[whole.starts] != CAPITAL))
+
+
+def _whole_matches(
+    values: list[str], text: str, positions: np.ndarray, classes: np.ndarray
+) -> np.ndarray:
+    """The number of the value, the start and the end of each match that cuts no word."""
+    automaton, longest, found = AhoCorasick(values), max(map(len, values)), []
+    for first in range(0, len(text), _BLOCK):
+        hits = automaton.find_matches_as_indexes(text[first : first + _BLOCK + longest], True)
+        numbers, firsts, stops = np.fromiter(chain.from_iterable(hits), int).reshape(-1, 3).T
+        starts, ends = positions[first + firsts], positions[first + stops - 1] + 1
+        ends += classes[ends] == MARK
+        is_whole = _is_edge(classes, starts) & _is_edge(classes, ends)
+        found.append(np.stack([numbers, starts, ends])[:, is_whole])
+    return np.concatenate(found, axis=1)
 
 
 def _is_edge(classes: np.ndarray, positions: np.ndarray) -> np.ndarray:

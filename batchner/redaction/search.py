@@ -1,17 +1,16 @@
 """Searching all of a text: as it is stored, as a reader sees it, and inside its markup."""
 
 import re
-from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
 from batchner.annotator.finders import Candidates, Finders
+from batchner.annotator.pieces import portions_of
 from batchner.finders.finder import OnBatch
 from batchner.text.characters import Characters
 from batchner.text.markup import html_edits, link_edits
-from batchner.text.spans import Spans
 from batchner.text.view import without_markup
 
 #: What parts the words inside a tag or a link. Blanking it leaves nothing that looks like either.
@@ -21,27 +20,30 @@ _SYNTAX = re.compile(
 )
 #: Markup with none of these, such as <td> or &amp;, says nothing.
 _CONTENT = re.compile(r"[ =:.(!]")
+#: Reading markup takes up to fifty times the size of the text.
+_PORTION = 1 << 19
 
 
 def search(finders: Finders, characters: Characters, on_batch: OnBatch) -> Candidates:
+    """A finder may have several lists of spans, one for each way in which it read."""
     found = finders.find(characters, on_batch)
-    of_rules, of_models, counts = found.of_rules, found.of_models, found.counts
+    for portion, origins in portions_of(characters, _PORTION):
+        view = without_markup(portion)
+        if view.characters is not portion:
+            for spans in finders.find_by_rules(view.characters):
+                found.of_rules.append(view.to_stored(spans).moved(portion, origins))
 
-    view = without_markup(characters)
-    if view.characters is not characters:
-        of_rules = of_rules + list(map(view.to_stored, finders.find_by_rules(view.characters)))
-
-    origins, contents = _markup_of(characters)
-    if len(origins):
-        markup = Characters.of(contents)
-        more = finders.find(markup, lambda tokens, _: on_batch(tokens, 0))
-        of_rules = of_rules + [spans.moved(markup, origins) for spans in more.of_rules]
-        of_models = [
-            Spans.joined([in_text, in_markup.moved(markup, origins)])
-            for in_text, in_markup in zip(of_models, more.of_models, strict=True)
-        ]
-        counts = counts + more.counts
-    return replace(found, of_rules=of_rules, of_models=of_models, counts=counts)
+        starts, contents = _markup_of(portion)
+        if len(starts):
+            markup = Characters.of(contents)
+            more = finders.find(markup, lambda tokens, _: on_batch(tokens, 0))
+            for lists, added in [
+                (found.of_rules, more.of_rules),
+                (found.of_models, more.of_models),
+            ]:
+                lists += [each.moved(markup, starts).moved(portion, origins) for each in added]
+            found.counts.update(more.counts)
+    return found
 
 
 def _markup_of(characters: Characters) -> tuple[np.ndarray, pa.Array]:

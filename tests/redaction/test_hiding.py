@@ -100,6 +100,11 @@ def test_the_pieces_of_an_address_are_joined(text, found, expected):
     assert redacted(text, **found) == expected
 
 
+def test_a_value_recurs_across_the_blocks_of_a_long_text(monkeypatch):
+    monkeypatch.setattr("batchner.redaction.recurrence._BLOCK", 7)
+    assert redacted("Fridtjof, é " * 20, PER="Fridtjof") == "[PER], é " * 20
+
+
 def test_a_pseudonym_depends_on_the_value_and_the_key_alone():
     def token(value, label="PER", key=b"key"):
         return redacted(value, style="pseudonym", key=key, **{label: value})

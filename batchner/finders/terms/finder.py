@@ -10,7 +10,7 @@ from batchner.finders.finder import Findings, OnBatch
 from batchner.finders.merge import NO_ENTITY
 from batchner.finders.terms.folding import EDGE, Folded, fold
 from batchner.ragged import offsets_of, ranges
-from batchner.text.characters import Characters
+from batchner.text.characters import END_OF_TEXT, Characters
 from batchner.text.classes import MARK, UNSPACED, classes_of
 from batchner.text.spans import Spans
 from batchner.text.view import without_markup
@@ -27,7 +27,8 @@ class TermFinder:
     def __init__(self, terms: pa.Table, skips_markup: bool) -> None:
         self._skips_markup = skips_markup
         labels = terms["label"].combine_chunks().dictionary_encode()
-        self._labels, self._label_names = labels.indices.to_numpy(), labels.dictionary.to_pylist()
+        self._labels = labels.indices.to_numpy()
+        self._label_names = tuple(labels.dictionary.to_pylist())
         self._names = terms["name"].combine_chunks()
         self.types = tuple(name for name in self._label_names if name != NO_ENTITY)
 
@@ -43,26 +44,28 @@ class TermFinder:
         )
 
     def find(self, characters: Characters, on_batch: OnBatch, words: bool = False) -> Findings:
-        if not self._skips_markup:
-            return Findings(self._spans_in(characters))
-        view = without_markup(characters)
-        return Findings(view.to_stored(self._spans_in(view.characters)))
-
-    def _spans_in(self, characters: Characters) -> Spans:
-        found = [np.zeros((3, 0), np.int64)]
-        for first in range(0, len(characters.code_points), _STRETCH):
+        found, length = [np.zeros((3, 0), int)], len(characters.code_points)
+        for first, end in pairwise([*_stretch_starts(characters), length]):
             origin = max(first - _SLACK, 0)
-            code_points = characters.code_points[origin : first + _STRETCH + self._reach]
-            terms, starts, ends = self._search(code_points)
+            terms, starts, ends = self._read(characters.code_points[origin : end + self._reach])
             starts, ends = starts + origin, ends + origin
-            is_own = (first <= starts) & (starts < first + _STRETCH)
-            found.append(np.stack([terms, starts, ends])[:, is_own])
+            found.append(np.stack([terms, starts, ends])[:, (first <= starts) & (starts < end)])
         terms, starts, ends = matches = np.concatenate(found, axis=1)
         # Of terms that match the same words, the merge keeps the first: "Apple" before "apple".
         terms, starts, ends = matches[:, np.lexsort((terms, ~self._is_cased[terms], starts))]
         scores, names = np.ones(len(terms), np.float32), self._names.take(terms)
-        labels = self._labels[terms]
-        return Spans(starts, ends, labels, scores, tuple(self._label_names), names)
+        return Findings(Spans(starts, ends, self._labels[terms], scores, self._label_names, names))
+
+    def _read(self, code_points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The number, start and end of each term that a reader would see."""
+        has_markup = (code_points == ord("<")).any() or (code_points == ord("&")).any()
+        if not (self._skips_markup and has_markup):
+            return self._search(code_points)
+        closed = np.append(code_points, np.uint8(END_OF_TEXT))
+        view = without_markup(Characters.from_code_points(closed, np.array([0, len(closed)])))
+        terms, starts, ends = self._search(view.characters.code_points)
+        stored = view.to_stored(Spans.labelled("", starts, ends))
+        return terms, stored.starts, stored.ends
 
     def _search(self, code_points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         text = fold(code_points)
@@ -89,3 +92,11 @@ class TermFinder:
         wanted = self._capitals[ranges(self._offsets[terms], sizes)]
         differs = wanted != text.capitals[ranges(firsts, sizes)]
         return ~(self._is_cased[terms] & np.logical_or.reduceat(differs, offsets_of(sizes)[:-1]))
+
+
+def _stretch_starts(characters: Characters) -> list[int]:
+    """Only a long text is cut, and where it is cut does not depend on the texts beside it."""
+    offsets = characters.text_offsets
+    counts = (np.diff(offsets) - 1) // _STRETCH + 1
+    starts = np.repeat(offsets[:-1], counts) + ranges(0, counts) * _STRETCH
+    return starts[np.diff(starts // _STRETCH, prepend=-1) > 0].tolist()
