@@ -221,6 +221,8 @@ class RowTexts:
         """The table with these in place of the flat texts, as large strings."""
         nested = self.nest(texts.cast(pa.large_string()))
         for path, column in zip(self.paths, nested, strict=True):
+            if not spellings(table.column_names, path[0]):  # as where every record is a reject
+                continue
             name = _only_spelling(table.column_names, path[0], is_named=True)
             replaced = _with_texts(_whole(table.column(name)), path[1:], _leaves(column))
             field = table.field(name).with_type(replaced.type)
@@ -258,7 +260,7 @@ def _texts_at(values: pa.Array, steps: Sequence[str]) -> pa.Array:
         return values.cast(pa.large_binary()).view(pa.large_string())
     if steps[0] == EACH:
         return _lists_like(values, _texts_at(values.flatten(), steps[1:]))
-    return _texts_at(values.flatten()[values.type.get_field_index(steps[0])], steps[1:])
+    return _texts_at(values.flatten()[_field_index(values.type, steps[0])], steps[1:])
 
 
 def _with_texts(values: pa.Array, steps: Sequence[str], texts: pa.Array) -> pa.Array:
@@ -267,16 +269,26 @@ def _with_texts(values: pa.Array, steps: Sequence[str], texts: pa.Array) -> pa.A
         return texts
     if pa.types.is_null(values.type):
         return values
+    if is_string(values.type):
+        raise UsageError(
+            "An object with texts is stored as JSON text, because it differs so much between "
+            "files, and they cannot be replaced there. Leave it out of --keep-columns."
+        )
     if steps[0] == EACH:
         items = _with_texts(values.flatten(), steps[1:], texts)
         item_field = values.type.value_field.with_type(items.type).with_nullable(True)
         make = pa.large_list if pa.types.is_large_list(values.type) else pa.list_
         return _lists_like(values, items).cast(make(item_field))
     fields, children = list(values.type), values.flatten()
-    index = values.type.get_field_index(steps[0])
+    index = _field_index(values.type, steps[0])
     children[index] = _with_texts(children[index], steps[1:], texts)
     fields[index] = fields[index].with_type(children[index].type)
     return pa.StructArray.from_arrays(children, fields=fields, mask=values.is_null())
+
+
+def _field_index(kind: pa.StructType, name: str) -> int:
+    """Where this file has only nulls, another may have given the spelling."""
+    return int(kind.get_field_index(_only_spelling(kind.names, name, is_named=True)))
 
 
 def _leaves(column: pa.Array) -> pa.Array:

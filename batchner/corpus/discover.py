@@ -17,7 +17,7 @@ from batchner.corpus import s3
 from batchner.corpus.folders import Bucket, Disk, Entry, Folders
 from batchner.corpus.formats.reader import SPREADSHEET_REFUSAL
 from batchner.corpus.input_file import FORMATS, InputFile, format_of
-from batchner.corpus.tables import Partition, Table, open_table
+from batchner.corpus.tables import SAVED_STATE, Partition, Table, open_table
 from batchner.errors import BatchnerError, UsageError
 
 _NEVER_DATA = re.compile(
@@ -159,7 +159,7 @@ class _Search:
             self._pass_over(name, "a name that starts with _ marks a writer's own files")
         elif entry is None:
             self._pass_over(name, "a broken link, or not a regular file")
-        elif table := self._table_over(path if entry.is_folder else path.rpartition("/")[0], root):
+        elif table := self._table_holding(path, entry, root):
             self._add_from_table(table, path, root)
         elif entry.is_folder:
             self._seen.add(real_path)
@@ -186,6 +186,18 @@ class _Search:
         else:
             self._pass_over(name, "its name does not end in a known format")
 
+    def _table_holding(self, path: str, entry: Entry, root: str) -> Table | None:
+        if entry.is_folder:
+            return self._table_over(path, root)
+        folder, _, base = path.rpartition("/")
+        table = self._table_over(folder, root)
+        return None if table and self._is_foreign(base, table) else table
+
+    def _is_foreign(self, base: str, table: Table) -> bool:
+        """Whether it is a data file that only lies in the table's folder."""
+        is_own = not table.format or base == SAVED_STATE
+        return not is_own and format_of(base, self._formats) not in (None, table.format)
+
     def _table_over(self, folder: str, root: str) -> Table | None:
         """The table that this folder is part of, also where the user named one partition of it."""
         parent, _, base = folder.rpartition("/")
@@ -204,7 +216,12 @@ class _Search:
 
     def _add_from_table(self, table: Table, selected: str, root: str) -> None:
         files = table.files_at(selected)
-        if not files and table.format and selected != table.root:
+        if selected == table.root:
+            for base in self._folders.names(selected):
+                if self._is_foreign(base, table):
+                    path = f"{selected}/{base}"
+                    self._visit(path, root, self._folders.real_path(path))
+        elif not files and table.format:
             self._pass_over(selected[len(root) + 1 :], "not among the current files of its table")
         for path, partition in files:
             if (real_path := self._folders.real_path(path)) in self._seen:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 Partition = tuple[tuple[str, str | None], ...]
 
+SAVED_STATE = "state.json"
 _ICEBERG_METADATA = re.compile(r"(v\d+|\d+-.*)(\.gz)?\.metadata\.json(\.gz)?")
 _EXPORT_REMEDY = "Write its current rows to a folder of plain Parquet files, and give that."
 # Deletion vectors and column mapping are listed by many tables that make no use of them.
@@ -66,7 +67,7 @@ def open_table(folders: Folders, root: str) -> Table | None:
     names = folders.names(f"{root}/metadata") if metadata and metadata.is_folder else []
     if any(map(_ICEBERG_METADATA.fullmatch, names)):
         raise UsageError(f"{root}: Iceberg tables are not read. {_EXPORT_REMEDY}")
-    if all(may_look_at(folders, f"{root}/{name}.json") for name in ("dataset_info", "state")):
+    if all(may_look_at(folders, f"{root}/{name}") for name in ("dataset_info.json", SAVED_STATE)):
         return _open_saved_dataset(root)
     return None
 
@@ -81,11 +82,11 @@ class _SavedState(msgspec.Struct):
 
 def _open_saved_dataset(root: str) -> Table:
     """`save_to_disk` leaves old shards and the caches of `map` beside the current ones."""
-    with InputFile.at(f"{root}/state.json").open() as stream:
+    with InputFile.at(f"{root}/{SAVED_STATE}").open() as stream:
         try:
             state = msgspec.json.decode(stream.read(), type=_SavedState)
         except msgspec.DecodeError:
-            raise UsageError(f"{root}/state.json is damaged. Save the dataset again.") from None
+            raise UsageError(f"{root}/{SAVED_STATE} is damaged. Save the dataset again.") from None
     return Table(root, "arrow", sorted((f"{root}/{file.filename}", ()) for file in state.files))
 
 

@@ -169,3 +169,9 @@ def test_a_saved_dataset_is_read_without_old_shards_and_caches(tmp_path, pattern
     splits.save_to_disk(tmp_path, num_shards={"test": 1, "train": 2})
     datasets.load_from_disk(tmp_path).map(lambda row: {"text": "cached"})
     assert read(tmp_path / pattern).table.to_pydict() == {"text": ["a", "b", "c", "d"]}
+
+
+@pytest.mark.parametrize("pattern", ["", "*"])
+def test_a_file_of_another_format_in_a_tables_folder_is_read_too(root, pattern):
+    write(root / "more.csv", "text\nd\n")
+    assert sorted(read(root / pattern).texts) == ["c", "d", "new"]

@@ -67,8 +67,8 @@ class ArrowReader(FormatReader):
             _check_storable(schema, kept)
             wanted = list(dict.fromkeys([*kept, *(path[0] for path in paths)]))
             for batch in batches:
-                batch.validate()
                 batch = batch.select(wanted)
+                batch.validate(full=True)  # nothing else checks its offsets
                 schema = far_times_marked(schema, batch)
                 size = decoded_bytes(batch)
                 if blocks and blocks[-1].size + size < BLOCK_BYTES:
