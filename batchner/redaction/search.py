@@ -15,11 +15,12 @@ from batchner.text.view import without_markup
 
 #: What parts the words inside a tag or a link. Blanking it leaves nothing that looks like either.
 _SYNTAX = re.compile(
-    r"""^</?\w+|(?<=\s)[\w-]+=(?=["'])|[<>\[\]()/\\_=&?+"]|%[0-9A-Fa-f]{2}|(?<=www)\.""",
+    r"""^<\w+(?=\s)|(?<=\s)[\w-]+=(?=["'])|[<>\[\]()/\\_=&?+"]|%[0-9A-Fa-f]{2}|(?<=www)\.""",
     re.IGNORECASE,
 )
 #: Markup with none of these, such as <td> or &amp;, says nothing.
 _CONTENT = re.compile(r"[ =:.(!]")
+_BARE_TAG, _CLOSING_TAG = re.compile(r"<([\w-]{3,})>"), re.compile(r"</([\w-]+)")
 #: Reading markup takes up to fifty times the size of the text.
 _PORTION = 1 << 19
 
@@ -37,11 +38,10 @@ def search(finders: Finders, characters: Characters, on_batch: OnBatch) -> Candi
         if len(starts):
             markup = Characters.of(contents)
             more = finders.find(markup, lambda tokens, _: on_batch(tokens, 0))
-            for lists, added in [
-                (found.of_rules, more.of_rules),
-                (found.of_models, more.of_models),
-            ]:
-                lists += [each.moved(markup, starts).moved(portion, origins) for each in added]
+            for spans in more.of_rules:
+                found.of_rules.append(spans.moved(markup, starts).moved(portion, origins))
+            for spans in more.of_models:
+                found.of_models.append(spans.moved(markup, starts).moved(portion, origins))
             found.counts.update(more.counts)
     return found
 
@@ -49,9 +49,13 @@ def search(finders: Finders, characters: Characters, on_batch: OnBatch) -> Candi
 def _markup_of(characters: Characters) -> tuple[np.ndarray, pa.Array]:
     """Where each tag, comment, script and link starts, and its words as a plain text."""
     text = characters.text
+    closed = set(_CLOSING_TAG.findall(text))
     origins, contents = [], []
     for edit in chain(html_edits(text, keep_addresses=False), link_edits(text)):
-        if _CONTENT.search(markup := text[edit.start : edit.end]):
+        markup = text[edit.start : edit.end]
+        # In a chat log, <fridtjof> looks like a tag, but nothing closes it.
+        is_speaker = (bare := _BARE_TAG.fullmatch(markup)) and bare[1] not in closed
+        if is_speaker or _CONTENT.search(markup):
             origins.append(edit.start)
             contents.append(_SYNTAX.sub(lambda syntax: " " * len(syntax[0]), markup))
     return np.array(origins, int), pa.array(contents, pa.large_string())

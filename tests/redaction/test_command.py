@@ -163,6 +163,14 @@ def test_annotated_and_redacted_rows_never_share_an_output(cli, redact, overwrit
     redact(*overwrite, code=2)
 
 
+@pytest.mark.parametrize("markup", ["<{}>", '<b title="{}">', "<!-- {} -->", "[cv](/by/{}_2.pdf)"])
+def test_a_term_is_found_inside_markup(redact, markup):
+    Path("terms.csv").write_text("term,label\nquimby,USER\n")
+    write("a.jsonl", {"text": markup.format("quimby")})
+    redact("--terms", "terms.csv")
+    assert rows() == [{"text": markup.format("[USER]")}]
+
+
 def test_a_model_reads_the_markup_too(cli, real_model):
     text = '<p>Acme Corp thanks you.</p><img alt="A photo of Roald Amundsen">212&nbsp;555&nbsp;0123'
     write("a.jsonl", {"text": text})

@@ -20,9 +20,7 @@ class Sieve:
         # An empty block stands before the text, and at least one after it.
         self._text = np.zeros((self._length // _BLOCK + 3) * _BLOCK, np.uint8)
         np.minimum(code_points, 0x7F, out=self._text[_BLOCK:][: self._length], casting="unsafe")
-        self._lower_case = self._text | 0x20
-        digits = _packed(self._text - ord("0") < 10)
-        letters = _packed(self._lower_case - ord("a") < 26)
+        digits, letters = self._within("0", "9"), self._within("a", "z") | self._within("A", "Z")
         self._bits = {"9": digits, "A": letters, "X": digits | letters, "_": ~(digits | letters)}
         self._digits_nearby = _with_neighbours(np.bitwise_count(digits))
         # An address may run on from its sign through any number of blocks without a space.
@@ -51,9 +49,12 @@ class Sieve:
 
     def _bits_of(self, character: str) -> np.ndarray:
         if character not in self._bits:
-            text = self._lower_case if character.islower() else self._text
-            self._bits[character] = _packed(text == ord(character))
+            is_itself = _packed(self._text == ord(character))
+            self._bits[character] = is_itself | _packed(self._text == ord(character.upper()))
         return self._bits[character]
+
+    def _within(self, first: str, last: str) -> np.ndarray:
+        return _packed(self._text >= ord(first)) & _packed(self._text <= ord(last))
 
 
 def _packed(mask: np.ndarray) -> np.ndarray:
