@@ -6,7 +6,7 @@ import numpy as np
 
 from batchner.decode.mentions import tidied_types
 from batchner.decode.pooling import Pooling
-from batchner.decode.viterbi import likeliest_path
+from batchner.decode.viterbi import join_neighbours, likeliest_path
 from batchner.ragged import mask_of
 from batchner.tags import TagSet
 from batchner.text.preprocessor import Prepared
@@ -65,6 +65,8 @@ class Decoder:
         opens_text = mask_of(units.text_offsets, len(units))
         if self.search == "viterbi":
             path, probabilities = likeliest_path(scores, opens_text, tags)
+            if "entities" in text.cleaning:
+                join_neighbours(path, scores, opens_text, tags)
         else:
             path = scores.argmax(axis=1)
             probabilities = np.exp(scores[np.arange(len(path)), path])

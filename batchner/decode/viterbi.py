@@ -8,6 +8,7 @@ from batchner.tags import TagSet
 
 # In nats. No type can vanish for opening with I-, however the scheme was judged.
 _COST_OF_OPENING_INSIDE = 5.0
+_LEAST_DOUBT = 0.05
 
 
 def likeliest_path(
@@ -24,6 +25,19 @@ def likeliest_path(
     places = np.arange(len(path))
     stands_in = eased[places, path] > scores[places, path]
     return path, np.exp(scores[places, np.where(stands_in, tags.as_not_first[path], path)])
+
+
+def join_neighbours(
+    path: np.ndarray, scores: np.ndarray, starts_text: np.ndarray, tags: TagSet
+) -> None:
+    """Two entities of one type rarely touch, so one ends there only if the model is sure."""
+    if tags.marks_ends:
+        return
+    kinds = tags.type_of[path]
+    touching = np.flatnonzero((kinds == np.roll(kinds, 1)) & (kinds >= 0) & ~starts_text)
+    going_on = tags.as_not_first[path[touching]]
+    is_doubted = scores[touching, going_on] > np.log(_LEAST_DOUBT)
+    path[touching[is_doubted]] = going_on[is_doubted]
 
 
 def viterbi(scores: np.ndarray, starts_text: np.ndarray, tags: TagSet) -> np.ndarray:

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 #: A control character, so it parts words as a space does.
 END_OF_TEXT = 0x03
-# Bounds the 64-bit positions that NumPy makes on the way, for a very long text.
-_BLOCK_BYTES = 1 << 20
+# Bounds the wider copies that are made on the way, for a very long text.
+_BLOCK = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,11 @@ class Characters:
         if utf8.max(initial=0) < 0x80:
             return cls(utf8, offsets, utf8, None)
         byte_offsets = _byte_offsets(utf8)
-        code_points = np.frombuffer(str(utf8.data, "utf-8").encode("utf-32-le"), np.uint32)
+        code_points = np.empty(len(byte_offsets) - 1, np.uint32)
+        for first in range(0, len(code_points), _BLOCK):
+            block = code_points[first : first + _BLOCK]
+            text = str(utf8[byte_offsets[first] : byte_offsets[first + len(block)]].data, "utf-8")
+            block[:] = np.frombuffer(text.encode("utf-32-le"), np.uint32)
         text_offsets = np.searchsorted(byte_offsets, offsets.astype(byte_offsets.dtype))
         return cls(code_points, text_offsets, utf8, byte_offsets)
 
@@ -72,7 +76,7 @@ class Characters:
 def _byte_offsets(utf8: np.ndarray) -> np.ndarray:
     kind = np.min_scalar_type(len(utf8))
     blocks = [
-        (np.flatnonzero(utf8[first : first + _BLOCK_BYTES] & 0xC0 != 0x80) + first).astype(kind)
-        for first in range(0, len(utf8), _BLOCK_BYTES)
+        (np.flatnonzero(utf8[first : first + _BLOCK] & 0xC0 != 0x80) + first).astype(kind)
+        for first in range(0, len(utf8), _BLOCK)
     ]
     return np.concatenate([*blocks, np.array([len(utf8)], kind)])
