@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,14 +12,17 @@ import torch
 from batchner.errors import BatchnerError, UsageError
 from batchner.model.batches import Batch
 from batchner.model.blocks import Weights
-from batchner.model.checkpoint import Checkpoint, load_lean_model, loading
+from batchner.model.checkpoint import Checkpoint, load_lean_model, loading, longest_window
 from batchner.model.encoder import Encoder
 from batchner.model.forward import Forward, packed_forward, stock_forward
+from batchner.model.giving_way import GivingWay
+from batchner.model.graphs import GraphForward, graph_sizes
 from batchner.model.hardware import Hardware, has_onednn, torch_threads
 from batchner.model.kernels import Kernels
+from batchner.model.kernels.cuda import FlashKernels, Fp8Kernels, FusedKernels
 from batchner.model.kernels.onednn import OneDnnKernels
 from batchner.model.overflow import overflow_guard, require_finite
-from batchner.model.probe import Probe, relative_error
+from batchner.model.probe import GpuProbe, Probe, fault_from, relative_error
 from batchner.model.weights import UnsupportedModelError, weights_of
 from batchner.options import LOSSY_PRECISIONS
 
@@ -25,57 +30,100 @@ log = logging.getLogger(__name__)
 
 STOCK = "stock model"
 _SAME_IN_FP32 = 1e-4
+_USUAL_WINDOW = 512
 # A narrower model is so fast already that compiling it would cost most jobs more than it saves.
 _NARROWEST_COMPILED = 256
 _CPU = torch.device("cpu")
 
 
-def build_forward(checkpoint: Checkpoint, hardware: Hardware, sample: Batch) -> tuple[Forward, str]:
+def build_forward(
+    checkpoint: Checkpoint, hardware: Hardware, sample: Batch, window: int = _USUAL_WINDOW
+) -> tuple[Forward, str]:
     """A forward pass that never gives non-finite logits, and its name.
 
-    `sample` gives the probe and, for int8, the calibration.
+    `sample` gives the probe and, for int8, the calibration. A GPU is probed at `window` too.
     """
-    # The guard outlives this call, and must not keep the checkpoint's weights alive.
-    folder = checkpoint.folder
-    with loading(str(folder)):
-        probe = Probe(checkpoint, sample)
+    with loading(str(checkpoint.folder)):
+        if hardware.on_gpu:
+            window = min(window, longest_window(checkpoint.config) or window)
+            probe: Probe = GpuProbe(checkpoint, sample, window, graph_sizes(hardware.budget))
+        else:
+            probe = Probe(checkpoint, sample)
     require_finite(probe.expected)
+    paths = _Paths(checkpoint.folder, hardware, sample, probe)
+    forward, name = paths.first_sound(checkpoint.stock)
+    if hardware.on_gpu:
+        forward = GivingWay((forward, name), paths.fault_of, paths.following)
+    return overflow_guard(forward, hardware.precision, paths.stock_in_fp32), name
 
-    def stock_in_fp32() -> Forward:
-        # Afresh, because the checkpoint's own weights may have been narrowed.
-        with loading(str(folder)):
-            stock, _ = load_lean_model(folder)
-        return _stock(stock, hardware.device, torch.float32, probe.batch)
 
-    candidates = list(_packed(checkpoint.stock, hardware, sample))
-    if hardware.precision not in LOSSY_PRECISIONS:
-        as_asked = partial(_stock, checkpoint.stock, hardware.device, hardware.dtype, probe.batch)
-        candidates.append((STOCK, as_asked))
-        if hardware.precision != "fp32":
-            candidates.append((f"{STOCK} in fp32", stock_in_fp32))
+class _Paths:
+    """The ways to run one checkpoint, each of which gets one chance.
 
-    for name, build in candidates:
-        try:
-            with torch_threads(hardware.cores):
-                forward = build()
-            problem = probe.fault_of(forward, hardware.precision)
-        except UsageError:
-            raise
-        except Exception as failure:  # drivers, compilers and kernels each fail in their own way
-            problem = f"it fails here ({type(failure).__name__}: {str(failure)[:200].strip()})"
-        if problem is None:
-            return overflow_guard(forward, hardware.precision, stock_in_fp32), name
-        log.warning("Not using the %s: %s.", name, problem)
+    It lasts as long as the job, and so loads the weights again where it could have kept them.
+    """
 
-    if hardware.precision in LOSSY_PRECISIONS:
-        raise UsageError(
-            f"--precision {hardware.precision} needs the packed encoder, which cannot run "
-            "this model here. Use --precision auto."
+    def __init__(self, folder: Path, hardware: Hardware, sample: Batch, probe: Probe) -> None:
+        self._folder, self._hardware, self._sample, self._probe = folder, hardware, sample, probe
+        self._tried: set[str] = set()
+        self._last_fault = "its last path has failed"
+
+    def first_sound(self, stock: Any) -> tuple[Forward, str]:
+        hardware = self._hardware
+        for name, build in self._candidates(stock):
+            if name in self._tried:
+                continue
+            self._tried.add(name)
+            try:
+                with torch_threads(hardware.cores):
+                    forward = build()
+                fault = self.fault_of(forward)
+            except UsageError:
+                raise
+            except Exception as failure:  # drivers, compilers and kernels each fail in their way
+                fault = fault_from(failure)
+            if fault is None:
+                return forward, name
+            self._last_fault = fault
+            log.warning("Not using the %s: %s.", name, fault)
+
+        if hardware.precision in LOSSY_PRECISIONS:
+            raise UsageError(
+                f"--precision {hardware.precision} needs the packed encoder, which cannot run "
+                "this model here. Use --precision auto."
+            )
+        raise BatchnerError(
+            f"The model cannot run on {hardware.device}: {self._last_fault}. "
+            "Check that the device has memory to spare and that this build of torch supports it, "
+            "or choose another with --device."
         )
-    raise BatchnerError(
-        f"The model cannot run on {hardware.device}: {problem}. Check that the device has memory "
-        "to spare and that this build of torch supports it, or choose another with --device."
-    )
+
+    def following(self) -> tuple[Forward, str]:
+        """Once a job is under way, more bits than were asked for are better than stopping."""
+        if self._hardware.precision in LOSSY_PRECISIONS:
+            self._hardware = replace(self._hardware, precision="fp16")
+        return self.first_sound(self._loaded_afresh())
+
+    def fault_of(self, forward: Forward) -> str | None:
+        return self._probe.fault_of(forward, self._hardware.precision)
+
+    def stock_in_fp32(self) -> Forward:
+        # The checkpoint's own weights may have been narrowed.
+        return _stock(
+            self._loaded_afresh(), self._hardware.device, torch.float32, self._probe.batch
+        )
+
+    def _loaded_afresh(self) -> Any:
+        with loading(str(self._folder)):
+            return load_lean_model(self._folder)[0]
+
+    def _candidates(self, stock: Any) -> Iterator[tuple[str, Callable[[], Forward]]]:
+        hardware = self._hardware
+        yield from _packed(stock, hardware, self._sample)
+        if hardware.precision not in LOSSY_PRECISIONS:
+            yield STOCK, partial(_stock, stock, hardware.device, hardware.dtype, self._probe.batch)
+            if hardware.precision != "fp32":
+                yield f"{STOCK} in fp32", self.stock_in_fp32
 
 
 def _packed(
@@ -100,19 +148,18 @@ def _packed(
     if _is_for_openvino(weights, hardware):
         yield "packed encoder on OpenVINO", on_openvino
     if hardware.has_flash_attention and dtype != torch.float32 and weights.is_classic:
-        from batchner.model.graphs import GraphForward
-        from batchner.model.kernels.cuda import FlashKernels, Fp8Kernels, FusedKernels
 
         def graphed(kernels: type[Kernels]) -> Forward:
-            # Triton launches on the current device, wherever its tensors are.
-            with torch.cuda.device(device):
-                return GraphForward(Encoder(weights, kernels(device, dtype)), hardware.budget)
+            return GraphForward(Encoder(weights, kernels(device, dtype)), hardware.budget)
+
+        def on_flash() -> Forward:
+            return packed_forward(Encoder(weights, FlashKernels(device, dtype)))
 
         if hardware.precision == "fp8":
-            yield "packed encoder in fp8", partial(graphed, Fp8Kernels)
+            yield "packed encoder with CUDA graphs in fp8", partial(graphed, Fp8Kernels)
             return
-        yield "packed encoder with CUDA graphs and Triton", partial(graphed, FusedKernels)
-        yield "packed encoder with CUDA graphs", partial(graphed, FlashKernels)
+        yield "packed encoder with CUDA graphs", partial(graphed, FusedKernels)
+        yield "packed encoder with flash attention", on_flash
     if hardware.precision not in LOSSY_PRECISIONS:
         yield "packed encoder", on_torch
 

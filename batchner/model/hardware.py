@@ -12,6 +12,8 @@ from batchner.errors import UsageError
 from batchner.model.checkpoint import has_experts
 from batchner.model.cores import cpu_limit
 
+#: Batches in flight: enough that the card still has work after a thread's long wait for the GIL.
+GPU_STREAMS = 6
 _AMPERE, _ADA = (8, 0), (8, 9)
 # Small enough that a core's activations stay in its cache; the products are at full rate already.
 _CPU_BUDGET = 512
@@ -40,8 +42,12 @@ class Hardware:
         return {"fp32": torch.float32, "fp16": torch.float16}.get(precision, torch.bfloat16)
 
     @property
+    def on_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
     def has_flash_attention(self) -> bool:
-        return self.device.type == "cuda" and _capability(self.device) >= _AMPERE
+        return self.on_gpu and _capability(self.device) >= _AMPERE
 
     @property
     def has_openvino(self) -> bool:
@@ -138,9 +144,8 @@ def _gpu(name: str, precision: str) -> Hardware:
     free_bytes, _ = torch.cuda.mem_get_info(device)
     multiprocessors = min(card.multi_processor_count, free_bytes // 2 // _BYTES_PER_TOKEN // 256)
     budget = max(multiprocessors, 4) * _TOKENS_PER_MULTIPROCESSOR
-    # fp16 has three more bits than bf16, which spares it a 32-bit residual stream. With three
-    # batches in flight, one is always queued behind the one that runs.
-    return Hardware(device, "fp16" if precision == "auto" else precision, budget, 3, 1)
+    # fp16 has three more bits than bf16, which spares it a 32-bit residual stream.
+    return Hardware(device, "fp16" if precision == "auto" else precision, budget, GPU_STREAMS, 1)
 
 
 def _capability(device: torch.device) -> tuple[int, int]:

@@ -1,17 +1,25 @@
 """Checking a forward pass against the stock model in fp32."""
 
+from contextlib import suppress
+from itertools import cycle
+
 import numpy as np
 import torch
 
 from batchner.model.batches import Batch
 from batchner.model.checkpoint import Checkpoint, has_experts
 from batchner.model.forward import Forward, stock_forward
-from batchner.model.hardware import torch_threads
+from batchner.model.hardware import torch_threads, usable_cores
 
 # Beyond the reach of ModernBERT's local attention.
 _TOKENS = 72
 # The stock model widens every expert that a token meets.
 _TOKENS_WITH_EXPERTS = 32
+_WINDOW_WITH_EXPERTS = 512
+# Odd, so that these sequences lie across the borders of attention's tiles.
+_SHORTER_LENGTHS = (121, 37, 13)
+# Over a whole batch, one wrong tile would pass for rounding.
+_ROWS_JUDGED_TOGETHER = 256
 # The relative error that rounding alone stays well below.
 _TOLERANCES = {"fp32": 1e-3, "fp16": 0.02, "bf16": 0.05, "int8": 0.25, "fp8": 0.25}
 # Where a router finds two experts nearly equal, rounding alone sends the token to the other one.
@@ -35,15 +43,68 @@ class Probe:
 
     def fault_of(self, forward: Forward, precision: str) -> str | None:
         with torch_threads(1):
-            found = forward(self.batch)
+            return self._fault_in(forward(self.batch), self.expected, precision)
+
+    def _fault_in(self, found: np.ndarray, expected: np.ndarray, precision: str) -> str | None:
         if not np.isfinite(found).all():
             return f"its logits are not finite in {precision}"
         spared, tolerance = 0.0, _TOLERANCES[precision]
         if self._has_experts:
             spared, tolerance = _REROUTED_SHARE, tolerance * _TOLERANCE_FACTOR_WITH_EXPERTS
-        if (error := relative_error(found, self.expected, spared)) > tolerance:
+        count = max(len(found) // _ROWS_JUDGED_TOGETHER, 1)
+        stretches = zip(np.array_split(found, count), np.array_split(expected, count), strict=True)
+        if (error := max(relative_error(*each, spared) for each in stretches)) > tolerance:
             return f"its logits differ from the stock model's by {error:.1%}"
         return None
+
+
+class GpuProbe(Probe):
+    """Also checks a full batch of each of the `sizes`, with sequences as long as `window`.
+
+    The batches repeat a few sequences, so that the stock model has little to compute.
+    """
+
+    def __init__(
+        self, checkpoint: Checkpoint, sample: Batch, window: int, sizes: list[int]
+    ) -> None:
+        super().__init__(checkpoint, sample)
+        window = min(window, _WINDOW_WITH_EXPERTS) if self._has_experts else window
+        self._sizes = [max(sizes[0], window), *sizes[1:]]
+        lengths = [window, *(length for length in _SHORTER_LENGTHS if length < window)]
+        self._sequences = [
+            np.resize(np.roll(sample.ids, -start), length)
+            for start, length in zip(cycle(sample.offsets[:-1]), lengths)
+        ]
+        distinct = Batch.of(self._sequences)
+        stock = stock_forward(checkpoint.stock, torch.device("cpu"), torch.float32, pads=False)
+        with torch_threads(usable_cores()):
+            self._logits = np.split(stock(distinct), distinct.offsets[1:-1])
+
+    def fault_of(self, forward: Forward, precision: str) -> str | None:
+        if fault := super().fault_of(forward, precision):
+            return fault
+        for size in self._sizes:
+            # That is no fault of the path: a job goes on with smaller batches.
+            with suppress(torch.OutOfMemoryError):
+                batch, expected = self._filling(size)
+                if fault := self._fault_in(forward(batch), expected, precision):
+                    return f"{fault}, in a batch of {len(batch.ids):,} tokens"
+        return None
+
+    def _filling(self, room: int) -> tuple[Batch, np.ndarray]:
+        """Each length takes an equal share of the room that the longer ones have left."""
+        chosen = []
+        for index, ids in enumerate(self._sequences):
+            share = room // (len(self._sequences) - index)
+            count = max(share // len(ids), int(len(ids) <= room))
+            chosen += [index] * count
+            room -= count * len(ids)
+        batch = Batch.of([self._sequences[index] for index in chosen])
+        return batch, np.concatenate([self._logits[index] for index in chosen])
+
+
+def fault_from(failure: Exception) -> str:
+    return f"it fails here ({type(failure).__name__}: {str(failure)[:200].strip()})"
 
 
 def relative_error(found: np.ndarray, expected: np.ndarray, spared: float = 0) -> float:

@@ -22,6 +22,7 @@ OnBatch = Callable[[int, float], None]
 
 # Below this, reading the weights costs more than the arithmetic.
 _SMALLEST_SHARE = 128
+_NEARLY_FULL = 0.75
 
 
 class Runner:
@@ -69,8 +70,8 @@ class Runner:
                 future.cancel()
 
     def _compute(self, batch: Batch) -> np.ndarray:
-        is_divisible = len(batch.lengths) > 1
-        if len(batch.ids) <= self.budget or not is_divisible:
+        is_divisible, size = len(batch.lengths) > 1, self.budget
+        if len(batch.ids) <= size or not is_divisible:
             try:
                 return self.forward(batch)
             except torch.OutOfMemoryError:
@@ -80,9 +81,12 @@ class Runner:
                         "Stop other programs that use it, or choose another with --device."
                     ) from None
             # Outside the handler, whose traceback keeps the failed batch's tensors alive.
-            self.budget = min(self.budget, len(batch.ids) // 2)
-            log.warning("Out of memory; going on with batches of %d tokens.", self.budget)
-        return np.concatenate([self._compute(half) for half in batch.split(self.budget)])
+            size = len(batch.ids) // 2
+            # A small batch may only have met large ones in flight, and says nothing of the budget.
+            if len(batch.ids) > self.budget * _NEARLY_FULL:
+                self.budget = min(self.budget, size)
+                log.warning("Out of memory; going on with batches of %d tokens.", self.budget)
+        return np.concatenate([self._compute(half) for half in batch.split(size)])
 
 
 def _start_streams(streams: int, threads: int) -> ThreadPoolExecutor:

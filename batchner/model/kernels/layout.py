@@ -43,6 +43,7 @@ class Layout:
     #: For kernels that cannot read offsets on the device.
     batch: Batch | None = None
     _tilings: dict[int | None, Tiling] = field(default_factory=dict)
+    _bounds: dict[int | None, Tensor] = field(default_factory=dict)
 
     @classmethod
     def of(cls, batch: Batch, device: torch.device) -> "Layout":
@@ -54,6 +55,24 @@ class Layout:
         if reach not in self._tilings:
             self._tilings[reach] = _tiling(self.batch, reach, total_rows, self.offsets.device)
         return self._tilings[reach]
+
+    def bounds(self, reach: int | None, total_rows: int) -> Tensor:
+        """(2, rows): where the rows that each row sees start and end. Never leaves the device."""
+        if reach not in self._bounds:
+            self._bounds[reach] = _bounds(self.offsets.int(), reach, total_rows)
+        return self._bounds[reach]
+
+
+def _bounds(offsets: Tensor, reach: int | None, total_rows: int) -> Tensor:
+    rows = torch.arange(total_rows, dtype=offsets.dtype, device=offsets.device)
+    following = torch.searchsorted(offsets, rows, right=True).clamp(max=len(offsets) - 1)
+    starts, ends = offsets.index_select(0, following - 1), offsets.index_select(0, following)
+    if reach is not None:
+        starts, ends = starts.maximum(rows - reach), ends.minimum(rows + reach + 1)
+    # A spare row sees itself: seeing nothing, it would be NaN, and spoil its tile.
+    return torch.where(
+        rows < offsets[-1], torch.stack([starts, ends]), torch.stack([rows, rows + 1])
+    )
 
 
 def _tiling(batch: Batch, reach: int | None, total_rows: int, device: torch.device) -> Tiling:
