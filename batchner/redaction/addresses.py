@@ -40,17 +40,18 @@ _TOKEN = re.compile(
 _LONGEST_NUMBER = 10
 
 # A: found as an address   L: found as a place   S: an address word   N: a number
-# C: another word with a capital   w: one without   &: "and"   .: a pause   x: all else
+# C: another word with a capital   c: the same before a comma, as in "Ann Lee, 4 Elm St"
+# w: a word without a capital   &: "and"   .: a pause   x: all else
 _GAP = r"""(?:
-      \.* (?:C\.*){0,4}               # names, over line breaks and abbreviations too
-    | C{0,2} w{1,2} C{0,2} \.?        # a word or two in lower case, within one line
-    | (?<=[ALS]) \.? & (?=[ALS])      # two streets that meet
+      \.* (?:[Cc]\.*){0,4}              # names, over line breaks and abbreviations too
+    | [Cc]{0,2} w{1,2} [Cc]{0,2} \.?    # a word or two in lower case, within one line
+    | (?<=[ALS]) \.? & (?=[ALS])        # two streets that meet
 )"""
 _CHAIN = re.compile(
-    rf"(?:(?<![.C])C{{1,2}}(?=[NS]))? [ALSN] (?:{_GAP}[ALSN])* C{{0,2}}", re.VERBOSE
+    rf"(?:(?<![.C])C{{1,2}}(?=[NS]))? [ALSN] (?:{_GAP}[ALSN])* [Cc]{{0,2}}", re.VERBOSE
 )
 #: A chain is an address if a model says so, or if a number goes with a street or a place.
-_EVIDENCE = re.compile(r"A|S\.*N|N[CwL]{0,4}S|NL|L\.?N.*[NL]")
+_EVIDENCE = re.compile(r"A|S\.*N|N[CcwL]{0,4}S|NL|L\.?N.*[NL]")
 
 
 def whole_addresses(found: Spans, characters: Characters) -> Spans:
@@ -94,4 +95,6 @@ def _role_of(token: re.Match[str], found_as: str) -> str:
         return found_as or "&"
     if _SENTENCE_WORDS.fullmatch(word):
         return "x"
-    return "w" if word.islower() else "C"
+    if word.islower():
+        return "w"
+    return "c" if token.string.startswith(",", token.end()) else "C"

@@ -93,6 +93,7 @@ def test_what_is_found_once_is_hidden_all_over_its_row(other, expected):
         ("4 Elm St\nTel: 112", {"private_address": "Elm St"}, "[ADDRESS]\nTel: 112"),
         ("4 Elm St 020 7946 0958", {"LOC": "Elm", "PHONE": "020 7946 0958"}, "[ADDRESS] [PHONE]"),
         ("Order 552 left for Oslo on 3 May", {"LOC": "Oslo"}, "Order 552 left for [LOC] on 3 May"),
+        ("to Ann Lee, 4 Elm St", {"PER": "Ann Lee", "LOC": "Elm"}, "to [PER], [ADDRESS]"),
         ("Oslo and Bergen won 3 games", {"LOC": "Oslo|Bergen"}, "[LOC] and [LOC] won 3 games"),
     ],
 )
