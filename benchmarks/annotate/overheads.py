@@ -64,13 +64,13 @@ def use_ready_logits() -> None:
 
     def load_and_replace(tagger: Tagger, *arguments: Any) -> None:
         load(tagger, *arguments)
-        tagger.runner.forward = _ready_forward(len(tagger.tags.labels))
+        tagger.runner.forward = ready_forward(len(tagger.tags.labels))
         tagger.runner.budget = 32_768
 
     Tagger.__init__ = load_and_replace  # type: ignore[method-assign,assignment]
 
 
-def _ready_forward(labels: int) -> Forward:
+def ready_forward(labels: int) -> Forward:
     """One word in ten is in an entity, and half of those break the scheme."""
     random = np.random.default_rng(0)
     stock = random.standard_normal((1 << 16, labels), np.float32)

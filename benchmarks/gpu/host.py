@@ -23,7 +23,7 @@ from batchner.model.runner import Runner
 from batchner.options import DEFAULT_MODEL
 from benchmarks.annotate.corpora import make_texts, read_sentences, write_parquet
 from benchmarks.annotate.measure import rate_of, run_batchner
-from benchmarks.annotate.overheads import _ready_forward
+from benchmarks.annotate.overheads import ready_forward
 from benchmarks.gpu.bench import KINDS, Bench
 
 _H100 = Hardware(torch.device("cuda", 0), "fp16", 33_792, GPU_STREAMS, 1)
@@ -34,7 +34,7 @@ class SleepingCard:
     """A `Forward` that takes batches in turn. It logs how long it waited and worked for each."""
 
     def __init__(self, labels: int, rate: float, log: str) -> None:
-        self._logits_of, self._rate = _ready_forward(labels), rate
+        self._logits_of, self._rate = ready_forward(labels), rate
         self._log = Path(log).open("w", buffering=1)  # noqa: SIM115 (the process ends with the job)
         self._queueing, self._free_at = threading.Lock(), 0.0
 

@@ -23,7 +23,7 @@ Score = Callable[[Characters], tuple[Tokens, np.ndarray]]
 
 #: Models trained on sentences lose accuracy in longer windows.
 SENTENCE_WINDOW = 128
-_RAW_WINDOW = 512
+RAW_WINDOW = 512
 # Where attention reaches only a token's neighbours, a long window costs no more for each token.
 _BANDED_WINDOW = 4096
 
@@ -99,7 +99,7 @@ def _window(checkpoint: Checkpoint, reading: str) -> int:
         return _BANDED_WINDOW
     if reading == "words":
         return SENTENCE_WINDOW
-    return min(max(checkpoint.tokenizer.saved_length or _RAW_WINDOW, SENTENCE_WINDOW), _RAW_WINDOW)
+    return min(max(checkpoint.tokenizer.saved_length or RAW_WINDOW, SENTENCE_WINDOW), RAW_WINDOW)
 
 
 def _made_up_names(tokenizer: Tokenizer) -> list[str]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from batchner.decode.decoder import Decoder
 from batchner.decode.pooling import Pooling
 from batchner.errors import UsageError
-from batchner.finders.model.probe import SENTENCE_WINDOW, sample_texts, settle_defaults
+from batchner.finders.model.probe import RAW_WINDOW, SENTENCE_WINDOW, sample_texts, settle_defaults
 from batchner.finders.model.workload import Workload
 from batchner.model.batches import Batch
 from batchner.model.calibration import calibration_texts
@@ -49,7 +49,9 @@ class Tagger:
         window = min(window, longest or window)
         plainly = Preprocessor(self.tokenizer, "words", word_rule, (), window, overlap=0)
         self.sample = self._sample(plainly)
-        forward, self.engine = build_forward(checkpoint, self.hardware, self.sample)
+        # The default window is settled only once the model runs, and is seldom above this.
+        checked_window = options.window or checkpoint.recorded.get("window", RAW_WINDOW)
+        forward, self.engine = build_forward(checkpoint, self.hardware, self.sample, checked_window)
         self.runner = Runner(forward, self.hardware)
         if defaults is None:
             defaults = settle_defaults(checkpoint, partial(self._probe, plainly))
