@@ -99,10 +99,9 @@ def _check_ipv6(match: str) -> tuple[int, int] | None:
 
 
 def _ssn() -> Pattern:
-    cues = ("ssn", "social security")
     grouped = "|".join(rf"\b\d{{3}}{gap}\d\d{gap}\d{{4}}" for gap in (DASH, SPACE))
-    bare = after_cue(cues) + r"\d{9}"
-    return Pattern(rf"(?:{grouped}|{bare})\b", ("999_99_9999", *cues), 9, _check_ssn, ".-")
+    bare = after_cue(["ssn", "social security"]) + r"\d{9}"
+    return Pattern(rf"(?:{grouped}|{bare})\b", ("999_99_9999", "999999999"), 9, _check_ssn, ".-")
 
 
 def _check_ssn(match: str) -> tuple[int, int] | None:

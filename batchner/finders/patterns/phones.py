@@ -116,5 +116,5 @@ PHONES = [
         _is_national,
         _APART,
     ),
-    _phone(after_cue(_CUES) + _SEVEN_OR_MORE, _CUES, 7, _is_national),
+    _phone(after_cue(_CUES) + _SEVEN_OR_MORE, ("9",), 7, _is_national),
 ]

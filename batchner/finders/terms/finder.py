@@ -58,8 +58,7 @@ class TermFinder:
 
     def _read(self, code_points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The number, start and end of each term that a reader would see."""
-        has_markup = (code_points == ord("<")).any() or (code_points == ord("&")).any()
-        if not (self._skips_markup and has_markup):
+        if not (self._skips_markup and _may_have_markup(code_points)):
             return self._search(code_points)
         closed = np.append(code_points, np.uint8(END_OF_TEXT))
         view = without_markup(Characters.from_code_points(closed, np.array([0, len(closed)])))
@@ -92,6 +91,13 @@ class TermFinder:
         wanted = self._capitals[ranges(self._offsets[terms], sizes)]
         differs = wanted != text.capitals[ranges(firsts, sizes)]
         return ~(self._is_cased[terms] & np.logical_or.reduceat(differs, offsets_of(sizes)[:-1]))
+
+
+def _may_have_markup(code_points: np.ndarray) -> bool:
+    """Spares plain text the cost of looking for tags and escapes."""
+    after_ampersands = np.flatnonzero(code_points == ord("&"))[:, None] + np.arange(2, 12)
+    has_escape = (code_points.take(after_ampersands, mode="clip") == ord(";")).any()
+    return bool(has_escape or (code_points == ord("<")).any())
 
 
 def _stretch_starts(characters: Characters) -> list[int]:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -13,14 +14,14 @@ from batchner.corpus.columns import fold
 from batchner.corpus.formats.csv_records import read_csv_records
 from batchner.corpus.formats.reader import ENCODING_REMEDY
 from batchner.corpus.input_file import InputFile, format_of
-from batchner.corpus.read import errors_naming
+from batchner.corpus.read import RowReader, errors_naming, survey
+from batchner.corpus.records import ReadOptions
 from batchner.errors import UsageError
+from batchner.ragged import offsets_of
 
 log = logging.getLogger(__name__)
 
-_ROW = pa.struct(
-    {"term": pa.string(), "label": pa.string(), "name": pa.string(), "line": pa.int64()}
-)
+_ROW = pa.struct({"term": pa.string(), "label": pa.string(), "name": pa.string()})
 _BLANKS = r"[\p{Z}\p{Cc}\x{200B}\x{FEFF}]+"
 
 
@@ -36,52 +37,76 @@ def term_file(path: str) -> InputFile:
 
 def read_terms(paths: Sequence[str]) -> pa.Table:
     """Each term once, with its `label` and `name`. Of two rows for one term, the first counts."""
-    table = pa.concat_tables(_read(term_file(path)) for path in paths).combine_chunks()
+    files = list(map(term_file, paths))
+    tables = list(map(_read, files))
+    table = pa.concat_tables(tables).combine_chunks()
     numbers = table["term"].chunk(0).dictionary_encode().indices.to_numpy()
     firsts = np.unique(numbers, return_index=True)[1]
-    overruled = table.filter(pc.not_equal(table["label"], table["label"].take(firsts[numbers])))
+    overruled = np.flatnonzero(pc.not_equal(table["label"], table["label"].take(firsts[numbers])))
     if len(overruled):
+        offsets = offsets_of(np.array([len(each) for each in tables]))
+        number = np.searchsorted(offsets, overruled[0], "right") - 1
+        line = _line_of(files[number], overruled[0] - offsets[number])
         log.warning(
             "Terms that have another label in an earlier row, which is the one that counts: "
-            f"{len(overruled):,}. The first is on line {overruled['line'][0]} "
-            f"of {overruled['file'][0]}."
+            f"{len(overruled):,}. The first is on line {line} of {files[number].path}."
         )
     # From sorted terms, the automaton is built in half the time.
     in_order = firsts[pc.sort_indices(pc.utf8_lower(table["term"].take(firsts)))]
-    return table.select(["term", "label", "name"]).take(in_order)
+    return table.take(in_order)
 
 
 def _read(file: InputFile) -> pa.Table:
     with errors_naming(file):
-        rows = pa.table(pa.array(_rows(file), _ROW))
+        try:
+            rows = _regular_rows(file) or pa.table(pa.array(_rows(file), _ROW))
+        except UsageError as error:
+            raise UsageError(str(error).replace(ENCODING_REMEDY, "Save it as UTF-8.")) from None
         if not len(rows):
             raise UsageError("No terms. Put the header term,label first, and then a term a line.")
-        term, label, name = (_tidied(rows[column]) for column in ("term", "label", "name"))
+        term, label, name = (_tidied(rows[column]) for column in _ROW.names)
         for column, cells in {"term": term, "label": label}.items():
             is_blank = pc.match_substring_regex(cells, r"^[\p{Cf}\p{M} ]*$")
             if (row := pc.index(is_blank, True).as_py()) >= 0:
-                raise UsageError(f"Line {rows['line'][row]} has no {column}. Mend or remove it.")
+                raise UsageError(f"Line {_line_of(file, row)} has no {column}. Mend or remove it.")
     name = pc.if_else(pc.equal(name, ""), term, name)
-    table = pa.table({"term": term, "label": label, "name": name, "line": rows["line"]})
-    return table.append_column("file", pa.repeat(file.path, len(table)).dictionary_encode())
+    return pa.table([term, label, name], _ROW.names)
 
 
-def _rows(file: InputFile) -> Iterator[tuple[str, str, str, int]]:
-    positions = None
+def _regular_rows(file: InputFile) -> pa.Table | None:
+    """By Arrow's parser, which is ten times faster; None unless every row fits the header."""
+    options = ReadOptions(("term",))
     try:
-        for header, record in read_csv_records(file, expected=["term"]):
-            term, label, name = positions = positions or _positions(header.names)
-            cells = record.cells
-            # People leave out the comma before a name that they do not give.
-            is_short = len(cells) < len(header.names) and record.raw.count(b'"') % 2 == 0
-            if record.problem and not is_short:
-                raise UsageError(
-                    f"Line {record.line}: {record.problem} Put quotes around a term with a comma."
-                )
-            cells += [""] * (len(header.names) + 1 - len(cells))
-            yield cells[term], cells[label], cells[name], record.line
-    except UsageError as error:
-        raise UsageError(str(error).replace(ENCODING_REMEDY, "Save it as UTF-8.")) from None
+        found = survey(file, options)
+    except UsageError:
+        return None
+    with RowReader(file, found, found.schema, options) as reader:
+        chunks = list(reader.read(0, found.rows))
+    if not chunks or any(chunk.rejects for chunk in chunks):
+        return None
+    table = pa.concat_tables(chunk.table for chunk in chunks)
+    columns = [*table.columns, pa.repeat("", len(table))]
+    return pa.table([columns[each] for each in _positions(table.column_names)], pa.schema(_ROW))
+
+
+def _rows(file: InputFile) -> Iterator[tuple[str, str, str]]:
+    positions = None
+    for header, record in read_csv_records(file, expected=["term"]):
+        term, label, name = positions = positions or _positions(header.names)
+        cells = record.cells
+        # People leave out the comma before a name that they do not give.
+        is_short = len(cells) < len(header.names) and record.raw.count(b'"') % 2 == 0
+        if record.problem and not is_short:
+            raise UsageError(
+                f"Line {record.line}: {record.problem} Put quotes around a term with a comma."
+            )
+        cells += [""] * (len(header.names) + 1 - len(cells))
+        yield cells[term], cells[label], cells[name]
+
+
+def _line_of(file: InputFile, row: int) -> int:
+    _, record = next(islice(read_csv_records(file, expected=["term"]), row, None))
+    return record.line
 
 
 def _positions(header: Sequence[str]) -> list[int]:
