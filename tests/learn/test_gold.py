@@ -214,6 +214,8 @@ def test_label_studio_tasks_count_once_somebody_has_submitted_them(read):
         ("a.json", json.dumps({"annotations": [[TEXT, {"entities": SPANS}], None]}), {}),
         ("a.jsonl", [[TEXT, {"entities": SPANS}], ["Hi", {}]], {}),
         ("a.csv", f'text,ner\n{TEXT},"[[0,8,""PER""],[14,18,""LOC""]]"\n[1],\n', {}),
+        ("a.csv", f'text,ner\n{TEXT},"{[tuple(span) for span in SPANS]}"\n', {}),
+        ("a.csv", f'tokens,ner_tags\n"{WORDS}","{[NAMES[i] for i in IDS]}"\n', {}),
         ("a.jsonl", [{"doc": {"Body": TEXT}, "by": {"me": SPANS}}], {"text_column": "doc.body"}),
         ("a.jsonl", [{"text": TEXT, "a": {"b": SPANS, "c": SPANS[:1]}}], {"label_column": "a.b"}),
     ],
@@ -229,6 +231,9 @@ def test_spans_are_found_however_they_are_wrapped(read, name, content, options):
         "name=B-PER name=I-PER name=O SpaceAfter=No|name=B-LOC name=O",
         "NE=B-PER|Gloss=I NE=I-PER _ NE=B-LOC|SpaceAfter=No _",
         "B-PER I-PER O SpaceAfter=No|B-LOC O",
+        "Phrase=B|NE=B-PER Phrase=I|NE=I-PER Phrase=B Phrase=B|NE=B-LOC Phrase=I",
+        "C=B-NP|NE=B-PER C=I-NP|NE=I-PER C=B-VP C=B-NP|NE=B-LOC C=O",
+        "B-PER I-PER * B-LOC *",
     ],
 )
 def test_tags_in_the_last_column_of_conllu(read, misc):
@@ -312,3 +317,39 @@ def test_a_column_that_is_not_tags_is_refused(read, name, content, options):
 def test_webanno_is_refused_by_name(read):
     with pytest.raises(UsageError, match=r"WebAnno TSV.*CoNLL 2002"):
         read("a.tsv", "#FORMAT=WebAnno TSV 3.3\n\n#Text=Ada\n1-1\t0-3\tAda\tPER\t\n")
+
+
+def test_label_studio_tables_count_each_submitted_task_once(read):
+    content = (
+        "annotation_id,annotator,id,label,text\n"
+        f'1,1,1,"[[0,3,""PER""]]",{TEXT}\n'
+        f'2,2,1,"[[0,8,""PER""],[14,18,""LOC""]]",{TEXT}\n'
+        "3,1,2,,Nothing\n"
+        ",,3,,Not read in Oslo\n"
+    )
+    gold = read("a.csv", content)
+    assert [(e.text, phrases(e)) for e in gold.examples] == [(TEXT, FOUND), ("Nothing", [])]
+    assert (noted(gold, "several"), noted(gold, "skipped")) == (["a.csv:3"], ["a.csv:5"])
+
+
+def test_ids_are_not_words_and_a_new_document_ends_a_sentence(read):
+    content = "doc_id,sent_id,token_id,Wort,NER\na,0,w1,Ada,B-PER\na,0,w2,ging,O\nb,0,w1,Ja,O\n"
+    assert [example.text for example in read("a.csv", content).examples] == ["Ada ging", "Ja"]
+
+
+def test_a_space_between_characters_may_have_been_trimmed(read):
+    [example] = read("a.tsv", "김\tB-PER\n구\tI-PER\n\tO\n왔\tO\n다\tO\n").examples
+    assert (example.text, phrases(example)) == ("김구 왔다", [("김구", "PER")])
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", "北 B\n京 E\n是 S\n"),
+        ("a.conllu", "1\t北京\t_\tPhrase=B\n2\tに\t_\tPhrase=I\n"),
+        ("a.csv", "tokens,ner_tags\n['Ada' 'left'],['B-PER' 'O']\n"),
+    ],
+)
+def test_word_boundaries_and_lists_without_commas_are_not_read_as_entities(read, name, content):
+    with pytest.raises(UsageError, match=r"no column of tags|no labels found"):
+        read(name, content)

@@ -17,7 +17,8 @@ _RAW_TEXT = re.compile(r"#\s*text\s*=\s*(.*)")
 _NEW_DOCUMENT = re.compile(r"#\s*(newdoc\b(?!\t)|(\w+:)?document_id\s*=)|-DOCSTART-")
 _WORD_HEADING = re.compile(r"(word|token|form|text|char|character)s?")
 _TAG_HEADING = re.compile(r"(ner?|bio|iob2?)?[-_ ]?(tag|label|ner?|entity)s?")
-_SENTENCE_HEADING = re.compile(r"sent(ence)?[-_ ]?(#|id|idx|no|number)?")
+_SENTENCE_HEADING = re.compile(r"(sent(ence)?|doc(ument)?)[-_ ]?(#|id|idx|no|number)?")
+_ID_HEADING = re.compile(r"(.*[-_ ])?(#|id|idx|index|no|number)?")
 _QUOTED = re.compile(r'"((?:[^"]|"")+)"')
 
 
@@ -38,7 +39,8 @@ class _Layout(NamedTuple):
     width: int
     word: int
     tag: int
-    sentence: int | None
+    #: Those that name the word's sentence or document.
+    sentence: list[int]
     #: Whether the first column counts the words, as in CoNLL-U.
     is_numbered: bool
     header: list[str]
@@ -105,7 +107,7 @@ def _lift_tags_from_attributes(rows: Sequence[list[str]]) -> None:
     for each in attributes:
         for name, value in each.items():
             values[name][value] += 1
-    if names := [name for name, column in values.items() if are_tags(column)]:
+    if names := [name for name, column in values.items() if _are_entity_tags(column)]:
         name = max(names, key=lambda name: entity_words(values[name]))
         for row, each in zip(rows, attributes, strict=True):
             row[-1] = each.get(name, "O")
@@ -118,8 +120,8 @@ def _find_layout(rows: list[list[str]], path: str, options: GoldOptions) -> _Lay
     names = [fold(name) for name in header]
     columns = [Counter(row[index] for row in rows) for index in range(width)]
 
-    def named(heading: re.Pattern[str]) -> int | None:
-        return next((index for index, name in enumerate(names) if heading.fullmatch(name)), None)
+    def named(heading: re.Pattern[str]) -> list[int]:
+        return [index for index, name in enumerate(names) if heading.fullmatch(name)]
 
     def chosen(option: str, choice: str) -> int:
         for choices in (names, [str(number) for number in range(1, width + 1)]):
@@ -132,12 +134,14 @@ def _find_layout(rows: list[list[str]], path: str, options: GoldOptions) -> _Lay
 
     sentence = named(_SENTENCE_HEADING)
     numbers = sum(count for cell, count in columns[0].items() if _WORD_NUMBER.fullmatch(cell))
-    is_numbered = width > 2 and sentence != 0 and numbers >= max(len(rows) - 1, 1)
-    word = named(_WORD_HEADING)
+    is_numbered = width > 2 and 0 not in sentence and numbers >= max(len(rows) - 1, 1)
     if header and options.text_column:
         word = chosen("--text-column", options.text_column)
-    elif word is None:
-        word = int(is_numbered or sentence == 0)
+    elif headed := named(_WORD_HEADING):
+        word = headed[0]
+    else:
+        unnumbered = set(range(int(is_numbered), width))
+        word = min(unnumbered - {*sentence, *named(_ID_HEADING)}, default=0)
 
     if options.label_column is not None:
         tag = chosen("--label-column", options.label_column)
@@ -177,7 +181,7 @@ def _sentences(lines: Sequence[Line], path: str, layout: _Layout) -> Iterator[Se
         cells, place = line.cells, f"{path}:{line.number}"
         opens_document = _NEW_DOCUMENT.match(line.text.lstrip())
         is_word = bool(cells) and not opens_document and _is_word(line, layout, place)
-        name = cells[layout.sentence] if is_word and layout.sentence is not None else ""
+        name = " ".join(cells[index] for index in layout.sentence).strip() if is_word else ""
         if current and (opens_document or not cells or name not in ("", sentence_name)):
             yield current
             current = text = None
@@ -186,7 +190,7 @@ def _sentences(lines: Sequence[Line], path: str, layout: _Layout) -> Iterator[Se
             document = place
         elif is_word:
             current = current or Sentence([], [], place, text, document)
-            current.words.append(cells[layout.word])
+            current.words.append(cells[layout.word] or " ")  # an editor may have trimmed it
             current.tags.append(cells[layout.tag])
         elif match := _RAW_TEXT.match(line.text):
             text = match[1].strip()
@@ -198,7 +202,7 @@ def _is_word(line: Line, layout: _Layout, place: str) -> bool:
         return False
     if layout.is_numbered and cells[0][:1].isdigit() and not cells[0].isdigit():
         return False  # "1-2" repeats the words below it
-    is_short = len(cells) <= max(layout.word, layout.tag, layout.sentence or 0)
+    is_short = len(cells) <= max(layout.word, layout.tag, *layout.sentence)
     if is_short or (len(cells) > layout.width and "\t" not in line.text):
         raise UsageError(
             f"{place}: {line.text.strip()!r} has {len(cells)} columns, and most lines have "

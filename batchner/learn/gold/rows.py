@@ -1,5 +1,6 @@
 """The lines or records of a gold file, each with its place."""
 
+import ast
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -93,14 +94,26 @@ def _fields(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
 
 
 def _decode_lists(rows: Sequence[Row], column: str) -> None:
-    """CSV has no lists, so tools write them as JSON. One text that looks like a list is a text."""
+    """CSV has no lists, so they are spelt out. One text that looks like a list is a text."""
     filled = [row.values for row in rows if row.values.get(column)]
     if all(isinstance(values[column], str) and values[column][0] == "[" for values in filled):
-        lists = [_json_or_none(values[column]) for values in filled]
+        lists = [_spelt_list(values[column]) for values in filled]
         if any(lists):
             for values, items in zip(filled, lists, strict=True):
                 # A broken cell stays a string, which the reader of that column refuses by row.
                 values[column] = values[column] if items is None else items
+
+
+def _spelt_list(cell: str) -> Any:
+    """In JSON, or as pandas writes it. None for anything else."""
+    if (items := _json_or_none(cell)) is not None:
+        return items
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        items = ast.literal_eval(cell)
+        # Python would read NumPy's ['a' 'b'] as one string.
+        if repr(items) == cell:
+            return json.loads(json.dumps(items))  # tuples become lists
+    return None
 
 
 def _json_or_none(content: str | bytes) -> Any:

@@ -18,7 +18,7 @@ _PREFIXED = re.compile(r"([BIESLUM])(?:[-_](\S.*))?|([bieslum])-(\S.*)")
 _SUFFIXED = re.compile(r"(\S.*)[-_]([BIESLUM])")
 _OUTSIDE = ("O", "o", "0")
 # What tables hold for "no value".
-_BLANKS = ("_", "-")
+_BLANKS = ("_", "-", "*")
 _CLINGS_LEFT = re.compile(r"[.,;:!?%)\]}”]|[.!?]{2,}|n['’]t|['’](s|d|m|ll|re|ve)", re.IGNORECASE)
 _CLINGS_RIGHT = ("(", "[", "{", "$", "„")
 _WIDE_PUNCTUATION = re.compile("[\u3001-\u303f\uff01-\uff0f\uff1a-\uff20]")
@@ -47,8 +47,11 @@ def are_tags(column: Counter[str]) -> bool:
         return False
     # A lone letter such as S is a part of speech as often as it is a tag.
     certain = sum(n for cell, n in cells.items() if cell in _OUTSIDE or (cell[1:] and is_tag(cell)))
+    if all(map(is_tag, cells)):
+        # Lone letters with no word outside them cut a text into words or phrases.
+        return bool(certain) or cells != column
     has_many_outside = 4 * (cells["O"] + cells["0"]) >= cells.total()
-    return all(map(is_tag, cells)) or 2 * certain >= cells.total() or has_many_outside
+    return 2 * certain >= cells.total() or has_many_outside
 
 
 def entity_words(column: Counter[str]) -> int:

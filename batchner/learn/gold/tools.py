@@ -5,14 +5,18 @@ from typing import Any
 
 from batchner.corpus.columns import fold
 from batchner.learn.gold.examples import Notes
-from batchner.learn.gold.rows import Row, pair_as_record
+from batchner.learn.gold.rows import Row, column_names, pair_as_record
 
 _PRODIGY_VERDICTS = ("accept", "reject", "ignore")
+_UNREAD_TASKS = "Tasks that were skipped or not yet annotated, left out"
+_REREAD_TASKS = "Tasks with several annotations, read for the ground truth or last"
 
 
 def unwrap(rows: Sequence[Row], notes: Notes) -> list[Row]:
     if any(_is_task(row) for row in rows):
         return list(_label_studio_tasks(rows, notes))
+    if {"id", "annotation_id", "annotator"} <= set(column_names(rows)):
+        return _label_studio_table(rows, notes)
     return _accepted([inner for row in rows for inner in _listed_pairs(row) or [row]], notes)
 
 
@@ -53,14 +57,28 @@ def _label_studio_tasks(rows: Sequence[Row], notes: Notes) -> Iterator[Row]:
         place = f"{row.place}, task {row.values['id']}" if "id" in row.values else row.place
         submitted = [each for each in _results(row, source) if not each.get("was_cancelled")]
         if not submitted:
-            notes.add("Tasks that were skipped or not yet annotated, left out", place)
+            notes.add(_UNREAD_TASKS, place)
             continue
         if len(submitted) > 1:
-            notes.add("Tasks with several annotations, read for the ground truth or last", place)
+            notes.add(_REREAD_TASKS, place)
         chosen = next((each for each in submitted if each.get("ground_truth")), submitted[-1])
         regions = [region for region in chosen["result"] if _is_span(region)]
         spans = [region["value"] for region in regions]
         yield Row(place, _task_texts(row, regions) | {"annotations": spans})
+
+
+def _label_studio_table(rows: Sequence[Row], notes: Notes) -> list[Row]:
+    """Its CSV and JSON-MIN have a row for each annotation, and one for each task without any."""
+    by_task: dict[str, Row] = {}
+    for row in rows:
+        if row.values.get("annotation_id") in (None, ""):
+            notes.add(_UNREAD_TASKS, row.place)
+            continue
+        task = str(row.values.get("id"))
+        if task in by_task:
+            notes.add(_REREAD_TASKS, row.place)
+        by_task[task] = row
+    return list(by_task.values())
 
 
 def _results(row: Row, column: str) -> list[dict[str, Any]]:
