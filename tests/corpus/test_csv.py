@@ -208,3 +208,25 @@ def test_the_limits_of_the_csv_module_are_left_alone(tmp_path):
     limit = csv.field_size_limit()
     assert read(write(tmp_path / "a.csv", f"text\n{'a' * 200_000}\n")).texts == ["a" * 200_000]
     assert csv.field_size_limit() == limit
+
+
+def test_a_bad_row_between_two_stray_quotes_is_a_reject_and_joins_nothing(tmp_path):
+    result = read(write(tmp_path / "a.tsv", 'id\ttext\n1\t"Lyon\n2\n3\tis 6"\n'))
+    assert (result.texts, [each.raw for each in result.rejects]) == (['"Lyon', 'is 6"'], [b"2"])
+
+
+def test_one_column_may_have_a_title_and_only_its_exact_header_is_no_row(tmp_path):
+    content = "Orders\ntext\nLyon\ntext\nText\n"
+    assert read(write(tmp_path / "a.csv", content)).texts == ["Lyon", "Text"]
+
+
+def test_a_title_as_wide_as_the_header_is_named_with_a_remedy_that_works(tmp_path):
+    with pytest.raises(UsageError, match=r"line 2 names one.*a blank line"):
+        read(write(tmp_path / "a.csv", "Made on,3 May\nid,text\n1,Lyon\n"))
+    assert read(write(tmp_path / "a.csv", "Made on,3 May\n\nid,text\n1,Lyon\n")).texts == ["Lyon"]
+
+
+def test_a_header_that_may_be_data_is_not_quoted_when_redacting(tmp_path):
+    with pytest.raises(UsageError, match="line 2") as refusal:
+        read(write(tmp_path / "a.csv", "Ada King,3 May\nid,text\n1,Lyon\n"), for_redaction=True)
+    assert "Ada" not in str(refusal.value)

@@ -131,7 +131,10 @@ class Grammar:
         """As in files that were joined end to end."""
         if self.header.quoting == FORMAT_1_DIALECT:
             return False
-        names = list(map(fold, column_names(self.cells(record.removeprefix("\ufeff")))))
+        spelt = column_names(self.cells(record.removeprefix("\ufeff")))
+        if self.width == 1:
+            return spelt == self.header.names  # below `text`, "Text" is a document
+        names = list(map(fold, spelt))
         if names != self._folded_names and sorted(names) == sorted(self._folded_names):
             raise UsageError(
                 "The header recurs with its columns in another order. Split the file there."
@@ -165,14 +168,15 @@ class Grammar:
                     return None
         return Extent(start, end, Kind.IRREGULAR, _BAD_QUOTE)
 
-    def is_doubtful_tsv(self, record: str) -> bool:
+    def doubts_in_tsv(self, record: str) -> int:
         """Much TSV has no quoting, so a record that can be read may still be read the wrong way."""
         if self.header.quoting == UNQUOTED:
             return ('""' in record or '\\"' in record) and bool(_CELL_WITH_ESCAPE.search(record))
         if self.width > 1 and spans_lines(record):
-            lines = filter(None, (line[1] for line in LINE.finditer(record)))
-            if all(map(self._fits_unquoted, lines)):
-                return True
+            fits = [self._fits_unquoted(line[1]) for line in LINE.finditer(record) if line[1]]
+            if fits[0] and fits[-1] and 2 * sum(fits) > len(fits):
+                # Rows between two stray quotes. The bad ones among them are faults either way.
+                return 1 + fits.count(False)
         # A writer that quotes at all leaves no quote in a bare cell.
         return not self._tidy.fullmatch(record)
 

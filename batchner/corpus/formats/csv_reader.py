@@ -7,7 +7,7 @@ from itertools import starmap
 import pyarrow as pa
 import pyarrow.csv
 
-from batchner.corpus.columns import RowTexts, find_text_paths, or_default
+from batchner.corpus.columns import RowTexts, TextColumnError, find_text_paths, or_default
 from batchner.corpus.formats.csv_grammar import BACKSLASH, UNQUOTED, Header, Kind, grammar_of
 from batchner.corpus.formats.csv_records import locate_records, read_top, scan_csv
 from batchner.corpus.formats.stream import BlockReader
@@ -32,6 +32,13 @@ class CsvReader(BlockReader):
         top = read_top(file, options.encoding, or_default(options.text_columns))
         if not top.header.names:
             return NO_RECORDS
+        if top.rival_line:
+            raise TextColumnError(
+                "The header names no text column",
+                f", only {', '.join(map(repr, top.header.names))[:300]}",
+                f", but line {top.rival_line} names one. If the lines above it are a title, put a "
+                "blank line below them. Otherwise name the right column with --text-column.",
+            )
         schema = pa.schema([pa.field(name, pa.string()) for name in top.header.names])
         paths = find_text_paths(schema, options.text_columns)
         scan = scan_csv(file, options.encoding, top, dialect)

@@ -83,6 +83,8 @@ class Top(NamedTuple):
     is_quoted: bool
     offset: int
     line: int
+    #: A later line that names an expected column, where the header names none.
+    rival_line: int | None
 
 
 def read_top(file: InputFile, encoding: str, expected: Sequence[str]) -> Top:
@@ -101,17 +103,21 @@ def read_top(file: InputFile, encoding: str, expected: Sequence[str]) -> Top:
     filled = (line for line in lines if line[1].strip(f' "{_DELIMITERS}').strip())
     above: list[re.Match[str]] = []
     found = _HeaderLine(Header(delimiters[0]), len(text), len(text))
+    rival_line = None
     for line in islice(filled, _MOST_TITLE_LINES + 1 if expected else 1):
         candidate = _as_header(text, line.start(), delimiters, expected)
         is_header = _has_any(candidate.header.names, expected)
         if not above or (is_header and _is_title(above, candidate, text)):
             found = candidate
+        elif is_header:
+            rival_line = 1 + _line_ends(text[: line.start()])
         if is_header:
             break
         above.append(line)
     top = text[: found.end].encode(errors="surrogateescape")
     is_quoted = '"' in text[found.start : found.end] and '"' not in "".join(found.header.names)
-    return Top(found.header, is_quoted, offset + len(top), 1 + _line_ends(decoded(top, 1)))
+    first_line = 1 + _line_ends(decoded(top, 1))
+    return Top(found.header, is_quoted, offset + len(top), first_line, rival_line)
 
 
 def _has_any(names: Sequence[str], expected: Sequence[str]) -> bool:
@@ -150,7 +156,9 @@ def _is_title(lines: Sequence[re.Match[str]], below: _HeaderLine, text: str) -> 
     titles = (line[1].replace(", ", " ") if separator == "," else line[1] for line in lines)
     # A header may leave its first column unnamed, as pandas does.
     widths = (1 + sum(bool(cell.strip()) for cell in grammar.cells(t)[1:]) for t in titles)
-    return max(widths) < len(below.header.names)
+    widest, width = max(widths), len(below.header.names)
+    # No title is narrower than a table of one column.
+    return widest < width or len(lines) == widest == width == 1
 
 
 @dataclass
@@ -229,6 +237,6 @@ def _add(scan: CsvScan, block: Block, text: str, extents: list[Extent]) -> None:
         grammar = grammar_of(scan.header)
         records = (text[each.start : each.end] for each in extents if not each.problem)
         for record in (record.rstrip("\r\n") for record in records if '"' in record):
-            is_doubtful = grammar.is_doubtful_tsv(record)
-            scan.faults += is_doubtful
-            scan.is_plain &= not is_doubtful and not spans_lines(record)
+            doubts = grammar.doubts_in_tsv(record)
+            scan.faults += doubts
+            scan.is_plain &= not doubts and not spans_lines(record)
