@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from batchner.corpus.columns import fold
 from batchner.corpus.schema import conform
 from batchner.corpus.widening import is_binary, is_string, plain, widen_fields
 from batchner.report.documents import Documents
@@ -43,7 +44,9 @@ class ShortColumns:
         holds_texts = {text.partition(".[]")[0] for text in texts}
         if left_out := [name for name in others if name not in {*short, *holds_texts}]:
             log.info("Columns left out as too long or nested: %s.", ", ".join(left_out))
-        return cls(_holding(inputs, short), without_clashes(short, reserved))
+        # Spark, databases and the gold reader take `Label` and `label` for one column.
+        clashing = [name for name in short if fold(name) in reserved]
+        return cls(_holding(inputs, short), without_clashes(short, [*reserved, *clashing]))
 
     def of(self, documents: Documents, rows: np.ndarray) -> dict[str, pa.Array]:
         leaves = dict(_leaves(conform(documents.table, self.inputs)))

@@ -16,6 +16,7 @@ from batchner.report.stored import Stored
 SPREADSHEET_ROWS = 1_048_576
 _LONGEST_CELL = 32_767
 _OPENS_FORMULA = r"^(?:[\t\r]|[\s\x00\p{Z}]*[=+\-@＝＋－＠])"
+_NEGATIVE_NUMBER = r"^-\d+(?:[.,]\d+)?$"
 
 
 class EntityTable:
@@ -55,7 +56,9 @@ def _csv(table: pa.Table, header: bool) -> pa.Buffer:
 def _as_text_cells(values: pa.Array) -> pa.Array:
     """An apostrophe keeps a spreadsheet from computing a cell, and a longer cell would spill."""
     if pc.any(pc.match_substring_regex(values, _OPENS_FORMULA)).as_py():
-        values = pc.replace_substring_regex(values, _OPENS_FORMULA, r"'\0")
+        guarded = pc.replace_substring_regex(values, _OPENS_FORMULA, r"'\0")
+        # The numbers of a CSV input are strings.
+        values = pc.if_else(pc.match_substring_regex(values, _NEGATIVE_NUMBER), values, guarded)
     if (pc.max(pc.binary_length(values)).as_py() or 0) > _LONGEST_CELL:
         values = pc.utf8_slice_codeunits(values, 0, _LONGEST_CELL)
     return values

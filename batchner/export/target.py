@@ -1,6 +1,7 @@
 """The file that an export becomes: its format, and whether it may be written."""
 
 import hashlib
+import lzma
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -26,6 +27,7 @@ _CONTAINERS = {
 }
 _FORMAT_BY_SUFFIX = {"csv": "entities", "parquet": "entities", "jsonl": "jsonl", "conll": "conll"}
 _SUFFIXES = {name: name for name in (*_FORMAT_BY_SUFFIX, "json", "tsv", "xlsx", "xls")}
+_SUFFIXES["ndjson"] = "jsonl"
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class Target:
         codec = None if self.container == "parquet" else CODECS.get(self.path.suffix[1:].lower())
 
         def write_compressed(sink: pa.NativeFile) -> None:
-            with pa.CompressedOutputStream(sink, codec) as compressed:
+            with _compressing(sink, codec) as compressed:
                 write(compressed)
 
         publish(self.path, write_compressed if codec else write, stored.files)
@@ -76,6 +78,12 @@ class Target:
         with suppress(OSError):
             _receipt(self.path).parent.mkdir(parents=True, exist_ok=True)
             _receipt(self.path).write_text(_stamp(self.path))
+
+
+def _compressing(sink: pa.NativeFile, codec: str | None) -> pa.NativeFile:
+    if codec == "xz":  # which Arrow lacks
+        return pa.PythonFile(lzma.LZMAFile(sink, "w"), "w")
+    return pa.CompressedOutputStream(sink, codec)
 
 
 def _is_untouched_export(path: Path) -> bool:

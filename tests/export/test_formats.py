@@ -2,6 +2,7 @@ import csv
 import datetime
 import gzip
 import json
+import lzma
 import random
 import stat
 
@@ -207,8 +208,20 @@ def test_other_columns_may_be_of_any_type(export, cli, tmp_path, column):
         assert cli(*call, "--match", "ada").json["documents"] == 1
 
 
-def test_a_name_may_ask_for_compression(export):
-    assert len(gzip.decompress(export(DOCUMENTS, "x.jsonl.gz").read_bytes()).splitlines()) == 5
+@pytest.mark.parametrize(("name", "codec"), [("x.jsonl.gz", gzip), ("x.ndjson.xz", lzma)])
+def test_a_name_may_ask_for_compression(export, name, codec):
+    assert len(codec.decompress(export(DOCUMENTS, name).read_bytes()).splitlines()) == 5
+
+
+def test_a_negative_number_is_no_formula(export):
+    columns = {"longitude": ["-73.9"], "sum": ["-1+2"], "lines": ["-1\n"]}
+    [row] = csv_rows(export([document("Oslo", ("Oslo", "LOC", 1))], "x.csv", **columns))
+    assert [row[name] for name in columns] == ["-73.9", "'-1+2", "'-1\n"]
+
+
+def test_no_two_columns_differ_only_in_letter_case(export):
+    path = export([document("Oslo", ("Oslo", "LOC", 1))], "x.parquet", Label=["news"])
+    assert pq.read_schema(path).names[-1] == "document_Label"
 
 
 def test_only_an_untouched_export_is_replaced_unasked(export, cli, tmp_path):
