@@ -14,6 +14,7 @@ _OUTSIDE = re.compile(r"[Oo0_]?|\[\w+\]|<\w+>|PAD")
 # BILOU and BMES are BIOES in other letters.
 _BIOES_ROLES = {"L": "E", "U": "S", "M": "I"}
 _NAMELESS_TYPE = "ENTITY"
+_POSTAL_TYPE = re.compile(r"(?<!mail.)(?<!ip.)addr|street", re.IGNORECASE)
 
 
 def parse_labels(labels: Sequence[str]) -> list[tuple[str, str | None]]:
@@ -60,6 +61,8 @@ class TagSet:
         self.types = tuple(sorted({name for _, name in parsed if name is not None}))
         self.type_of = np.array([-1 if n is None else self.types.index(n) for _, n in parsed])
         self.is_entity = self.type_of >= 0
+        #: Whether the label is for an address, which may run over several lines.
+        self.is_postal = np.array([bool(_POSTAL_TYPE.search(name or "")) for _, name in parsed])
 
         roles = [_role(prefix, name, scheme) for prefix, name in parsed]
         #: Whether the label can extend the span before it, and whether it can be extended.

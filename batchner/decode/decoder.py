@@ -48,7 +48,8 @@ class Decoder:
 
         if "entities" in text.cleaning:
             owners = np.searchsorted(text_offsets, firsts, "right")
-            types[:] = tidied_types(entities, owners, text.view.characters)
+            types = tidied_types(entities, owners, text.view.characters)
+            entities = replace(entities, labels=types)
             _retype(units.labels, firsts, lasts, types, tags)
             is_kept &= types >= 0
         entities = text.view.to_stored(entities.picked(is_kept))
@@ -65,7 +66,7 @@ class Decoder:
         opens_text = mask_of(units.text_offsets, len(units))
         if self.search == "viterbi":
             path, probabilities = likeliest_path(scores, opens_text, tags)
-            if "entities" in text.cleaning:
+            if self.pooling.prefers_words:
                 join_neighbours(path, scores, opens_text, tags)
         else:
             path = scores.argmax(axis=1)
@@ -77,7 +78,7 @@ class Decoder:
         spans = Spans(starts, ends, path, probabilities, tags.labels).picked(inked)
         opens_inked = np.diff(np.cumsum(opens_span)[inked], prepend=0) > 0
         barriers = np.searchsorted(spans.starts, np.append(view.breaks, view.gaps))
-        opens_inked |= mask_of(barriers, len(inked))
+        opens_inked |= mask_of(barriers, len(inked)) & ~tags.is_postal[spans.labels]
         # Where that has moved the edge of a span, the tags follow.
         moved = opens_inked & ~opens_span[inked]
         spans.labels[moved] = tags.as_first[spans.labels[moved]]

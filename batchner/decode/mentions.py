@@ -7,7 +7,7 @@ from batchner.text.characters import Characters
 from batchner.text.spans import Spans
 
 # A mention with this score keeps its type, whatever the others have.
-_SURE = 0.99
+_SURE = 0.95
 
 
 def tidied_types(entities: Spans, documents: np.ndarray, characters: Characters) -> np.ndarray:
@@ -22,7 +22,7 @@ def tidied_types(entities: Spans, documents: np.ndarray, characters: Characters)
     np.add.at(votes, (group_of, entities.labels), entities.scores)
     np.maximum.at(surest, (group_of, entities.labels), entities.scores)
     winners = votes.argmax(axis=1)[group_of] if len(keys) else entities.labels
-    is_outvoted = (entities.scores < _SURE) & (entities.scores < surest[group_of, winners])
+    is_outvoted = (entities.scores < _SURE) & (surest[group_of, winners] >= _SURE)
     types = np.where(is_outvoted, winners, entities.labels)
 
     has_content = pc.match_substring_regex(spellings.dictionary, r"[\pL\pN\p{Sc}]")

@@ -25,7 +25,7 @@ class Pooling:
     aggregation: str
     #: Whether the model has learnt a tag for every token, and not only for a word's first.
     tags_tokens: bool = False
-    #: With the aggregation "token": part a word's letters only where the model is sure.
+    #: With the aggregation "token": part a word, or a name, only where the model is sure.
     prefers_words: bool = False
 
     @property
@@ -117,8 +117,11 @@ class Pooling:
         stands_alone = tokens.starts[joints] - tokens.starts[joiners] == 1
         stands_alone &= tokens.boundaries[joiners] == SUBWORD
         parts = np.flatnonzero(tokens.boundaries >= JOINT)
-        before = logits[parts[np.searchsorted(parts, joints) - 1]].argmax(axis=1)
-        ends_name = stands_alone & tags.is_entity[before] & ~self._is_entity(logits[joiners])
+        names = parts[np.searchsorted(parts, joints) - 1]
+        is_initial = tokens.starts[joiners] - tokens.starts[names] == 1
+        before = logits[names].argmax(axis=1)
+        is_outside = np.exp(log_softmax(logits[joiners])) @ ~tags.is_entity > _SURE_OF_AN_EDGE
+        ends_name = stands_alone & ~is_initial & tags.is_entity[before] & is_outside
 
         after = logits[joints].argmax(axis=1)
         is_sure = np.exp(row_max(log_softmax(logits[joints]))) > _SURE_OF_AN_EDGE
@@ -126,7 +129,6 @@ class Pooling:
         # CoNLL gives this type to the whole of "Paris-based", and not to the "Paris" in it.
         is_adjective = np.array([name == "MISC" for name in tags.types])[tags.type_of[before]]
         is_adjective &= text.view.characters.is_one_of(tokens.starts[joiners], HYPHENS)
-        is_adjective &= ~tags.is_entity[after]
         return joints[ends_name & starts_anew & ~is_adjective]
 
     def _is_entity(self, logits: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ from batchner.text.words import find_words
 
 
 @dataclass
-class Findings:
+class Predictions:
     #: For each decoding, the spans of each example.
     spans: list[list[list[Span]]]
     word_ends: list[np.ndarray] = field(default_factory=list)
@@ -33,11 +33,11 @@ def predict(
     examples: Sequence[Example],
     decodings: list[Options],
     strict: bool = False,
-) -> Findings:
+) -> Predictions:
     """One pass of each model, merged with the rules. The first decoding is the annotator's own."""
     progress = Progress(sum(len(example.text) for example in examples), len(examples))
 
-    def work(buffer: list[Example], check: Callable[[], None]) -> Findings:
+    def work(buffer: list[Example], check: Callable[[], None]) -> Predictions:
         layout = Layout.of(buffer)
         size = len(layout.characters.code_points)
 
@@ -47,7 +47,7 @@ def predict(
 
         return _predict_buffer(annotator, layout, decodings, strict, on_batch)
 
-    findings = Findings([[] for _ in decodings])
+    findings = Predictions([[] for _ in decodings])
     with closing(progress), closing(annotator.map_buffers(work, _buffers(examples))) as results:
         for result in results:
             for spans, more in zip(findings.spans, result.spans, strict=True):
@@ -60,7 +60,7 @@ def predict(
 
 def _predict_buffer(
     annotator: Annotator, layout: Layout, decodings: list[Options], strict: bool, on_batch: OnBatch
-) -> Findings:
+) -> Predictions:
     models, given = annotator.models, layout.given_words()
     on_own_batch = scaled(on_batch, 1 / max(len(models), 1))
     by_model = [
@@ -72,7 +72,7 @@ def _predict_buffer(
         annotator.finders.merge(of_rules, [found[number].entities for found in by_model])
         for number in range(len(decodings))
     )
-    result = Findings([layout.spans_by_example(entities) for entities in merged])
+    result = Predictions([layout.spans_by_example(entities) for entities in merged])
     result.counts = sum((found[0].counts for found in by_model), Counter())
     if not models:
         result.word_ends = layout.ends_by_example(given or find_words(layout.characters))

@@ -46,7 +46,10 @@ class Record:
 
 def choose_record(layout: Layout, tokenizer: Tokenizer, window: int) -> Record:
     """The way of reading under which the model can give the gold's spans as they are."""
-    cleaning = tuple(step for step in CLEANING if _suits(step, layout, tokenizer))
+    cleaning: tuple[str, ...] = ()
+    for step in CLEANING:
+        if _suits(step, cleaning, layout, tokenizer):
+            cleaning = (*cleaning, step)
     records = [Record(SCHEME, window, rule, "words", name, cleaning) for rule, name in _UNITS]
     misses = []
     for record in records:
@@ -58,8 +61,8 @@ def choose_record(layout: Layout, tokenizer: Tokenizer, window: int) -> Record:
     return next(record for record, miss in zip(records, misses, strict=False) if miss <= tolerated)
 
 
-def _suits(step: str, layout: Layout, tokenizer: Tokenizer) -> bool:
-    """Whether this step of cleaning leaves every gold span to be found."""
+def _suits(step: str, earlier: tuple[str, ...], layout: Layout, tokenizer: Tokenizer) -> bool:
+    """Whether this step, after the `earlier` ones, leaves every gold span to be found."""
     stored, (starts, ends) = layout.characters, layout.span_edges()
     if step == "entities":
         labels = [span.label for example in layout.examples for span in example.spans]
@@ -69,9 +72,10 @@ def _suits(step: str, layout: Layout, tokenizer: Tokenizer) -> bool:
         documents = np.searchsorted(stored.text_offsets, starts, "right")
         tidied = tidied_types(gold, documents, stored)
         return bool((tidied >= 0).all() and (tidied != types).mean() <= _TOLERATED_VOTES)
-    view, sentences = clean(stored, ("breaks", step) if step == "lists" else (step,), tokenizer)
     if step == "case":
+        view, sentences = clean(stored, (step,), tokenizer)
         # Gold that is written in one case is what the model will meet, too.
         is_changed = view.characters.code_points != stored.code_points
         return bool(np.logical_or.reduceat(is_changed, sentences).mean() <= _MOST_RECASED)
+    view, _ = clean(stored, (*earlier, step), tokenizer)
     return not view.damages(starts, ends).any()

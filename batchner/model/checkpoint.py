@@ -18,7 +18,7 @@ from batchner.model.digest import weights_digest
 from batchner.model.locate import locate
 from batchner.text.tokens import Tokenizer
 
-#: The key in config.json under which a checkpoint may record `scheme`, `window` and `word_rule`.
+#: The key in config.json under which a checkpoint may record how it reads text.
 RECORD_KEY = "batchner"
 _SAFE_LOADING = {"trust_remote_code": False, "local_files_only": True}
 # RoBERTa and its kin count positions from after the padding id: 514 of them hold 512 tokens.

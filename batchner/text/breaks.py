@@ -18,6 +18,8 @@ _WIDEST_WRAP = 80
 # Type of uneven width fills its lines unevenly, counted in characters.
 _LEAST_FILL = 0.6
 _FEWEST_WORDS = 3
+_FEWEST_ITEMS = 3
+_LONG_LINE = 40
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,13 @@ class _Chunks:
     ends: np.ndarray
 
 
-def find_breaks(characters: Characters, lists: bool = True) -> np.ndarray:
-    """The positions at which the white space of a break begins."""
+def find_breaks(
+    characters: Characters, lists: bool = True, is_page: np.ndarray | None = None
+) -> np.ndarray:
+    """The positions at which the white space of a break begins.
+
+    `is_page` marks the texts that are HTML, in which a single line end is only a space.
+    """
     code_points = characters.code_points
     classes = classes_of(code_points)
     spaces = np.flatnonzero((classes == SPACE) & (code_points != ord(" ")))
@@ -51,6 +58,10 @@ def find_breaks(characters: Characters, lists: bool = True) -> np.ndarray:
         firsts = np.flatnonzero(opens_line)
         is_wrapped = _continues_line(characters, classes, chunks, firsts, opens_paragraph[firsts])
         is_break[firsts[~is_wrapped]] = True
+    if is_page is not None and is_page.any():
+        wrapped = np.flatnonzero(lines_ended == 1)
+        texts = np.searchsorted(characters.text_offsets, chunks.starts[wrapped], "right") - 1
+        is_break[wrapped[is_page[texts]]] = False
     return chunks.ends[np.flatnonzero(is_break & ~opens_text) - 1]
 
 
@@ -78,10 +89,16 @@ def _continues_line(
     is_full = (unwrapped_width > widest) | is_nearly_full
 
     starts = chunks.starts[firsts]
+    # Few items of a list are long, and few lines of prose in a row open with a capital.
+    is_unspaced = classes[starts] == UNSPACED
+    is_long = np.roll(widths * np.where(is_unspaced, 3, 1), 1) >= _LONG_LINE
+    all_capitalised = np.logical_and.reduceat(classes[starts] == CAPITAL, paragraphs)
+    is_prose &= ~(all_capitalised & (line_counts >= _FEWEST_ITEMS))
+    is_running = is_prose[paragraph_of] | is_long
     is_bullet = (first_widths == 1) & characters.is_one_of(starts, _BULLETS)
     is_numbered = (first_widths <= 3) & (classes[starts] == DIGIT)
     is_numbered &= characters.is_one_of(chunks.ends[firsts] - 1, ".)")
-    return is_prose[paragraph_of] & is_full & ~is_bullet & ~is_numbered
+    return is_running & is_full & ~is_bullet & ~is_numbered
 
 
 def _is_prose(
@@ -96,6 +113,8 @@ def _is_prose(
     is_in_capitals = (initials == CAPITAL) & (seconds == CAPITAL)
     is_plain = (initials == LETTER) | (initials == UNSPACED) | is_in_capitals
     ends_sentence = characters.is_one_of(chunks.ends - 1, STOPS + UNSPACED_STOPS + '"”')
+    # Not so "F." and "Inc."
+    ends_sentence &= is_plain | (chunks.ends - chunks.starts > 4)
     word_counts = run_ends(firsts, len(initials)) - firsts
     plain_share = np.add.reduceat(is_plain, firsts, dtype=np.int64) / word_counts
     has_sentence = np.logical_or.reduceat(ends_sentence, firsts)

@@ -25,6 +25,8 @@ _MOST_STRAY_LETTERS = 0.05
 # In a language that the vocabulary does not know, every word would pass for a name.
 _FEWEST_KNOWN = 0.4
 _LONGEST_NAME = 4
+# The share of words in ordinary sentences above which a text is not one in a single case.
+_MOST_ORDINARY = 0.2
 
 # Costs are in nats. By Zipf's law, a token costs the logarithm of its rank, plus a constant.
 _TOKEN_COST = 2.0
@@ -32,6 +34,7 @@ _RANK_OF_A_LETTER = 1000
 # A word that the vocabulary lacks is a name, unless its pieces speak clearly against that.
 _UNKNOWN_NAME_BONUS = 5.0
 _NEIGHBOUR_BONUS = 1.25
+_CASUAL_COST = 1.0
 # The hundred commonest words, which join no name.
 _COST_OF_A_FUNCTION_WORD = 6.6
 
@@ -55,12 +58,19 @@ def with_case_restored(
 ) -> Characters:
     """Each character keeps its position."""
     classes = classes_of(characters.code_points)
-    is_faulty = _has_one_case(characters, classes, sentences)
-    if not is_faulty.any():
+    has_one_case = _has_one_case(characters, classes, sentences)
+    if not has_one_case.any():
         return characters
-    runs = _runs_near(characters, classes, sentences, is_faulty)
-    is_faulty &= np.bincount(runs.sentences, minlength=len(sentences)) >= _FEWEST_WORDS
-    rows = np.flatnonzero(is_faulty[runs.sentences])
+    runs = _runs_near(characters, classes, sentences, has_one_case)
+    is_ordinary = ~has_one_case[runs.sentences]
+    # Among ordinary sentences, a stretch in lower case is seldom a fault, and has few names.
+    is_mixed = np.bincount(runs.texts, is_ordinary) > _MOST_ORDINARY * np.bincount(runs.texts)
+    is_mixed = is_mixed[runs.texts]
+    word_counts = np.bincount(runs.sentences, minlength=len(sentences))
+    words_around = np.where(
+        is_mixed, word_counts[runs.sentences], np.bincount(runs.texts)[runs.texts]
+    )
+    rows = np.flatnonzero(~is_ordinary & (words_around >= _FEWEST_WORDS))
     if not len(rows):
         return characters
 
@@ -71,14 +81,18 @@ def with_case_restored(
     costs, is_known = _costs(lower.dictionary.take(distinct), tokenizer)
     costs, is_known = costs[distinct_of], is_known[distinct_of]
 
-    models = _spelled_elsewhere(runs, spellings, word_of, rows)
-    shapes = _shapes(characters, classes, runs, rows, costs, models)
+    is_casual = is_mixed[rows] & (classes[runs.starts[rows]] != CAPITAL)
+    costs[~is_known & ~is_casual, TITLE] -= _UNKNOWN_NAME_BONUS
+    costs[is_casual, TITLE:] += _CASUAL_COST
+    costs[is_casual & ~is_known, TITLE:] = np.inf
+
+    witnesses = _spelled_elsewhere(runs, spellings, word_of, rows, is_ordinary)
+    shapes = _shapes(characters, classes, runs, rows, costs, witnesses)
     known_counts = np.bincount(runs.sentences[rows], is_known, len(sentences))
-    word_counts = np.bincount(runs.sentences[rows], minlength=len(sentences))
     has_reason = (known_counts >= _FEWEST_KNOWN * word_counts)[runs.sentences[rows]]
-    has_reason |= models >= 0
+    has_reason |= witnesses >= 0
     code_points = _respelled(
-        characters.code_points, runs, rows[has_reason], shapes[has_reason], models[has_reason]
+        characters.code_points, runs, rows[has_reason], shapes[has_reason], witnesses[has_reason]
     )
     return Characters.from_code_points(code_points, characters.text_offsets)
 
@@ -89,7 +103,13 @@ def _has_one_case(characters: Characters, classes: np.ndarray, sentences: np.nda
     def count(is_counted: np.ndarray) -> np.ndarray:
         return np.add.reduceat(is_counted, sentences, dtype=np.int32)
 
-    capitals, others = count(classes == CAPITAL), count(classes == LETTER)
+    is_capital = classes == CAPITAL
+    # People who write in lower case often still write "I".
+    pronouns = np.flatnonzero(characters.code_points == ord("I"))
+    is_capital[pronouns[(classes[pronouns - 1] < LETTER) & (classes[pronouns + 1] < LETTER)]] = (
+        False
+    )
+    capitals, others = count(is_capital), count(classes == LETTER)
     has_one = (capitals == 0) | (others <= _MOST_STRAY_LETTERS * capitals)
     has_one &= capitals + others > 0
     if not has_one.any():
@@ -127,7 +147,6 @@ def _costs(words: pa.Array, tokenizer: Tokenizer) -> tuple[np.ndarray, np.ndarra
     costs = np.add.reduceat(np.log1p(ranks) + _TOKEN_COST, offsets[:-1]).reshape(3, -1).T
     is_whole = (np.diff(offsets) == 1) & (ids[offsets[:-1]] != tokenizer.unknown_id)
     is_known = is_whole.reshape(3, -1).any(axis=0)
-    costs[~is_known, TITLE] -= _UNKNOWN_NAME_BONUS
     # Vocabularies list single letters by their code, and not by their use.
     is_letter = pc.utf8_length(words).to_numpy() == 1
     costs[is_letter] = (0, np.inf, np.inf)
@@ -135,21 +154,21 @@ def _costs(words: pa.Array, tokenizer: Tokenizer) -> tuple[np.ndarray, np.ndarra
 
 
 def _spelled_elsewhere(
-    runs: _Runs, spellings: pa.Array, word_of: np.ndarray, rows: np.ndarray
+    runs: _Runs, spellings: pa.Array, word_of: np.ndarray, rows: np.ndarray, is_ordinary: np.ndarray
 ) -> np.ndarray:
     """For each of `rows`, a run of the same text with the word's usual spelling there, or -1."""
     keys = runs.texts * len(word_of) + word_of
-    is_witness = ~mask_of(rows, len(keys)) & ~runs.opens_sentence & np.isin(keys, keys[rows])
-    witnesses = np.flatnonzero(is_witness & (runs.ends - runs.starts > 1))
-    if not len(witnesses):
+    is_witness = is_ordinary & ~runs.opens_sentence & np.isin(keys, keys[rows])
+    candidates = np.flatnonzero(is_witness & (runs.ends - runs.starts > 1))
+    if not len(candidates):
         return np.full(len(rows), -1)
-    spelling_of = spellings.take(witnesses).dictionary_encode().indices.to_numpy()
-    pairs = runs.texts[witnesses] * len(witnesses) + spelling_of
+    spelling_of = spellings.take(candidates).dictionary_encode().indices.to_numpy()
+    pairs = runs.texts[candidates] * len(candidates) + spelling_of
     _, firsts, counts = np.unique(pairs, return_index=True, return_counts=True)
     # The commonest spelling of each word comes first, and the earliest among equals.
-    witnesses = witnesses[firsts]
-    witnesses = witnesses[np.lexsort((witnesses, -counts, keys[witnesses]))]
-    found = witnesses.take(np.searchsorted(keys[witnesses], keys[rows]), mode="clip")
+    candidates = candidates[firsts]
+    candidates = candidates[np.lexsort((candidates, -counts, keys[candidates]))]
+    found = candidates.take(np.searchsorted(keys[candidates], keys[rows]), mode="clip")
     return np.where(keys[found] == keys[rows], found, -1)
 
 
@@ -159,7 +178,7 @@ def _shapes(
     runs: _Runs,
     rows: np.ndarray,
     costs: np.ndarray,
-    models: np.ndarray,
+    witnesses: np.ndarray,
 ) -> np.ndarray:
     starts, ends = runs.starts[rows], runs.ends[rows]
     shapes = costs.argmin(axis=1)
@@ -171,13 +190,13 @@ def _shapes(
     follows_article = np.roll(pc.equal(pc.ascii_lower(characters.slices(starts, ends)), "the"), 1)
     is_acronym = (costs[:, UPPER] - costs[:, LOWER] < _NEIGHBOUR_BONUS) & (shapes == LOWER)
     shapes[follows_article & is_acronym & ~runs.opens_sentence[rows]] = UPPER
-    has_model = models >= 0
-    shapes[has_model] = classes[runs.starts[models[has_model]]] == CAPITAL
+    has_witness = witnesses >= 0
+    shapes[has_witness] = classes[runs.starts[witnesses[has_witness]]] == CAPITAL
 
     # "new" is commoner than "New", but not before "York".
     touches_next = (starts[1:] - ends[:-1] == 1) & characters.is_one_of(ends[:-1], " \n-")
     touches_next &= ~runs.opens_sentence[rows[1:]]
-    may_join = ~has_model & (costs[:, TITLE] - costs[:, LOWER] < _NEIGHBOUR_BONUS)
+    may_join = ~has_witness & (costs[:, TITLE] - costs[:, LOWER] < _NEIGHBOUR_BONUS)
     may_join &= costs[:, LOWER] > _COST_OF_A_FUNCTION_WORD
     for _ in range(_LONGEST_NAME):
         is_name = (shapes != LOWER) & ~is_letter
@@ -189,15 +208,19 @@ def _shapes(
 
 
 def _respelled(
-    code_points: np.ndarray, runs: _Runs, rows: np.ndarray, shapes: np.ndarray, models: np.ndarray
+    code_points: np.ndarray,
+    runs: _Runs,
+    rows: np.ndarray,
+    shapes: np.ndarray,
+    witnesses: np.ndarray,
 ) -> np.ndarray:
     starts, lengths = runs.starts[rows], runs.ends[rows] - runs.starts[rows]
     result = code_points.astype(np.uint32)
     for chosen, change in [(shapes != UPPER, str.lower), (shapes == UPPER, str.upper)]:
         places = ranges(starts[chosen], lengths[chosen])
         result[places] = _mapped(result[places], change)
-    copied = models >= 0
-    originals = ranges(runs.starts[models[copied]], lengths[copied])
+    copied = witnesses >= 0
+    originals = ranges(runs.starts[witnesses[copied]], lengths[copied])
     result[ranges(starts[copied], lengths[copied])] = code_points[originals]
     initials = starts[shapes == TITLE]
     result[initials] = _mapped(result[initials], str.upper)

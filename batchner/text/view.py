@@ -13,7 +13,7 @@ from batchner.text.sentences import sentence_starts
 from batchner.text.spans import Spans
 from batchner.text.tokens import Tokenizer
 
-#: The steps of cleaning. The first four change the text, and the others only its entities.
+#: The steps of cleaning. The last one acts on the entities, in `decode`.
 CLEANING = ("markup", "links", "typography", "case", "breaks", "lists", "entities")
 _STRAIGHT_QUOTES = {'"': "“”„‟«»", "'": "‘’‚‛‹›"}
 _NOWHERE = np.zeros(0, np.int64)
@@ -65,7 +65,11 @@ def clean(
         edits += link_edits(text)
     if "typography" in steps:
         edits += hyphen_edits(text, tokenizer.count_tokens)
-    breaks = find_breaks(stored, "lists" in steps) if "breaks" in steps else _NOWHERE
+    breaks = _NOWHERE
+    if "breaks" in steps:
+        blocks = [edit.start for edit in edits if edit.parting == Parting.BREAK]
+        is_page = np.diff(np.searchsorted(blocks, stored.text_offsets)) > 0
+        breaks = find_breaks(stored, "lists" in steps, is_page)
     view = _edited(stored, edits, breaks, straighten="typography" in steps)
     if "breaks" not in steps:
         view = replace(view, breaks=_NOWHERE)

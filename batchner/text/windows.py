@@ -32,7 +32,7 @@ def sliding_windows(tokens: Tokens, size: int, overlap: int) -> Windows:
 def sentence_windows(tokens: Tokens, sentences: np.ndarray, size: int, overlap: int) -> Windows:
     """As many whole sentences as fit. Only within a longer sentence do windows overlap."""
     offsets = tokens.text_offsets
-    firsts = np.searchsorted(tokens.starts, sentences)
+    firsts = np.searchsorted(tokens.ends, sentences, "right")
     firsts = np.union1d(firsts[np.append(tokens.boundaries, WORD)[firsts] == WORD], offsets)
     furthest = np.searchsorted(firsts, firsts + size, "right") - 1
     # From each sentence, the one that opens the next window.

@@ -92,7 +92,9 @@ def test_the_units_follow_the_gold(tiny_model, text, name, units):
         ("See https://example.com/ada today.", "https://example.com/ada", {"links"}),
         ('See <a title="Ada">this</a> today.', "Ada", {"markup"}),
         ("Ada Road\nOslo", "Ada Road\nOslo", {"lists"}),
-        ("Ada Road\n\nOslo", "Ada Road\n\nOslo", {"lists", "breaks"}),
+        ("Ada Road\n\nOslo", "Ada Road\n\nOslo", {"breaks"}),
+        ("At Ada Road<br>Oslo", "Ada Road<br>Oslo", {"breaks"}),
+        ('Ask <a href="mailto:a@b.no">Ada</a> now.', "a@b.no", {"links"}),
         ("the sign and ?!", "?!", {"entities", "case"}),
     ],
 )

@@ -68,7 +68,8 @@ def settle_defaults(checkpoint: Checkpoint, score: Score) -> ModelDefaults:
 
     cleaning = recorded.get("cleaning")
     if cleaning is None:
-        unsuited = {"links", "breaks", "lists"} if finds_addresses else set()
+        unsuited = {"links"} if finds_addresses else set()
+        unsuited |= {"lists"} if probe.tags.is_postal.any() else set()
         unsuited |= set() if probe.needs_capitals() else {"case"}
         cleaning = [step for step in CLEANING if step not in unsuited]
     window = recorded.get("window") or _window(checkpoint, reading)

@@ -57,7 +57,8 @@ class Tagger:
             defaults = settle_defaults(checkpoint, partial(self._probe, plainly))
         self.defaults = defaults
         is_recorded = "aggregation" in checkpoint.recorded
-        self._aggregation_is_guessed = options.aggregation == "auto" and not is_recorded
+        is_guessed = options.aggregation == "auto" and not is_recorded
+        self._prefers_words = is_guessed and defaults.aggregation == "token"
 
         self.options = options = replace(
             options.with_defaults(defaults),
@@ -82,7 +83,7 @@ class Tagger:
             self.tags,
             options.aggregation,
             tags_tokens=self.defaults.aggregation == "token",
-            prefers_words=self._aggregation_is_guessed and variant is None,
+            prefers_words=self._prefers_words and variant is None,
         )
         return Decoder(pooling, options.decode, self.options.min_score)
 

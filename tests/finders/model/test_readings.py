@@ -116,6 +116,15 @@ def test_a_model_with_types_for_addresses_gets_them(tiny_model):
     assert words_read("PER", "URL") == "Athttps://a.no"
 
 
+def test_only_an_address_may_cross_a_break(tiny_model):
+    def found(name):
+        annotator = Annotator(tiny_model(labels=(f"I-{name}",)))
+        return annotator.annotate(["Ada Road\n\nOslo"]).flatten().field("text").to_pylist()
+
+    assert found("home_address") == ["Ada Road\n\nOslo"]
+    assert found("EMAIL_ADDRESS") == ["Ada Road", "Oslo"]
+
+
 def test_a_model_trained_by_the_first_release_reads_as_before(tmp_path):
     record = {"scheme": "iob2", "window": 64, "word_rule": "compound"}
     options = Annotator(build_model(tmp_path / "old", batchner=record)).options
