@@ -353,3 +353,13 @@ def test_a_space_between_characters_may_have_been_trimmed(read):
 def test_word_boundaries_and_lists_without_commas_are_not_read_as_entities(read, name, content):
     with pytest.raises(UsageError, match=r"no column of tags|no labels found"):
         read(name, content)
+
+
+def test_a_text_is_read_with_its_own_entities_where_an_output_has_several(read):
+    rows = [
+        {"title": "A headline that is long", "title_entities": spans}
+        | {"body": TEXT, "body_entities": SPANS}
+        for spans in ([[2, 10, "X"]], [], [])
+    ]
+    examples = read("a.jsonl", rows, text_column="title").examples
+    assert list(map(phrases, examples)) == [[("headline", "X")], [], []]

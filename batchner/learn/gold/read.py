@@ -8,6 +8,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from batchner.corpus.columns import DEFAULT_TEXT_COLUMN, fold
 from batchner.corpus.discover import find_inputs
 from batchner.corpus.input_file import FORMATS, InputFile, format_of
 from batchner.corpus.records import ReadOptions
@@ -104,12 +105,12 @@ def _content(file: InputFile, options: GoldOptions, notes: Notes) -> _Table | li
         rows = [Row(f"{file.path}:{n}", {"line": text}) for n, text in enumerate(texts, 1)]
     else:
         rows = unwrap(read_rows(file, options.encoding), notes)
-    return _Table(rows, _find_labelling(rows, options.label_column, file.path) if rows else None)
+    return _Table(rows, _find_labelling(rows, options, file.path) if rows else None)
 
 
-def _find_labelling(rows: Sequence[Row], chosen: str | None, path: str) -> _Labelling | None:
+def _find_labelling(rows: Sequence[Row], options: GoldOptions, path: str) -> _Labelling | None:
     names = column_names(rows)
-    if column := find_column(rows, chosen, ()):
+    if column := find_column(rows, options.label_column, ()) or _own_entities(names, options):
         names = span_names = tag_names = [column]
     else:
         span_names = list(SPAN_COLUMNS)
@@ -134,6 +135,13 @@ def _find_labelling(rows: Sequence[Row], chosen: str | None, path: str) -> _Labe
     if column := column_where(has_brackets, names):
         return _Labelling(column, "brackets")
     return None
+
+
+def _own_entities(names: Sequence[str], options: GoldOptions) -> str | None:
+    """An output of several text columns has entities for each, and only one fits the text."""
+    added = [name for name in names if name.endswith("_entities")]
+    own = fold(options.text_column or DEFAULT_TEXT_COLUMN).replace(".", "_") + "_entities"
+    return own if own in added and len(added) > 1 else None
 
 
 def _borrow_labelling(file: InputFile, rows: list[Row], known: list[_Labelling]) -> _Labelling:
