@@ -235,7 +235,7 @@ class RowTexts:
         for path, column in zip(self.paths, self.columns, strict=True):
             rows = np.arange(len(column))
             for _ in range(path.count(EACH)):
-                rows, column = np.repeat(rows, _lengths(column)), column.flatten()
+                rows, column = np.repeat(rows, lengths_of(column)), column.flatten()
             found.append(rows)
         return found
 
@@ -304,9 +304,12 @@ def _shaped_like(column: pa.Array, leaves: pa.Array) -> pa.Array:
 
 
 def _lists_like(lists: pa.Array, items: pa.Array) -> pa.Array:
-    offsets = pa.array(offsets_of(_lengths(lists)), pa.int32())
-    return pa.ListArray.from_arrays(offsets, items, mask=lists.is_null())
+    return lists_of(lengths_of(lists), items, lists.is_null())
 
 
-def _lengths(lists: pa.Array) -> np.ndarray:
+def lists_of(lengths: np.ndarray, items: pa.Array, is_null: pa.Array | None = None) -> pa.ListArray:
+    return pa.ListArray.from_arrays(pa.array(offsets_of(lengths), pa.int32()), items, mask=is_null)
+
+
+def lengths_of(lists: pa.Array) -> np.ndarray:
     return pc.list_value_length(lists).fill_null(0).to_numpy()

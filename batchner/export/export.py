@@ -81,12 +81,20 @@ class Export:
 
     def _rendered(self, render: Callable[[Documents], T]) -> Iterator[T]:
         def work(documents: Documents) -> tuple[T, int, int]:
-            return render(documents), len(documents), len(documents.texts.spans)
+            return render(documents), self._count_written(documents), len(documents.texts.spans)
 
         with closing(ordered_map(work, self._documents(), _THREADS)) as results:
             for rendered, documents, entities in results:
                 self.counts.update(documents=documents, entities=entities)
                 yield rendered
+
+    def _count_written(self, documents: Documents) -> int:
+        """Only JSONL has a line for a document without entities and text."""
+        if self._target.format == "jsonl":
+            return len(documents)
+        texts = documents.texts
+        written = texts.counts > 0 if self._target.format == "entities" else texts.inked
+        return len(np.unique(texts.rows[written]))
 
     def _documents(self) -> Iterator[Documents]:
         stored, selection = self._stored, self._selection

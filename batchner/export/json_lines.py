@@ -9,13 +9,14 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from batchner.corpus.columns import lists_of
 from batchner.corpus.widening import is_binary, plain
 from batchner.export.columns import ShortColumns, with_uuids_spelt
 from batchner.export.sentences import PlacedEntities
 from batchner.learn.gold.examples import UTF16
 from batchner.learn.gold.offsets import UNIT_COLUMN
 from batchner.ragged import ranges
-from batchner.report.documents import Documents, Texts, lists_of
+from batchner.report.documents import Documents, Texts
 from batchner.report.entities import INDEX, PLACE
 from batchner.report.polars_types import to_polars
 from batchner.report.stored import Stored
@@ -46,7 +47,7 @@ class Tasks:
 
     def doccano(self, documents: Documents) -> pa.Array:
         """doccano counts UTF-16 units. It returns other fields unchanged, so one says that."""
-        texts = _with_text(documents.texts)
+        texts = documents.texts.take(documents.texts.inked)
         starts, ends = (pa.array(edges).cast(pa.string()) for edges in _utf16_offsets(texts))
         labels = texts.spans.field("label").dictionary_encode()
         quoted = pa.array(map(json.dumps, labels.dictionary.to_pylist()), pa.string())
@@ -58,7 +59,7 @@ class Tasks:
 
     def label_studio(self, documents: Documents) -> pa.Array:
         """Each with a comma in front. The entities are predictions until somebody submits them."""
-        texts = _with_text(documents.texts)
+        texts = documents.texts.take(documents.texts.inked)
         spans = texts.spans
         value = {name: spans.field(name) for name in ("start", "end", "text")}
         value["labels"] = lists_of(np.ones(len(spans), int), spans.field("label"))
@@ -80,11 +81,6 @@ class Tasks:
         if self._has_places:
             columns[PLACE] = texts.places
         return columns | self._short.of(documents, texts.rows)
-
-
-def _with_text(texts: Texts) -> Texts:
-    is_inked = pc.match_substring_regex(texts.texts, r"\S").fill_null(False)
-    return texts.take(pc.indices_nonzero(is_inked).to_numpy())
 
 
 def _utf16_offsets(texts: Texts) -> list[np.ndarray]:

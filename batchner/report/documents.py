@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchner.columns import SPANS
-from batchner.corpus.columns import EACH, RowTexts, TextPath
+from batchner.corpus.columns import EACH, RowTexts, TextPath, lengths_of, lists_of
 from batchner.ragged import offsets_of, ranges
 from batchner.report.selection import Selection
 
@@ -87,6 +87,11 @@ class Texts:
     def owners(self) -> np.ndarray:
         """For each of the `spans`, the position of its text."""
         return np.repeat(np.arange(len(self.rows)), self.counts)
+
+    @cached_property
+    def inked(self) -> np.ndarray:
+        """The positions of the texts that are neither null nor blank."""
+        return pc.indices_nonzero(pc.match_substring_regex(self.texts, r"\S")).to_numpy()
 
     def take(self, positions: np.ndarray) -> "Texts":
         columns = (self.places, self.texts, self.entities, self.words)
@@ -182,14 +187,6 @@ class Documents:
 def field_of(spans: pa.StructArray, name: str) -> pa.Array:
     """Where a part was written without --names, an entity's name is its text."""
     return spans.field(name if name in spans.type.names else "text")
-
-
-def lengths_of(lists: pa.Array) -> np.ndarray:
-    return pc.list_value_length(lists).fill_null(0).to_numpy()
-
-
-def lists_of(lengths: np.ndarray, items: pa.Array, is_null: pa.Array | None = None) -> pa.ListArray:
-    return pa.ListArray.from_arrays(pa.array(offsets_of(lengths), pa.int32()), items, mask=is_null)
 
 
 def _places(nested: pa.Array, column: str) -> tuple[np.ndarray, pa.Array]:

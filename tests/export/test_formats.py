@@ -265,3 +265,11 @@ def test_a_failed_export_leaves_the_last_one_and_none_is_more_readable(export, c
     part = damage(max((tmp_path / "out").glob("part-*")))
     assert f"{part.name} is damaged" in cli("export", tmp_path / "out", "-o", path).stderr
     assert (path.read_bytes(), set(tmp_path.iterdir())) == before
+
+
+@pytest.mark.parametrize(("format", "count"), [("entities", 1), ("doccano", 2), ("jsonl", 3)])
+def test_only_documents_that_were_written_are_counted(cli, tmp_path, format, count):
+    documents = [document("Oslo", ("Oslo", "LOC", 1)), document("Nothing"), document(" ")]
+    out = write_output(tmp_path / "out", documents)
+    result = cli("export", out, "-o", tmp_path / FORMATS[format], "--format", format, "--json")
+    assert json.loads(result.stdout)["documents"] == count
