@@ -1,8 +1,12 @@
 from datetime import datetime
 
+import polars as pl
 import pyarrow as pa
 import pytest
 
+from batchner.corpus.discover import find_inputs
+from batchner.corpus.read import survey
+from batchner.corpus.records import ReadOptions
 from batchner.errors import BatchnerError, UsageError
 from tests.corpus.reading import read
 
@@ -46,3 +50,11 @@ def test_a_type_that_parquet_lacks_is_refused_unless_it_is_left_out(tmp_path):
     with pytest.raises(UsageError, match=r"'span'.*--keep-columns"):
         read(path)
     assert read(path, keep_columns=("text",)).texts == ["Lyon"]
+
+
+def test_views_of_one_blob_count_for_each_row(tmp_path):
+    frame = pl.DataFrame({"text": ["x" * 50_000]})[[0] * 200]
+    frame.write_ipc(tmp_path / "a.arrow", compat_level=pl.CompatLevel.newest())
+    assert (tmp_path / "a.arrow").stat().st_size < 100_000
+    [file] = find_inputs([str(tmp_path / "a.arrow")]).files
+    assert len(survey(file, ReadOptions()).blocks) == 10

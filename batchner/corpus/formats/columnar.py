@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -45,13 +46,19 @@ def even_blocks(first_row: int, rows: int, size: int, seekable: bool) -> Iterato
 
 
 def decoded_bytes(batch: pa.RecordBatch) -> int:
-    """Rows of a dictionary column count at the mean size of its entries."""
-    return sum(
-        len(column) * (4 + column.dictionary.nbytes // max(len(column.dictionary), 1))
-        if pa.types.is_dictionary(column.type)
-        else column.get_total_buffer_size()
-        for column in batch.columns
-    )
+    return sum(map(_decoded_bytes, batch.columns))
+
+
+def _decoded_bytes(column: pa.Array) -> int:
+    """Dictionaries and views store a repeated value once, but it counts for each row."""
+    if pa.types.is_dictionary(column.type):
+        mean_size = column.dictionary.nbytes // max(len(column.dictionary), 1)
+        return len(column) * (4 + mean_size)
+    if len(column) and column.type in (pa.string_view(), pa.binary_view()):
+        # A view has 16 bytes, and begins with its length.
+        views = np.frombuffer(column.buffers()[1], np.uint32, 4 * len(column), 16 * column.offset)
+        return views.nbytes + int(views[::4].sum())
+    return column.get_total_buffer_size()
 
 
 def without_unused_entries(batch: pa.RecordBatch) -> pa.RecordBatch:
