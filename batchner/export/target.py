@@ -40,6 +40,8 @@ class Target:
     @classmethod
     def check(cls, name: str, format: str | None, stored: Stored, overwrite: bool) -> "Target":
         suffix = format_of(Path(name).name, _SUFFIXES)
+        if name == STDOUT and not format:
+            raise UsageError("-o - does not say what to write. Choose with --format.")
         if not (format := format or _FORMAT_BY_SUFFIX.get(suffix or "")):
             raise UsageError(
                 f"The name {name} does not say what to write. End it in .csv (for Excel too), "
@@ -66,6 +68,7 @@ class Target:
     def publish(self, write: Callable[[pa.NativeFile], None], stored: Stored) -> None:
         if self.path is None:
             write(pa.PythonFile(sys.stdout.buffer, "w"))
+            sys.stdout.flush()  # at exit, a failure would go unreported
             return
         codec = None if self.container == "parquet" else CODECS.get(self.path.suffix[1:].lower())
 

@@ -3,8 +3,12 @@ import datetime
 import gzip
 import json
 import lzma
+import os
 import random
 import stat
+import subprocess
+import sys
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -238,6 +242,7 @@ def test_only_an_untouched_export_is_replaced_unasked(export, cli, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ("-o -", "write. Choose with --format"),
         ("-o x.xlsx", "End it in .csv"),
         ("-o x.csv --format conll", "End the name in .conll"),
         ("-o out/x.csv", "would lie in an output"),
@@ -273,3 +278,15 @@ def test_only_documents_that_were_written_are_counted(cli, tmp_path, format, cou
     out = write_output(tmp_path / "out", documents)
     result = cli("export", out, "-o", tmp_path / FORMATS[format], "--format", format, "--json")
     assert json.loads(result.stdout)["documents"] == count
+
+
+def test_a_full_disk_behind_stdout_is_a_failure(tmp_path):
+    call = ["export", write_output(tmp_path / "out"), "-o", "-", "--format", "jsonl"]
+    with Path("/dev/full").open("wb") as full:
+        ended = subprocess.run(
+            [sys.executable, "-m", "batchner", *call],
+            stdout=full,
+            stderr=subprocess.PIPE,
+            env=os.environ | {"PYTHONUNBUFFERED": ""},
+        )
+    assert (ended.returncode, b"No space" in ended.stderr) == (1, True)
