@@ -14,8 +14,8 @@ LAYERS = [
 ]
 JOB_STAGES = [
     *("product", "request", "children", "history", "fingerprints", "scan", "settings"),
-    *("sources", "tasks", "plan", "summary", "sampling", "memory", "execute", "workers", "shards"),
-    *("rejects", "status", "run", "estimate", "pipe"),
+    *("sources", "tasks", "work", "columns", "plan", "summary", "sampling", "memory", "execute"),
+    *("workers", "shares", "shards", "rejects", "status", "run", "estimate", "pipe"),
 ]
 
 

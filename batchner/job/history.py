@@ -94,6 +94,24 @@ class Sources:
                 found[key].append(each)
         return dict(found)
 
+    def stored(self, parts: Iterable[Part]) -> Iterator[tuple[str, Segment]]:
+        """Their segments in these parts, each with its part's name, and no record twice."""
+        stored = [(part.name, segment) for part in parts for segment in part.footer.segments]
+        covered: dict[str, int] = {}
+        for name, segment in sorted(stored, key=lambda pair: pair[1].start):
+            source = self.by_id.get(segment.source.id)
+            # Writers that hold no common lock can cut overlapping parts.
+            if source is None or segment.start < covered.get(source.id, 0):
+                continue
+            stop = min(segment.stop, self.stop(source))
+            # Which rows a trial drew is not recorded, so its segments cannot be cut.
+            if segment.start < stop and (stop == segment.stop or segment.sample is None):
+                covered[source.id] = stop
+                yield (
+                    name,
+                    segment if stop == segment.stop else segment.between(segment.start, stop),
+                )
+
     def gaps(self, segments: Iterable[Segment]) -> dict[str, list[range]]:
         """By id, the records that the segments leave out, for the sources that lack any."""
         covered = defaultdict(list)
@@ -137,7 +155,9 @@ class History:
 
     def unfinished(self, is_outdated: Callable[[Segment], bool]) -> set[str]:
         """The keys of the sources that have records to annotate."""
-        gaps = self.sources.gaps(s for s in self.segments if not is_outdated(s))
+        gaps = self.sources.gaps(
+            s for _, s in self.sources.stored(self.parts) if not is_outdated(s)
+        )
         return {self.sources.by_id[id].content.key for id in gaps}
 
 

@@ -1,25 +1,21 @@
 """The plan of a run: the inputs, minus the parts that are already there. Nothing here does I/O."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-import pyarrow as pa
-from msgspec import structs
-
-from batchner.corpus.columns import spellings
 from batchner.corpus.input_file import InputFile
-from batchner.corpus.schema import settle
-from batchner.corpus.widening import widen
 from batchner.errors import BatchnerError, UsageError
-from batchner.job.history import History, Input, Sources
+from batchner.job.columns import settle_layout
+from batchner.job.history import History
 from batchner.job.request import Job
 from batchner.job.scan import Scan
-from batchner.job.settings import other_settings, outdated
+from batchner.job.settings import differences_from, other_settings
 from batchner.job.sources import Tracing, trace
-from batchner.job.tasks import Task, Todo, cut_tasks
-from batchner.output.footer import Footer, Notes, Part, Segment, Settings, Source
-from batchner.output.layout import WORDS, Layout
+from batchner.job.tasks import Task, cut_tasks
+from batchner.job.work import Work
+from batchner.output.footer import Footer, Notes, Part, Segment, Settings
+from batchner.output.layout import Layout
 from batchner.output.state import Manifest
 from batchner.output.store import EMPTY_PART
 
@@ -78,8 +74,9 @@ def make_plan(job: Job, settings: Settings, scan: Scan, history: History) -> Pla
     failures = scan.failures
     while True:
         tracing = trace(job, scan, history, failures)
-        work = _Work(job, settings, history, tracing)
-        layout, misfits = _settle_layout(job, settings, history.parts, work)
+        _refuse_other_settings(job, settings, history.segments, tracing)
+        work = Work(job, settings, history, tracing)
+        layout, misfits = settle_layout(job, settings, history.parts, work)
         if not misfits:
             break
         # A file that fails keeps its old rows, whose columns may change the answer.
@@ -117,178 +114,28 @@ def make_plan(job: Job, settings: Settings, scan: Scan, history: History) -> Pla
     )
 
 
-class _Work:
-    """Sorts the records of all sources: those that stay, those to do, and those out of reach."""
-
-    def __init__(self, job: Job, settings: Settings, history: History, tracing: Tracing) -> None:
-        self._job, self._settings, self.tracing = job, settings, tracing
-        self._differences = outdated(settings)
-        self._refuse_other_settings(history.segments)
-        #: By key, the file to read a content's records from.
-        self._readers = {
-            key: max(usable, key=lambda each: each.content.length)
-            for key, holders in tracing.holders.items()
-            if (usable := [e for e in holders if e.survey and e.path not in tracing.failures])
-        }
-        self.sources = self._recounted(history.segments)
-        self.is_limited = self.outdated_beyond_limit = False
-
-        self.kept: dict[str, list[Segment]] = {part.name: [] for part in history.parts}
-        self.redone: dict[str, list[Todo]] = defaultdict(list)
-        covered = []
-        for name, segment in _valid_segments(history.parts, self.sources):
-            if not self._is_outdated(segment):
-                self.kept[name].append(segment)
-                covered.append(segment)
-            elif todo := self._todo(segment.source, segment.start, segment.stop):
-                self.redone[name].append(todo.between(segment.start, todo.segment.stop))
-                covered.append(todo.segment)
-                self.outdated_beyond_limit |= todo.segment.stop < segment.stop
-            else:
-                self.outdated_beyond_limit = True
-        for segments in self.kept.values():
-            segments.sort(key=lambda segment: segment.position)
-
-        self.missing: list[Todo] = []
-        #: By id, how many records of a source are in no part and in no input.
-        self.lost: Counter[str] = Counter()
-        for id, gaps in self.sources.gaps(covered).items():
-            source = self.sources.by_id[id]
-            if source.content.key in self._readers:
-                self.missing += filter(None, (self._todo(source, g.start, g.stop) for g in gaps))
-            elif source.content.key not in tracing.holders:
-                self.lost[id] = sum(map(len, gaps))
-        self.missing.sort(key=lambda todo: todo.segment.position)
-
-    def inputs(self) -> list[Input]:
-        """The files that are read, in the output's order."""
-        redone = (todo for items in self.redone.values() for todo in items)
-        everything = sorted([*redone, *self.missing], key=lambda todo: todo.segment.position)
-        return list({todo.input.path: todo.input for todo in everything}.values())
-
-    def _refuse_other_settings(self, segments: Sequence[Segment]) -> None:
-        job, differing = self._job, list(filter(self._differences, segments))
-        if any(each.settings.is_private != self._settings.is_private for each in differing):
-            raise UsageError(
-                f"The output {job.output} was made by another command, and annotated and redacted "
-                "rows never share one. Choose another output."
-            )
-        # Sources that are dropped take their rows with them.
-        gone = [
-            each
-            for each in differing
-            if each.source.content.key not in self.tracing.holders
-            and each.source.id in self.tracing.sources.by_id
-        ]
-        # Rows whose source is gone keep their old settings through an --overwrite.
-        if (
-            differing
-            and not job.overwrite
-            and (len(gone) < len(differing) or len(gone) == len(segments))
-        ):
-            raise other_settings(job, self._differences(differing[-1]))
-        if gone and self._settings.is_private:
-            raise UsageError(
-                f"The output {job.output} has rows that were redacted with other settings "
-                f"({'; '.join(self._differences(gone[-1]))}), and their inputs are gone. "
-                "Put those back, repeat the earlier settings, or choose another output."
-            )
-
-    def _is_outdated(self, segment: Segment) -> bool:
-        is_other_trial = segment.sample not in (None, self._job.sample)
-        is_readable = segment.source.content.key in self._readers
-        return is_readable and (is_other_trial or bool(self._differences(segment)))
-
-    def _recounted(self, segments: Sequence[Segment]) -> Sources:
-        """Under another --encoding, a file that is done afresh may have other records."""
-        lasting = {segment.source.id for segment in segments if not self._is_outdated(segment)}
-        recounted = {}
-        for source in self.tracing.sources:
-            reader = self._readers.get(source.content.key)
-            if reader and reader.survey and source.id not in lasting:
-                rows = reader.survey.rows
-                if rows < source.rows or (rows > source.rows and reader.content == source.content):
-                    recounted[source.id] = structs.replace(source, rows=rows)
-        sources = self.tracing.sources
-        return Sources((sources.by_id | recounted).values()) if recounted else sources
-
-    def _todo(self, source: Source, start: int, stop: int) -> Todo | None:
-        source, reader = self.sources.by_id[source.id], self._readers[source.content.key]
-        assert reader.survey is not None
-        stop = min(stop, reader.survey.rows)
-        if reader.limit is not None and reader.limit < stop:
-            self.is_limited, stop = True, reader.limit
-        segment = Segment(source, start, stop, self._settings, sample=self._job.sample)
-        return Todo(segment, reader) if start < stop else None
-
-
-def _valid_segments(parts: Iterable[Part], sources: Sources) -> Iterator[tuple[str, Segment]]:
-    """The stored segments of these sources, each with its part's name, and no record twice."""
-    stored = [(part.name, segment) for part in parts for segment in part.footer.segments]
-    covered: dict[str, int] = {}
-    for name, segment in sorted(stored, key=lambda pair: pair[1].start):
-        source = sources.by_id.get(segment.source.id)
-        # Writers that hold no common lock can cut overlapping parts.
-        if source is None or segment.start < covered.get(source.id, 0):
-            continue
-        stop = min(segment.stop, sources.stop(source))
-        # Which rows a trial drew is not recorded, so its segments cannot be cut.
-        if segment.start < stop and (stop == segment.stop or segment.sample is None):
-            covered[source.id] = stop
-            yield name, segment if stop == segment.stop else segment.between(segment.start, stop)
-
-
-def _settle_layout(
-    job: Job, settings: Settings, parts: Sequence[Part], work: _Work
-) -> tuple[Layout, dict[str, BatchnerError]]:
-    """The columns, and by path the files that do not fit them."""
-    # Parts differ only where a change of columns was interrupted.
-    stored = [part.footer.layout for part in parts if work.kept[part.name]]
-    own = job.product.columns(job.options, settings.asked["text_column"])
-    layout = Layout(settle(None, [each.inputs for each in stored])[0], tuple(own))
-    for each in stored:
-        layout = _with_columns_of(each, layout)
-    if clash := _clash(layout.inputs, layout):
-        raise UsageError(f"The existing output: {clash}")
-
-    inputs = work.inputs()
-    schemas = [each.survey.schema for each in inputs if each.survey]
-    schema, conflicts = settle(layout.inputs, schemas)
-    conflicts |= {at: clash for at, own in enumerate(schemas) if (clash := _clash(own, layout))}
-    absent = [n for n in settings.asked["keep_columns"] or () if not spellings(schema.names, n)]
-    if absent and inputs and not conflicts:
+def _refuse_other_settings(
+    job: Job, settings: Settings, segments: Sequence[Segment], tracing: Tracing
+) -> None:
+    differences = differences_from(settings)
+    differing = list(filter(differences, segments))
+    if any(each.settings.is_private != settings.is_private for each in differing):
         raise UsageError(
-            f"--keep-columns names {', '.join(absent)}, which no input has. Check the spelling."
+            f"The output {job.output} was made by another command, and annotated and redacted "
+            "rows never share one. Choose another output."
         )
-    return Layout(schema, layout.added), {
-        inputs[at].path: UsageError(f"{inputs[at].file.path}: {reason}")
-        for at, reason in conflicts.items()
-    }
-
-
-def _with_columns_of(stored: Layout, layout: Layout) -> Layout:
-    """Rows that stay lose none of their results, whatever the settings are now."""
-    added = list(layout.added)
-    for old in stored.added:
-        if (new := layout.successor(old)) is None:
-            added.append(old)
-        elif new.type != old.type:
-            wider = widen(pa.field(new.name, new.type), pa.field(new.name, old.type), new.name)
-            added[added.index(new)] = structs.replace(new, type=wider.type)
-    return Layout(layout.inputs, tuple(added))
-
-
-def _clash(schema: pa.Schema, layout: Layout) -> str | None:
-    for column in layout.added:
-        if not (found := spellings(schema.names, column.name)):
-            continue
-        if column.kind == WORDS:
-            return (
-                f"It already has a column {found[0]!r}, which --words would add. "
-                "Leave that column out with --keep-columns, or drop --words."
-            )
-        return f"It already has a column {found[0]!r}. Name the new one with --output-column."
-    return None
+    # Rows whose source is gone keep their old settings through an --overwrite.
+    staying = (each for each in differing if each.source.id in tracing.sources.by_id)
+    gone = [each for each in staying if each.source.content.key not in tracing.holders]
+    are_leftovers = len(differing) == len(gone) < len(segments)
+    if differing and not (job.overwrite or are_leftovers):
+        raise other_settings(job, differences(differing[-1]))
+    if gone and settings.is_private:
+        raise UsageError(
+            f"The output {job.output} has rows that were redacted with other settings "
+            f"({'; '.join(differences(gone[-1]))}), and their inputs are gone. "
+            "Put those back, repeat the earlier settings, or choose another output."
+        )
 
 
 def _repairs(
@@ -301,9 +148,10 @@ def _repairs(
     """For each stored part that cannot stay as it is until its task replaces it."""
     schema, redone = layout.schema, {task.name: task for task in tasks}
     old_empty = next((part for part in parts if part.name == EMPTY_PART), None)
-    if (old_empty and (old_empty.footer.notes, old_empty.footer.layout.schema)) != (
-        empty and (empty.footer.notes, schema)
-    ):
+    old, new = (
+        part and (part.footer.notes, part.footer.layout.schema) for part in (old_empty, empty)
+    )
+    if old != new:
         yield Repair(old_empty, empty)
     for part in parts:
         staying = redone[part.name].segments if part.name in redone else kept[part.name]
@@ -350,7 +198,7 @@ def _manifest(
     settings: Settings,
     scan: Scan,
     history: History,
-    work: _Work,
+    work: Work,
     failures: Mapping[str, BatchnerError],
 ) -> Manifest:
     # Until their rows are really gone, the dropped sources must keep their claim on their paths.
@@ -358,7 +206,7 @@ def _manifest(
     is_begun = history.sources.by_id.keys() - history.pending
     accepted = history.manifest.accepted
     if history.is_complete:
-        accepted = {source.id: source.rows for source in history.sources}
+        accepted = {source.id: source.rows for source in history.sources if source.id in is_begun}
     return Manifest(
         [*work.sources, *dropped],
         [s.id for s in work.sources if s.id not in is_begun] + [s.id for s in dropped],

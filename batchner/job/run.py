@@ -105,10 +105,7 @@ def plan_for(
         recorded = list(dict.fromkeys(segment.settings for segment in segments))
         is_given = as_recorded and recorded
         settings = recorded[0] if is_given else wanted_settings(job, recorded, output.state)
-    differences = outdated(settings if job.overwrite else None)
-    unfinished = history.unfinished(
-        lambda segment: segment.sample not in (None, job.sample) or bool(differences(segment))
-    )
+    unfinished = history.unfinished(outdated(job, settings))
     scanner.survey(scan, read_options(job, settings), unfinished)
     return make_plan(job, settings, scan, history)
 

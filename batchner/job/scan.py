@@ -184,14 +184,11 @@ class Scanner:
         questions: dict[str, _Question] = {}
         for each in inputs:
             dialect = next((by_key[key][0].dialect for key in each.keys if key in by_key), "")
-            memo, surveyed_with = self._memos[each.path], common + _columns(each.file)
-            is_new = each.content.key not in by_key
+            memo, is_new = self._memos[each.path], each.content.key not in by_key
             old_length = max([0, *each.prefixes.values()]) if is_new else memo.old_length
-            if not memo.survey or (memo.surveyed_with, memo.old_length) != (
-                surveyed_with,
-                old_length,
-            ):
-                memo.survey, memo.surveyed_with, memo.old_length = None, surveyed_with, old_length
+            asked = common + _columns(each.file), old_length
+            if memo.survey is None or (memo.surveyed_with, memo.old_length) != asked:
+                memo.survey, (memo.surveyed_with, memo.old_length) = None, asked
                 questions[each.path] = _Question(each.file, dialect, old_length)
         for path, answer in zip(questions, _answers([*questions.values()], options), strict=True):
             if isinstance(answer, BatchnerError):
@@ -229,10 +226,9 @@ def _answers(
 ) -> list[tuple[Survey, int] | BatchnerError]:
     """Survey many files, on every core where that pays."""
     answer, files = partial(_answer, options=options), [question.file for question in questions]
-    if (
-        sum(map(_effort, files)) < WORTH_PROCESSES_BYTES
-        or (count := min(cpu_limit(), len(files))) < 2
-    ):
+    is_much = sum(map(_effort, files)) >= WORTH_PROCESSES_BYTES
+    count = min(cpu_limit(), len(files)) if is_much else 1
+    if count < 2:
         return s3.map_requests(answer, questions, any(file.is_remote for file in files))
     others = set(active_children())
     with ProcessPoolExecutor(count, CONTEXT, follow_parent) as pool:

@@ -104,10 +104,16 @@ def differences(wanted: Settings, recorded: Settings) -> list[str]:
     return found
 
 
-def outdated(settings: Settings | None) -> Callable[[Segment], list[str]]:
+def differences_from(settings: Settings | None) -> Callable[[Segment], list[str]]:
     """Gives the differences of any stored segment, quickly. Without settings there are none."""
     differing = cache(lambda recorded: differences(settings, recorded) if settings else [])
     return lambda segment: differing(segment.settings)
+
+
+def outdated(job: Job, settings: Settings) -> Callable[[Segment], bool]:
+    """Says of a stored segment whether the job does it again, if it can."""
+    differing = differences_from(settings if job.overwrite else None)
+    return lambda segment: segment.sample not in (None, job.sample) or bool(differing(segment))
 
 
 def other_settings(job: Job, found: Sequence[str]) -> UsageError:

@@ -1,17 +1,13 @@
 """Sharing one plan among the shards of a job array. A lone run is shard 0 of 1."""
 
-import heapq
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import chain, compress
 from pathlib import Path
 from typing import Protocol
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 from msgspec import Struct, structs
 
 from batchner.corpus.discover import Listing, find_inputs
@@ -20,17 +16,14 @@ from batchner.corpus.s3 import is_url
 from batchner.errors import BatchnerError, UsageError
 from batchner.job.plan import Plan
 from batchner.job.request import Job, Shard
-from batchner.job.settings import differences, other_settings, outdated, wanted_settings
+from batchner.job.settings import differences, differences_from, other_settings, wanted_settings
+from batchner.job.shares import read_share, write_shares
 from batchner.job.tasks import Task, Todo
-from batchner.output.footer import Part, Segment, Settings, decode, digest_of, encode
+from batchner.output.footer import Part, Segment, Settings, digest_of
 from batchner.output.layout import Layout
 from batchner.output.location import Output
-from batchner.output.store import COMPRESSION, PartFolder
+from batchner.output.store import PartFolder
 
-#: Parts that must be decoded together stay on one shard up to this size: hours of its work.
-_MOST_BYTES_TOGETHER = 256 << 20
-# A task may name 10,000 files.
-_TASKS_AT_ONCE = 64
 _FAILED = b"failed"
 
 
@@ -188,7 +181,7 @@ class Array(Team):
             if not (last and name.startswith(last.id)):
                 self._files.delete(name)
         tasks = [_with_files(task, self._veil.hidden) for task in plan.tasks]
-        self._files.publish([(f"{self._posted.id}.parquet", partial(_write_parts, plan, tasks))])
+        self._files.publish([(f"{self._posted.id}.parquet", partial(write_shares, plan, tasks))])
         listing = self._veil.hidden_listing(listing)
         self._state.save("listing", _StoredListing(self._inputs, listing, self._is_fixed))
         self._state.save("plan", self._posted)
@@ -196,7 +189,7 @@ class Array(Team):
     def share(self) -> Share:
         posted = self._own_plan
         with self._files.open(f"{posted.id}.parquet") as stream:
-            tasks, done_rows, self._all_names = _read_share(stream, self._shard)
+            tasks, done_rows, self._all_names = read_share(stream, self._shard)
         settings = self._wanted(posted)
         names = set(self._store.names()) & {task.name for task in tasks}
         stored = {part.name: part for part in self._store.load(sorted(names))}
@@ -312,68 +305,8 @@ def _with_files(task: Task, change: Callable[[InputFile], InputFile]) -> Task:
     return structs.replace(task, todo=tuple(todo))
 
 
-def assign(sizes: Sequence[int], are_seekable: Sequence[bool], shards: int) -> list[int]:
-    """Each part in turn goes to the shard that has least so far, unless it can only be read by
-    decoding the one before.
-
-    Finished parts count too, so shards that plan at different moments agree, and later files
-    change nothing for earlier ones.
-    """
-    loads = [(0, shard) for shard in range(min(shards, len(sizes)))]
-    owners: list[int] = []
-    for group in _groups(sizes, are_seekable):
-        load, shard = loads[0]
-        heapq.heapreplace(loads, (load + sum(group), shard))
-        owners += [shard] * len(group)
-    return owners
-
-
-def _groups(sizes: Sequence[int], are_seekable: Sequence[bool]) -> Iterator[list[int]]:
-    group: list[int] = []
-    total = 0
-    for size, is_seekable in zip(sizes, are_seekable, strict=True):
-        if group and (is_seekable or total >= _MOST_BYTES_TOGETHER):
-            yield group
-            group, total = [], 0
-        group.append(max(size, 1))
-        total += size
-    if group:
-        yield group
-
-
 def _digest(listing: Listing) -> str:
     return digest_of(ascii((listing.files, sorted(listing.failures))))
-
-
-def _write_parts(plan: Plan, stored_tasks: Sequence[Task], sink: pa.NativeFile) -> None:
-    """A row for each part, written or not, from which a shard decodes only its own tasks."""
-    tasks = {task.name: task for task in stored_tasks}
-    parts: dict[str, list[Segment]] = plan.kept | {task.name: task.segments for task in plan.tasks}
-    names = sorted(name for name in parts if parts[name])
-    columns = {
-        "name": pa.array(names, pa.string()),
-        "size": pa.array([sum(s.size for s in parts[name]) for name in names], pa.int64()),
-        "is_seekable": pa.array([parts[name][0].is_seekable for name in names], pa.bool_()),
-        "done_rows": pa.array([plan.done_rows(name) for name in names], pa.int64()),
-        "has_task": pa.array([name in tasks for name in names], pa.bool_()),
-        "task": pa.array([encode(tasks.get(name)) for name in names], pa.large_binary()),
-    }
-    pq.write_table(pa.table(columns), sink, compression=COMPRESSION)
-
-
-def _read_share(stream: pa.NativeFile, shard: Shard) -> tuple[list[Task], int, set[str]]:
-    """The shard's tasks, its rows that were done, and the parts that any shard has to write."""
-    file = pq.ParquetFile(stream, pre_buffer=True)
-    parts = file.read(file.schema_arrow.names[:-1]).to_pydict()
-    owners = assign(parts["size"], parts["is_seekable"], shard.of)
-    is_own = [owner == shard.number for owner in owners]
-    batches = file.iter_batches(_TASKS_AT_ONCE, columns=["task"], use_threads=False)
-    encoded = zip(chain.from_iterable(b["task"] for b in batches), parts["has_task"], strict=True)
-    return (
-        [decode(text.as_py(), Task) for text, has_task in compress(encoded, is_own) if has_task],
-        sum(compress(parts["done_rows"], is_own)),
-        set(compress(parts["name"], parts["has_task"])),
-    )
 
 
 def _finished_rows(task: Task, stored: Part | None, wanted: Settings) -> int | None:
@@ -382,7 +315,7 @@ def _finished_rows(task: Task, stored: Part | None, wanted: Settings) -> int | N
     def key(segment: Segment) -> tuple[str, int, int, float | None]:
         return segment.source.id, segment.start, segment.stop, segment.sample
 
-    differences_of = outdated(wanted)
+    differences_of = differences_from(wanted)
     segments = stored.footer.segments if stored else ()
     rows = {key(segment): segment.rows for segment in segments if not differences_of(segment)}
     keys = [key(todo.segment) for todo in task.todo]

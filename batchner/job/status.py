@@ -9,7 +9,7 @@ import msgspec
 
 from batchner.errors import BatchnerError, UsageError
 from batchner.job.history import History
-from batchner.job.settings import outdated
+from batchner.job.settings import differences_from
 from batchner.output.footer import Segment
 from batchner.output.location import Output
 
@@ -75,7 +75,7 @@ def _status_of(output: Output, path: str) -> Status:
 
 
 def _remaining(history: History) -> int:
-    differences = outdated(None if history.is_complete else history.manifest.settings)
+    differences = differences_from(None if history.is_complete else history.manifest.settings)
 
     def is_done(segment: Segment) -> bool:
         will_be_redone = differences(segment) and history.places(segment.source.content.key)

@@ -69,6 +69,8 @@ class Output:
                     f"The output {self.path} would overwrite the input {name}. Choose another -o."
                 )
         name = str(self.path).rpartition("/")[2]
+        if name == "-":
+            raise UsageError("Only `annotate - -o -` writes to a pipe. Give -o a folder's name.")
         if format_of(name) in ("csv", "tsv", "json", "jsonl") and not self.is_begun():
             raise UsageError(
                 f"The output is Parquet, and cannot be called {name}. Choose a folder's name or "

@@ -11,7 +11,7 @@ from batchner.job.history import History, Input
 from batchner.job.plan import make_plan
 from batchner.job.request import Job
 from batchner.job.scan import Scan
-from batchner.job.shards import assign
+from batchner.job.shares import assign
 from batchner.output.footer import Content, Footer, Part, Settings
 from batchner.output.state import Manifest
 

@@ -261,3 +261,14 @@ def test_the_shards_of_a_private_job_store_no_path():
     shutil.rmtree("jane/doe=roe")
     with pytest.raises(UsageError, match="their inputs are gone"):
         run_job(replace(job, keep_columns=(), overwrite=True))
+
+
+def test_parts_that_overlap_are_mended_before_the_output_is_complete(annotate):
+    append("in/a.jsonl", lines(0, 8))
+    annotate(*RULES, "-o", "other", "--part-rows", 5)
+    annotate(*RULES, "--part-rows", 3)
+    max(Path("out").glob("part-*")).unlink()
+    shutil.copy(max(Path("other").glob("part-*")), "out")
+    assert ids() == [0, 1, 2, 3, 4, 5, 5, 6, 7]
+    assert annotate(*RULES, "--shard", "0/1").json["complete"]
+    assert ids() == list(range(8))
