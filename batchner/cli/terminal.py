@@ -31,7 +31,7 @@ class StderrHandler(logging.Handler):
 
 
 def guard_streams() -> None:
-    """Let no log that is closed, broken or full stop the work."""
+    """Let no log that is closed, broken or full stop the work, and no result be cut unnoticed."""
     # A closed stream's number would go to the next file opened, and take what is written to it.
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
@@ -40,6 +40,9 @@ def guard_streams() -> None:
     log = _ForgivingFile(2, "w", closefd=False)
     sys.stderr = io.TextIOWrapper(log, encoding, "backslashreplace", write_through=True)
     sys.stdout = sys.stdout or os.fdopen(1, "w")
+    if isinstance(sys.stdout.buffer, io.RawIOBase):
+        # Under PYTHONUNBUFFERED, a write that a full disk cuts short would pass unnoticed.
+        sys.stdout = os.fdopen(1, "w", 1, sys.stdout.encoding, sys.stdout.errors, closefd=False)
 
 
 class _ForgivingFile(io.FileIO):

@@ -107,10 +107,8 @@ class Sources:
             # Which rows a trial drew is not recorded, so its segments cannot be cut.
             if segment.start < stop and (stop == segment.stop or segment.sample is None):
                 covered[source.id] = stop
-                yield (
-                    name,
-                    segment if stop == segment.stop else segment.between(segment.start, stop),
-                )
+                is_whole = stop == segment.stop
+                yield name, segment if is_whole else segment.between(segment.start, stop)
 
     def gaps(self, segments: Iterable[Segment]) -> dict[str, list[range]]:
         """By id, the records that the segments leave out, for the sources that lack any."""
@@ -155,9 +153,8 @@ class History:
 
     def unfinished(self, is_outdated: Callable[[Segment], bool]) -> set[str]:
         """The keys of the sources that have records to annotate."""
-        gaps = self.sources.gaps(
-            s for _, s in self.sources.stored(self.parts) if not is_outdated(s)
-        )
+        stored = self.sources.stored(self.parts)
+        gaps = self.sources.gaps(segment for _, segment in stored if not is_outdated(segment))
         return {self.sources.by_id[id].content.key for id in gaps}
 
 

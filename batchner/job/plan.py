@@ -148,10 +148,7 @@ def _repairs(
     """For each stored part that cannot stay as it is until its task replaces it."""
     schema, redone = layout.schema, {task.name: task for task in tasks}
     old_empty = next((part for part in parts if part.name == EMPTY_PART), None)
-    old, new = (
-        part and (part.footer.notes, part.footer.layout.schema) for part in (old_empty, empty)
-    )
-    if old != new:
+    if _gist(old_empty) != _gist(empty):
         yield Repair(old_empty, empty)
     for part in parts:
         staying = redone[part.name].segments if part.name in redone else kept[part.name]
@@ -159,6 +156,10 @@ def _repairs(
         if part is not old_empty and not (has_right_rows and part.footer.layout.schema == schema):
             footer = Footer(layout, tuple(kept[part.name]), part.footer.counts)
             yield Repair(part, Part(part.name, footer) if footer.segments else None)
+
+
+def _gist(empty: Part | None) -> object:
+    return empty and (empty.footer.notes, empty.footer.layout.schema)
 
 
 def _records(segments: Iterable[Segment]) -> set[tuple[str, int, int]]:

@@ -15,6 +15,10 @@ from batchner.output.locks import FileLocks, Leases, Locks
 from batchner.output.state import Manifest, Rejects, State
 from batchner.output.store import SUCCESS, PartFolder, SingleFile, Store
 
+_OTHER_FORMATS = dict.fromkeys(
+    ("csv", "tsv", "json", "jsonl", "ndjson", "conll", "xlsx", "xls"), "not Parquet"
+)
+
 
 class Output:
     def __init__(self, path: str, state_dir: str | None = None) -> None:
@@ -71,10 +75,10 @@ class Output:
         name = str(self.path).rpartition("/")[2]
         if name == "-":
             raise UsageError("Only `annotate - -o -` writes to a pipe. Give -o a folder's name.")
-        if format_of(name) in ("csv", "tsv", "json", "jsonl") and not self.is_begun():
+        if format_of(name, _OTHER_FORMATS) and not self.is_begun():
             raise UsageError(
                 f"The output is Parquet, and cannot be called {name}. Choose a folder's name or "
-                f"one that ends in .parquet, and then run: batchner export OUT -o {name}"
+                "one that ends in .parquet. Then batchner export writes .csv, .jsonl and .conll."
             )
 
     @contextmanager

@@ -99,7 +99,7 @@ def test_a_deleted_output_begins_afresh_beside_its_old_state(annotate):
     assert ids() == [20]
 
 
-@pytest.mark.parametrize("name", ["result.csv", "result.JSONL", "result.jsonl.gz"])
+@pytest.mark.parametrize("name", ["result.csv", "result.JSONL", "result.jsonl.gz", "result.xlsx"])
 def test_a_new_output_is_not_named_like_another_format(annotate, name):
     assert "batchner export" in annotate("-o", name, code=2).stderr
     assert not Path(name).exists()
