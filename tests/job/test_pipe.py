@@ -96,3 +96,11 @@ def test_an_answer_does_not_wait_for_the_next_line_and_a_closed_reader_is_no_tra
         process.stdout.close()
         process.stdin.write(b'{"text": "Lyon"}\n')
         assert b"Traceback" not in process.stderr.read()
+
+
+def test_a_write_that_is_cut_short_is_a_failure_even_without_buffering():
+    Path("stdin").write_text('{"text": "Lyon"}\n' * 100)
+    command = [sys.executable, "-u", "-m", "batchner", "annotate", "-", "-o", "-", *RULES]
+    script = 'ulimit -f 1; exec "$@" < stdin > stdout'
+    ended = subprocess.run(["sh", "-c", script, "sh", *command], capture_output=True)
+    assert (ended.returncode, b"File too large" in ended.stderr) == (1, True)
