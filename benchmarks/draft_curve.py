@@ -1,26 +1,31 @@
-"""Speed against agreement for one draft, at every threshold and context, as a plot.
+"""What each routing of one draft sends to the full model, and how well it agrees, as a plot.
 
-    python -m benchmarks.draft_curve CORPUS --draft DIR -o curve.svg
+    python -m benchmarks.draft_curve CORPUS --draft DIR -o curve.png
 
-CORPUS should be text that the draft has not seen. Speed is that of the models alone, in int8,
-relative to the full model in int8; agreement is with the full model at its default precision.
+CORPUS should be text that the draft has not seen. The full model runs in int8, and agreement is
+with its default precision. Tokens are counted, not timed: benchmarks.annotate gives the speed.
 """
 
 import argparse
-import time
 from dataclasses import replace
 
 from matplotlib.figure import Figure
 
+from batchner.corpus.records import ReadOptions
 from batchner.finders.model.draft import load_cascade
 from batchner.finders.model.routing import Routing
 from batchner.finders.model.tagger import Tagger
+from batchner.learn.distill.sample import sample_documents
 from batchner.learn.distill.tuning import HeldBack
 from batchner.options import DEFAULT_MODEL, Options
-from benchmarks.annotate.corpora import make_texts, read_sentences
 
-THRESHOLDS = (0.0, 0.6, 0.8, 0.9, 0.975, 0.995)
-CONTEXTS = {"12 tokens each way": 12, "20 tokens each way": 20, "whole window": None}
+THRESHOLDS = (0.0, 0.7, 0.9, 0.98)
+#: The context, and whether repeats of a name copy the answer.
+LINES = {
+    "4 tokens each way, a name once": (4, True),
+    "8 tokens each way, a name once": (8, True),
+    "20 tokens each way, every mention": (20, False),
+}
 
 
 def main() -> None:
@@ -33,33 +38,24 @@ def main() -> None:
     arguments = parser.parse_args()
 
     exact = Tagger(Options(arguments.model, device="cpu"))
-    full = Tagger(Options(arguments.model, device="cpu", precision="int8"))
-    cascade, sentences = load_cascade(full, arguments.draft), read_sentences(arguments.corpus)
-    figure = Figure(figsize=(9, 3.6), layout="constrained")
-    panels = figure.subplots(1, 2, sharex=True, sharey=True)
-    for kind, panel in zip(("sentences", "documents"), panels, strict=True):
-        text = HeldBack(make_texts(sentences, kind, arguments.tokens), exact)
-        started = time.perf_counter()
-        full.runner.run(text.work)
-        full_seconds = time.perf_counter() - started
-        logits = cascade.run_draft(text.work, lambda *_: None)
-        draft_seconds = time.perf_counter() - started - full_seconds
-        for name, context in CONTEXTS.items():
-            points = []
-            for threshold in THRESHOLDS:
-                started = time.perf_counter()
-                trial = text.trial(replace(cascade, routing=Routing(threshold, context)), logits)
-                speed = full_seconds / (draft_seconds + time.perf_counter() - started)
-                points.append((100 * trial.agreement, speed))
-                print(
-                    f"{kind}, {name}, {threshold}: {trial.agreement:.1%} at {speed:.2f}x",
-                    flush=True,
-                )
-            panel.plot(*zip(*points, strict=True), marker="o", markersize=4, label=name)
-        panel.set(title=kind, xlabel="agreement with the full model (%)")
-        panel.grid(alpha=0.3)
-    panels[0].set(ylabel="speed, relative to the full model in int8", ylim=0)
-    panels[0].legend(title="sent to the full model")
+    full = Tagger(Options(arguments.model, device="cpu", precision="int8"), exact.defaults)
+    cascade = load_cascade(full, arguments.draft)
+    text = HeldBack(sample_documents([arguments.corpus], ReadOptions(), arguments.tokens, 0), exact)
+    drafted = cascade.drafted(text.work)
+
+    figure = Figure(figsize=(7, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for name, choices in LINES.items():
+        points = []
+        for threshold in THRESHOLDS:
+            router = replace(cascade, routing=Routing(threshold, *choices)).router
+            trial = text.trial(router, drafted, cascade.answer)
+            points.append((100 * trial.share, 100 * trial.agreement))
+            print(f"{name}, {threshold}: {trial.agreement:.1%} for {trial.share:.1%}", flush=True)
+        axes.plot(*zip(*points, strict=True), marker="o", markersize=4, label=name)
+    axes.set(xlabel="tokens sent to the full model (%)", ylabel="agreement with it (%)")
+    axes.grid(alpha=0.3)
+    axes.legend()
     figure.savefig(arguments.output, dpi=100)
 
 

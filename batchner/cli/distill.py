@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,6 +15,9 @@ from batchner.cli.shared_options import (
     text_column_option,
 )
 from batchner.cli.terminal import say, say_json
+
+if TYPE_CHECKING:
+    from batchner.learn.distill.distill import Distilled
 
 log = logging.getLogger(__name__)
 
@@ -86,28 +89,42 @@ def distill(
     Give the options that annotate will run with, since agreement and speed are measured with them.
     """
     from batchner.corpus.records import ReadOptions
-    from batchner.learn.distill.sample import sample_passages
+    from batchner.learn.distill.sample import sample_documents
 
     options = take_options(arguments)
     reading = ReadOptions((text_column,) if text_column else (), None, encoding)
-    passages = sample_passages(inputs, reading, sample_tokens, arguments["seed"])
+    documents = sample_documents(inputs, reading, sample_tokens, arguments["seed"])
 
     from batchner.learn.distill.distill import distill
 
-    result = distill(passages, options=options, **arguments)
+    result = distill(documents, options=options, **arguments)
     log.info(f"Saved the draft to {arguments['output']} after {result.seconds:.0f} s.")
     if result.agreement < arguments["agreement"]:
-        log.warning(f"--precision {options.precision} alone costs more agreement than was allowed.")
+        log.warning(
+            f"Even the full model agrees only {result.agreement:.1%} in {options.precision}. "
+            "Lower --agreement, or use --precision auto."
+        )
+    if not result.break_even_tokens:
+        log.warning(
+            f"This draft will not pay: it sends {result.full_model_share:.0%} of the tokens to the "
+            f"full model, and runs at {result.speedup:.2f} times its speed. Annotate without it, "
+            "or distill again with a lower --agreement or more --sample-tokens."
+        )
     if as_json:
         say_json(asdict(result))
-        return
+    else:
+        _show(result)
+
+
+def _show(result: "Distilled") -> None:
     sent = f"{result.context} tokens each way" if result.context else "their windows"
+    repeats = ", a name once for each document" if result.copies else ""
     say(f"agreement   {result.agreement:.1%} on held-back text with {result.spans:,} entities")
-    say(f"unsure      words at or under {result.threshold}, with {sent}")
+    say(f"unsure      words at or under {result.threshold}, sent with {sent}{repeats}")
     say(f"full model  {result.full_model_share:.0%} of tokens")
     say(f"speed-up    {result.speedup:.2f}x")
     if result.break_even_tokens and result.break_even_bytes:
         size = f"{result.break_even_bytes / 1e6:,.1f} MB of text"
-        say(f"pays off    from {result.break_even_tokens:,} tokens ({size})")
+        say(f"pays off    from {result.break_even_tokens:,} tokens ({size}); for less, do without")
     else:
-        say("pays off    never: lower --agreement, or raise --sample-tokens")
+        say("pays off    never")

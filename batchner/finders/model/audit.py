@@ -9,10 +9,11 @@ import numpy as np
 
 from batchner.decode.decoder import Decoder
 from batchner.finders.finder import OnBatch
+from batchner.finders.model.stretches import owned_tokens
 from batchner.finders.model.tagger import Tagger
 from batchner.finders.model.workload import Workload
 from batchner.options import LOSSY_PRECISIONS
-from batchner.ragged import offsets_of, ranges
+from batchner.ragged import offsets_of
 from batchner.text.preprocessor import Prepared
 from batchner.text.tokens import Tokens
 from batchner.text.windows import Windows
@@ -35,9 +36,7 @@ class Audit:
         self, work: Workload, logits: np.ndarray, decoder: Decoder, on_batch: OnBatch
     ) -> Counter[str]:
         windows = self._sample(work.text.tokens, work.text.windows)
-        firsts = np.searchsorted(work.wanted, windows.own_starts)
-        lengths = np.searchsorted(work.wanted, windows.own_ends) - firsts
-        rows = ranges(firsts, lengths)
+        rows, lengths = owned_tokens(work, windows)
         if not len(rows):
             return Counter()
         text = replace(work.text, windows=windows)

@@ -1,52 +1,58 @@
 """A small model tags everything, and the full model takes over where it is unsure."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from batchner.errors import UsageError
-from batchner.finders.model.routing import Routing, route
+from batchner.finders.model.routing import Router, Routing
+from batchner.finders.model.stretches import Stretches
 from batchner.finders.model.tagger import Tagger
 from batchner.finders.model.workload import Workload
-from batchner.model.batches import Batch
 from batchner.model.checkpoint import load_checkpoint
 from batchner.model.engine import build_forward
-from batchner.model.runner import OnBatch
+from batchner.model.runner import OnBatch, Runner
 
-#: The key in a checkpoint's record under which a draft names its `teacher` and its `routing`.
-DRAFT_KEY = "draft"
+
+@dataclass(frozen=True)
+class DraftFacts:
+    """What a draft's checkpoint records under "draft"."""
+
+    #: The fingerprint of the model that it was made for.
+    teacher: str
+    teacher_name: str
+    routing: Routing
 
 
 @dataclass(frozen=True)
 class Cascade:
-    run_draft: Callable[[Batch, OnBatch], np.ndarray]
+    draft: Runner
     full: Tagger
     routing: Routing
 
-    def score(self, work: Workload, on_batch: OnBatch) -> np.ndarray:
+    @property
+    def router(self) -> Router:
+        return Router(self.routing, self.full.tags, self.full.tokenizer)
+
+    def score(self, work: Workload, on_batch: OnBatch = lambda *_: None) -> np.ndarray:
         """Stands in for `Tagger.score`."""
         if not len(work.wanted):
             return self.full.score(work)
-        return self.run(work.batch, on_batch).take(work.rows, axis=0)
-
-    def run(self, work: Batch, on_batch: OnBatch) -> np.ndarray:
-        def on_half(tokens: int, share: float) -> None:
-            on_batch(tokens, share / 2)
-
-        logits = self.run_draft(work, on_half)
-        thinned, rows = self.route(work, logits)
-        if len(rows):
-            logits[rows] = self.full.runner.run(thinned, on_half)
-        else:
-            on_half(0, 1)
+        drafted = self.drafted(work, lambda tokens, share: on_batch(tokens, share / 2))
+        # How much the full model has to read is known only at the end.
+        answer = partial(self.answer, on_batch=lambda tokens, _: on_batch(tokens, 0))
+        logits = self.router.corrected(work, drafted, answer)
+        on_batch(0, 0.5)
         return logits
 
-    def route(self, work: Batch, logits: np.ndarray) -> tuple[Batch, np.ndarray]:
-        tokenizer = self.full.tokenizer
-        specials = len(tokenizer.prefix), len(tokenizer.suffix)
-        return route(work, logits, self.full.tags.is_entity, self.routing, specials)
+    def drafted(self, work: Workload, on_batch: OnBatch = lambda *_: None) -> np.ndarray:
+        return self.draft.run(work.batch, on_batch).take(work.rows, axis=0)
+
+    def answer(self, stretches: Stretches, on_batch: OnBatch = lambda *_: None) -> np.ndarray:
+        return self.full.runner.run(stretches.batch, on_batch).take(stretches.rows, axis=0)
 
 
 def load_cascade(full: Tagger, folder: str) -> Cascade:
@@ -54,12 +60,17 @@ def load_cascade(full: Tagger, folder: str) -> Cascade:
     if not Path(folder).expanduser().is_dir():
         raise UsageError(f"--draft {folder} is not a folder. {remedy}")
     checkpoint = load_checkpoint(folder)
-    record = checkpoint.recorded.get(DRAFT_KEY)
-    if record is None:
+    if "draft" not in checkpoint.recorded:
         raise UsageError(f"--draft {folder} is a model, but not a draft. {remedy}")
-    if record["teacher"] != full.fingerprint:
+    try:
+        facts = msgspec.convert(checkpoint.recorded["draft"], DraftFacts)
+    except msgspec.ValidationError as error:
         raise UsageError(
-            f"--draft {folder} was made for another model, {record['teacher_name']}. {remedy}"
+            f'--draft {folder} has a faulty entry "draft" in its config.json: {error}. {remedy}'
+        ) from None
+    if facts.teacher != full.fingerprint:
+        raise UsageError(
+            f"--draft {folder} was made for another model, {facts.teacher_name}. {remedy}"
         )
     forward, _ = build_forward(checkpoint, full.hardware, full.sample)
-    return Cascade(full.runner.sibling(forward).run, full, Routing(**record["routing"]))
+    return Cascade(full.runner.sibling(forward), full, facts.routing)

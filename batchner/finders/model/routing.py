@@ -1,60 +1,100 @@
-"""Which tokens a draft hands to the full model."""
+"""Which words a draft asks the full model about, and what it does with the answers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from batchner.decode.pooling import log_softmax, row_max
-from batchner.model.batches import Batch
-from batchner.ragged import mask_of, offsets_of, ranges, run_ends
+from batchner.finders.model.stretches import Stretches, spread_over_runs, stretches_around
+from batchner.finders.model.workload import Workload
+from batchner.ragged import mask_of, ranges, run_ends
+from batchner.tags import TagSet
+from batchner.text.tokens import Tokenizer
+from batchner.text.words import WORD
+
+#: The full model's logits for the tokens that some stretches answer for.
+Answer = Callable[[Stretches], np.ndarray]
+
+# Where the full model is less sure of a name, it tends to tag each mention differently.
+_WORTH_COPYING = 0.9
 
 
 @dataclass(frozen=True)
 class Routing:
-    #: A word is unsure if the draft gives no label this probability.
+    #: A word is unsure if the draft gives no label more than this probability.
     threshold: float
     #: The tokens on each side of an unsure word that go with it; None for its whole window.
     context: int | None
+    #: Whether an unsure name is asked about once in a text, and its repeats copy the answer.
+    copies: bool = False
 
 
-def route(
-    work: Batch,
-    logits: np.ndarray,
-    is_entity: np.ndarray,
-    routing: Routing,
-    specials: tuple[int, int],
-) -> tuple[Batch, np.ndarray]:
-    """The windows that have an unsure word, thinned, and the rows of `logits` that they answer for.
+@dataclass(frozen=True)
+class Router:
+    routing: Routing
+    tags: TagSet
+    tokenizer: Tokenizer
 
-    A stretch cut out and read alone often gets other tags than it has in its window. So a thinned
-    window also keeps the draft's other entities, and each token its position.
+    def corrected(self, work: Workload, drafted: np.ndarray, answer: Answer) -> np.ndarray:
+        """The draft's logits, with the full model's in their place where the draft is unsure."""
+        logits = drafted.copy()
+        is_named = self.tags.is_entity[drafted.argmax(axis=1)]
+        is_open = _confidence(drafted) <= self.routing.threshold
+
+        def ask(is_asked: np.ndarray) -> None:
+            if is_asked.any():
+                context = self.routing.context
+                stretches = stretches_around(work, is_asked, is_named, context, self.tokenizer)
+                logits[stretches.answered] = answer(stretches)
+                is_open[stretches.answered] = False
+
+        if self.routing.copies:
+            runs = _runs(work, is_named | is_open)
+            is_open = spread_over_runs(is_open, runs)
+            originals = _originals(work, runs, is_open)
+            ask(is_open & (originals == np.arange(len(originals))))
+            is_copied = (
+                spread_over_runs(is_open, runs) & self._can_be_copied(logits, runs)[originals]
+            )
+            logits[is_copied] = logits[originals[is_copied]]
+            is_open[is_copied] = False
+        ask(is_open)
+        return logits
+
+    def _can_be_copied(self, logits: np.ndarray, runs: np.ndarray) -> np.ndarray:
+        """Not in a run with a doubtful tag, nor in one that goes on from the word before it."""
+        is_doubtful = _confidence(logits) < _WORTH_COPYING
+        openings = logits[runs].argmax(axis=1)
+        is_doubtful[runs] |= self.tags.as_first[openings] != openings
+        return ~spread_over_runs(is_doubtful, runs)
+
+
+def _confidence(logits: np.ndarray) -> np.ndarray:
+    return np.exp(row_max(log_softmax(logits)))
+
+
+def _runs(work: Workload, is_marked: np.ndarray) -> np.ndarray:
+    """The first token of each run of marked words, which counts as a name, and of each gap."""
+    tokens = work.tokens
+    in_name = spread_over_runs(is_marked, np.flatnonzero(tokens.boundaries == WORD))
+    opens_text = mask_of(tokens.text_offsets, len(tokens))
+    return np.flatnonzero(opens_text | (in_name != np.roll(in_name, 1)))
+
+
+def _originals(work: Workload, runs: np.ndarray, is_unsure: np.ndarray) -> np.ndarray:
+    """For each token of an unsure name, its like in the text's first unsure name so spelt.
+
+    Any other token is its own original.
     """
-    unsure = work.wanted[np.exp(row_max(log_softmax(logits))) <= routing.threshold]
-    lengths, positions = work.lengths, work.positions
-    window_of = np.repeat(np.arange(len(lengths)), lengths)
-    longest = int(lengths[0])
-    context = 2 * longest if routing.context is None else routing.context
-    # Laid out this far apart, no window reaches into the next.
-    places = window_of * (longest + context + 1) + positions
-    marks = np.concatenate([[-context - 1], places[unsure], [places[-1] + context + 1]])
-    after = np.searchsorted(marks, places)
-    distance = np.minimum(marks[after] - places, places - marks[after - 1])
-
-    is_special = (positions < specials[0]) | (positions >= lengths[window_of] - specials[1])
-    is_kept = (distance <= context) | is_special
-    is_kept[work.wanted[is_entity[logits.argmax(axis=1)]]] = True
-    # A word stays or goes whole; so does a margin that another window answers for.
-    begins = mask_of(work.wanted, len(places)) | is_special | np.roll(is_special, 1)
-    firsts = np.flatnonzero(begins | (positions == 0))
-    sizes = run_ends(firsts, len(places)) - firsts
-    is_kept = np.repeat(np.logical_or.reduceat(is_kept, firsts), sizes)
-    is_kept &= mask_of(window_of[unsure], len(lengths))[window_of]
-
-    kept_lengths = np.add.reduceat(is_kept, work.offsets[:-1], dtype=np.int64)
-    order = np.argsort(-kept_lengths, kind="stable")[: np.count_nonzero(kept_lengths)]
-    rows = np.flatnonzero(is_kept)[ranges(offsets_of(kept_lengths)[order], kept_lengths[order])]
-    # Near the edge of a stretch, the full model sees less than the draft did.
-    is_answered = mask_of(work.wanted, len(places)) & (distance <= context // 2)
-    wanted = np.flatnonzero(is_answered[rows])
-    thinned = Batch(work.ids[rows], offsets_of(kept_lengths[order]), wanted, positions[rows])
-    return thinned, np.searchsorted(work.wanted, rows[wanted])
+    tokens = work.tokens
+    firsts, ends = runs[is_unsure[runs]], run_ends(runs, len(tokens))[is_unsure[runs]]
+    lengths = ends - firsts
+    names = work.text.view.characters.slices(tokens.starts[firsts], tokens.ends[ends - 1])
+    spellings = names.dictionary_encode().indices.to_numpy()
+    texts = np.searchsorted(tokens.text_offsets, firsts, "right")
+    keys = np.column_stack([texts, spellings, lengths])
+    _, earliest, group_of = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    originals = np.arange(len(tokens))
+    originals[ranges(firsts, lengths)] = ranges(firsts[earliest[group_of]], lengths)
+    return originals

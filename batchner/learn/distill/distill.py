@@ -10,30 +10,32 @@ from typing import Any
 import numpy as np
 
 from batchner.errors import UsageError
-from batchner.finders.model.draft import load_cascade
+from batchner.finders.model.draft import Cascade, DraftFacts, load_cascade
 from batchner.finders.model.routing import Routing
 from batchner.finders.model.tagger import Tagger
+from batchner.finders.model.workload import Workload
 from batchner.learn.card import model_card
 from batchner.learn.destination import open_destination
 from batchner.learn.distill.imitation import imitate, soft_targets
-from batchner.learn.distill.student import shrink
+from batchner.learn.distill.student import first_layers, narrow
 from batchner.learn.distill.tuning import HeldBack, tune
 from batchner.learn.record import Record
-from batchner.model.batches import Batch
 from batchner.model.checkpoint import load_checkpoint, load_stock_tokenizer
-from batchner.model.runner import OnBatch
 from batchner.options import LOSSY_PRECISIONS, Options
 
 log = logging.getLogger(__name__)
 
 _HELD_BACK_SHARE = 0.15
 _FEWEST_SPANS = 20
-_SHRINKING_WINDOWS = 24
+_NARROWING_WINDOWS = 24
+# A smaller gain is within the noise of one timing, and not worth the entities that change.
+_LEAST_SPEEDUP = 1.15
+_SUMMARY = "A draft made by `batchner distill`, for `--draft`. It can also tag alone."
 
 
 @dataclass(frozen=True)
 class DraftRecord(Record):
-    draft: dict[str, Any]
+    draft: DraftFacts
 
 
 @dataclass(frozen=True)
@@ -41,9 +43,10 @@ class Distilled:
     layers: int
     epochs: int
     training_tokens: int
-    #: All of the following are measured on the held-back text.
+    #: All of the following are measured on the held-back documents.
     threshold: float
     context: int | None
+    copies: bool
     agreement: float
     spans: int
     full_model_share: float
@@ -55,7 +58,7 @@ class Distilled:
 
 
 def distill(
-    passages: list[str],
+    documents: list[str],
     output: str,
     options: Options,
     *,
@@ -66,81 +69,73 @@ def distill(
     seed: int = 0,
     overwrite: bool = False,
 ) -> Distilled:
-    """The first `passages` are held back. Routing is tuned for `options`, precision included."""
+    """The first `documents` are held back. Routing is tuned for `options`, precision included."""
     started, (model,) = time.monotonic(), options.models
-    if len(passages) < 2:
-        raise UsageError("The input holds too little text to train on. Give more of the corpus.")
+    unseen, seen = _split(documents)
     with open_destination(output, overwrite) as destination:
-        full = Tagger(options)
-        student = load_checkpoint(str(full.folder), None, options.labels).stock
-        layers = _settle_layers(layers, student.config.num_hidden_layers)
-        is_lossy = options.precision in LOSSY_PRECISIONS
-        exact = Tagger(replace(options, precision="auto"), full.defaults) if is_lossy else full
-        count = max(round(len(passages) * _HELD_BACK_SHARE), 1)
-        held_back = _hold_back(passages[:count], exact)
-        windows = soft_targets(passages[count:], exact)
-
-        student.config.id2label = dict(enumerate(full.tags.labels))
-        student.config.label2id = {name: i for i, name in student.config.id2label.items()}
-        shrink(
-            student,
-            layers,
-            width,
-            np.split(windows.ids, windows.offsets[1:-1])[:_SHRINKING_WINDOWS],
-        )
+        student, full, exact = _load(options, layers)
+        held_back = _hold_back(unseen, exact)
+        windows = soft_targets(seen, full)
+        narrow(student, width, np.split(windows.ids, windows.offsets[1:-1])[:_NARROWING_WINDOWS])
         epochs = imitate(student, windows, held_back, options, epochs, seed, destination.scratch)
 
-        def stage(routing: Routing) -> str:
-            name = Path(model).name if Path(model).is_dir() else model
-            facts = {
-                "teacher": full.fingerprint,
-                "teacher_name": name,
-                "routing": asdict(routing),
-            }
-            reads = full.preprocessor
-            record = DraftRecord(
-                full.tags.scheme,
-                reads.window,
-                reads.word_rule,
-                reads.reading,
-                full.options.aggregation,
-                reads.cleaning,
-                facts,
-            )
-            return str(destination.stage(student, load_stock_tokenizer(full.folder), record))
+        def stage(routing: Routing) -> Cascade:
+            record = _record(model, full, routing)
+            folder = destination.stage(student, load_stock_tokenizer(full.folder), record)
+            return load_cascade(full, str(folder))
 
         log.info("Choosing what to send to the full model.")
-        cascade = load_cascade(full, stage(Routing(0, None)))
-        best = tune(cascade, held_back, agreement)
-        stage(best.routing)
-        runs = full.runner.run, replace(cascade, routing=best.routing).run
-        slow, fast = (_seconds_to_run(run, held_back.work) for run in runs)
+        untuned = stage(Routing(0, None))
+        best = tune(untuned, held_back, untuned.drafted(held_back.work), agreement)
+        tuned = stage(best.routing)
+        slow, fast = (_seconds_to_score(each.score, held_back.work) for each in (full, tuned))
+        # A busy moment must not make a draft look better than the tokens that it sends allow.
+        fast = max(fast, slow * best.share)
         seconds = time.monotonic() - started
-        times = seconds / (slow - fast) if fast < slow else None
+        times = seconds / (slow - fast) if slow / fast >= _LEAST_SPEEDUP else None
         result = Distilled(
-            layers=layers,
+            layers=student.config.num_hidden_layers,
             epochs=epochs,
             training_tokens=len(windows.ids),
-            threshold=best.routing.threshold,
-            context=best.routing.context,
+            **asdict(best.routing),
             agreement=best.agreement,
             spans=best.spans,
             full_model_share=best.share,
             speedup=slow / fast,
             seconds=seconds,
-            break_even_tokens=round(times * held_back.source_tokens) if times else None,
-            break_even_bytes=round(times * len("".join(passages[:count]).encode()))
-            if times
-            else None,
+            break_even_tokens=round(times * len(held_back.work.text.tokens)) if times else None,
+            break_even_bytes=round(times * len("".join(unseen).encode())) if times else None,
         )
-        summary = "A draft made by `batchner distill`, for `--draft`. It can also tag alone."
-        destination.publish(model_card(model, summary, {}, asdict(result)), asdict(result))
+        destination.publish(model_card(model, _SUMMARY, {}, asdict(result)), asdict(result))
     return result
 
 
-def _hold_back(passages: list[str], exact: Tagger) -> HeldBack:
-    log.info("Running the full model on the held-back text, and then on the rest.")
-    held_back = HeldBack(passages, exact)
+def _split(documents: list[str]) -> tuple[list[str], list[str]]:
+    """Those to hold back and those to train on."""
+    if len(documents) < 2:
+        raise UsageError(
+            "distill needs at least two documents, to train on and to measure with. "
+            "Give more of the corpus, or raise --sample-tokens."
+        )
+    sizes = np.cumsum([len(each) for each in documents])
+    count = np.searchsorted(sizes[:-2], _HELD_BACK_SHARE * sizes[-1]) + 1
+    return documents[:count], documents[count:]
+
+
+def _load(options: Options, layers: int | None) -> tuple[Any, Tagger, Tagger]:
+    """The untrained draft, the model as `annotate` will run it, and the same without a shortcut."""
+    checkpoint = load_checkpoint(options.models[0], options.revision, options.labels)
+    # First, because a tagger may move and round the checkpoint's weights.
+    student = first_layers(checkpoint, layers)
+    full = Tagger(options, checkpoint=checkpoint)
+    if options.precision not in LOSSY_PRECISIONS:
+        return student, full, full
+    return student, full, Tagger(replace(options, precision="auto"), full.defaults, checkpoint)
+
+
+def _hold_back(documents: list[str], exact: Tagger) -> HeldBack:
+    log.info("Running the full model on the held-back documents, and then on the rest.")
+    held_back = HeldBack(documents, exact)
     if (spans := held_back.counts(held_back.logits)["audit_expected"]) < _FEWEST_SPANS:
         raise UsageError(
             f"The model finds {spans} entities in the part of the sample that is held back, too "
@@ -149,13 +144,22 @@ def _hold_back(passages: list[str], exact: Tagger) -> HeldBack:
     return held_back
 
 
-def _settle_layers(layers: int | None, available: int) -> int:
-    if layers is not None and layers > available:
-        raise UsageError(f"--layers is {layers}, but the model has {available}. Lower it.")
-    return layers or max(available // 6, min(available - 1, 2), 1)
+def _record(model: str, full: Tagger, routing: Routing) -> DraftRecord:
+    """The draft reads text as the full model did for it, so that it can tag alone."""
+    reads = full.preprocessor
+    name = Path(model).name if Path(model).is_dir() else model
+    return DraftRecord(
+        scheme=full.tags.scheme,
+        window=reads.window,
+        word_rule=reads.word_rule,
+        reading=reads.reading,
+        aggregation=full.options.aggregation,
+        cleaning=reads.cleaning,
+        draft=DraftFacts(full.fingerprint, name, routing),
+    )
 
 
-def _seconds_to_run(run: Callable[[Batch, OnBatch], object], work: Batch) -> float:
+def _seconds_to_score(score: Callable[[Workload], object], work: Workload) -> float:
     started = time.perf_counter()
-    run(work, lambda *_: None)
+    score(work)
     return time.perf_counter() - started

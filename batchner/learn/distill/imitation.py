@@ -27,22 +27,34 @@ log = logging.getLogger(__name__)
 
 # Softer targets show the draft which labels come second.
 _TEMPERATURE = 2
+# The weight in the loss of a token that is far from any name, against 1 more for one in a name.
+_EASY_WEIGHT = 0.15
 # A model that has just lost most of its weights has further to go than one being fine-tuned.
-_RATE_FACTOR = 2
+_RATE_FACTOR, _HIGHEST_RATE = 4, 1e-3
 _BATCH_TOKENS = 1024
 # Some twenty minutes for a base-size model on two slow cores.
 _TOKENS_IN_ALL_EPOCHS = 1_400_000
 _FEWEST_EPOCHS, _MOST_EPOCHS = 2, 5
 
 
-def soft_targets(passages: list[str], exact: Tagger) -> TrainingWindows:
-    work = exact.prepare(Characters.of(pa.array(passages, pa.large_string())))
-    with closing(Progress(1, len(passages))) as progress:
-        logits = exact.score(
-            work, lambda tokens, share: progress.advance(share, share * len(passages), tokens)
+def soft_targets(documents: list[str], teacher: Tagger) -> TrainingWindows:
+    """The teacher's probabilities for every token, with most weight on those that are hard."""
+    work = teacher.prepare(Characters.of(pa.array(documents, pa.large_string())))
+    with closing(Progress(1, len(documents))) as progress:
+        logits = teacher.score(
+            work, lambda tokens, share: progress.advance(share, share * len(documents), tokens)
         )
     targets = np.ascontiguousarray(np.exp(log_softmax(logits / _TEMPERATURE)))
-    return training_windows(exact.tokenizer, work.text, targets, exact.options.aggregation)
+    windows = training_windows(teacher.tokenizer, work.text, targets, teacher.options.aggregation)
+    hardness = _hardness(windows.targets @ teacher.tags.is_entity)
+    return replace(windows, weights=windows.weights * (_EASY_WEIGHT + hardness))
+
+
+def _hardness(chance_of_a_name: np.ndarray) -> np.ndarray:
+    """From 0 to 1. A draft errs in names, in words that might be names, and next to them."""
+    own = np.minimum(2 * chance_of_a_name, 1)
+    neighbours = np.maximum(np.roll(own, 1), np.roll(own, -1))
+    return np.maximum(own, neighbours / 2)
 
 
 def imitate(
@@ -62,13 +74,13 @@ def imitate(
     )
     recipe = replace(
         recipe,
-        learning_rate=recipe.learning_rate * _RATE_FACTOR,
+        learning_rate=min(recipe.learning_rate * _RATE_FACTOR, _HIGHEST_RATE),
         batch_tokens=min(recipe.batch_tokens, _BATCH_TOKENS),
     )
 
     def score(model: Any) -> float:
-        logits = logits_during_training(model, held_back.work, hardware)
-        return agreement_of(held_back.counts(logits)) or 0
+        logits = logits_during_training(model, held_back.work.batch, hardware)
+        return agreement_of(held_back.counts(logits[held_back.work.rows])) or 0
 
     log.info("Training on %s tokens for %d epochs.", f"{tokens:,}", epochs)
     fit(student, windows, recipe, score, hardware, scratch)

@@ -1,41 +1,49 @@
 """A seeded sample of a corpus, read without going through all of it."""
 
 import random
-import re
 from collections.abc import Iterator, Sequence
 
+import pyarrow as pa
+
+from batchner.annotator.pieces import PIECE_CHARACTERS, pieces_of
 from batchner.corpus.discover import find_inputs
 from batchner.corpus.read import RowReader, survey
 from batchner.corpus.records import BLOCK_BYTES, ReadOptions
+from batchner.text.characters import Characters
 
 _BYTES_PER_TOKEN = 4.5
 # Blocks hold neighbouring rows, so many times the sample is read and then thinned.
 _OVERSAMPLING = 10
-# Long documents are drawn from in passages, so that one cannot be the whole sample.
-_PASSAGE = re.compile(r"\S.{0,4000}(?=\s|\Z)|\S{1,4000}", re.DOTALL)
 
 
-def sample_passages(
+def sample_documents(
     inputs: Sequence[str], options: ReadOptions, tokens: int, seed: int
 ) -> list[str]:
-    """Distinct passages, of about `tokens` tokens if the corpus has as many.
+    """Distinct documents in random order, of about `tokens` tokens if the corpus has as many.
 
-    Documents come in random order, each one's passages together, so that those held back from
-    training are as new to the draft as tomorrow's will be.
+    A very long one is drawn from in the pieces that `annotate` reads it in. These stay together,
+    so that the text held back from training is as new to the draft as tomorrow's will be.
     """
     rng, wanted = random.Random(seed), tokens * _BYTES_PER_TOKEN
     document_ranks: dict[str, float] = {}
     size = 0
     for text in _texts(inputs, options, wanted, rng):
-        document_ranks |= dict.fromkeys(_PASSAGE.findall(text), rng.random())
+        document_ranks |= dict.fromkeys(_pieces(text), rng.random())
         if (size := size + len(text)) >= wanted * _OVERSAMPLING:
             break
     sample, size = [], 0
-    for passage in rng.sample(list(document_ranks), len(document_ranks)):
-        sample.append(passage)
-        if (size := size + len(passage.encode())) >= wanted:
+    for piece in rng.sample(list(document_ranks), len(document_ranks)):
+        sample.append(piece)
+        if (size := size + len(piece.encode())) >= wanted:
             break
     return sorted(sample, key=document_ranks.__getitem__)
+
+
+def _pieces(text: str) -> list[str]:
+    if len(text) <= PIECE_CHARACTERS:
+        return [text]
+    starts, ends = pieces_of(Characters.of(pa.array([text], pa.large_string())))
+    return [text[start:end] for start, end in zip(starts, ends, strict=True)]
 
 
 def _texts(

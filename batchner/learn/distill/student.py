@@ -1,41 +1,63 @@
 """Cutting a model down to a draft: its first layers, with their busiest neurons."""
 
-from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from batchner.errors import UsageError
 from batchner.model.blocks import Mlp
+from batchner.model.checkpoint import Checkpoint, has_experts, quiet_transformers
 from batchner.model.weights import UnsupportedModelError, weights_of
 
+_LISTS_BY_LAYER = ("layer_types", "attention_window")
+_REMEDY = "Annotate without a draft, or train a smaller model with batchner train."
 
-def shrink(stock: Any, layers: int, width_share: float, sample: list[np.ndarray]) -> None:
-    """In place. `sample` holds a few windows of token ids. The result is still a stock model."""
-    config = stock.config
-    for module in stock.base_model.modules():
-        if isinstance(module, nn.ModuleList) and len(module) == config.num_hidden_layers:
-            del module[layers:]
-            break
-    if getattr(config, "layer_types", None):
-        config.layer_types = config.layer_types[:layers]
-    config.num_hidden_layers = layers
-    # Experts are loaded in 16 bits, which are too few to train in.
-    stock.float()
-    # A family whose layout is unknown keeps its width.
-    with suppress(UnsupportedModelError):
-        _narrow(stock, width_share, sample)
+
+def first_layers(checkpoint: Checkpoint, layers: int | None) -> Any:
+    """A stock model with a copy of the checkpoint's first layers, and of its head."""
+    stock, config = checkpoint.stock, deepcopy(checkpoint.config)
+    if has_experts(config):
+        raise UsageError(
+            f"A draft of {config.model_type} would not pay: each layer of a mixture of experts "
+            f"is quick to run and very slow to train. {_REMEDY}"
+        )
+    available = config.num_hidden_layers
+    if layers is not None and layers > available:
+        raise UsageError(f"--layers is {layers}, but the model has {available}. Lower it.")
+    layers = layers or max(available // 6, min(available - 1, 2), 1)
+    config.id2label = dict(enumerate(checkpoint.labels))
+    config.label2id = {name: index for index, name in config.id2label.items()}
+    try:
+        config.num_hidden_layers = layers
+        for name in _LISTS_BY_LAYER:
+            if isinstance(values := getattr(config, name, None), list):
+                setattr(config, name, values[:layers])
+        with quiet_transformers():
+            student = type(stock)(config)
+        weights = stock.state_dict()
+        student.load_state_dict({name: weights[name] for name in student.state_dict()})
+    except Exception as error:  # each architecture has errors of its own
+        raise UsageError(
+            f"A model of the family {config.model_type} cannot be cut down to its first layers, "
+            f"as a draft must be. {_REMEDY}"
+        ) from error
     # Fitting a teacher needs no noise, and dropout is a fifth of a training step.
-    for module in stock.modules():
+    for module in student.modules():
         if isinstance(module, nn.Dropout):
             module.p = 0
+    return student.eval()
 
 
 @torch.no_grad()
-def _narrow(stock: Any, share: float, sample: list[np.ndarray]) -> None:
-    mlps = [layer.mlp for layer in weights_of(stock).layers if isinstance(layer.mlp, Mlp)]
-    if not mlps:
+def narrow(stock: Any, share: float, sample: list[np.ndarray]) -> None:
+    """Keep the feed-forward neurons that do most on the `sample`, a few windows of token ids."""
+    try:
+        mlps = [layer.mlp for layer in weights_of(stock).layers if isinstance(layer.mlp, Mlp)]
+    except UnsupportedModelError:
+        # A family whose layout is unknown keeps its width.
         return
     seen: dict[nn.Module, list[Tensor]] = {mlp.down: [] for mlp in mlps}
     hooks = [

@@ -1,9 +1,9 @@
 """Finding the cheapest routing that agrees well enough with the full model."""
 
 import math
-from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +11,14 @@ import pyarrow as pa
 from batchner.annotator.agreement import agreement_of
 from batchner.finders.model.audit import compare
 from batchner.finders.model.draft import Cascade
-from batchner.finders.model.routing import Routing
+from batchner.finders.model.routing import Answer, Router, Routing
+from batchner.finders.model.stretches import Stretches
 from batchner.finders.model.tagger import Tagger
 from batchner.text.characters import Characters
 
-THRESHOLDS = (0.0, *(n / 20 for n in range(10, 20)), 0.97, 0.98, 0.99, 0.995, 0.999, 1.0)
-CONTEXTS = (None, 32, 20, 12)
+_THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995, 0.999)
+_CONTEXTS = (4, 6, 8, 12, 20, None)
+_EVERYTHING = Routing(1.0, None)
 
 
 @dataclass(frozen=True)
@@ -29,51 +31,58 @@ class Trial:
 
     def reaches(self, target: float) -> bool:
         """By a standard error, because the routing is chosen on the text that it is judged on."""
-        error = math.sqrt(self.agreement * (1 - self.agreement) / max(self.spans, 1))
+        error = math.sqrt(max(self.agreement * (1 - self.agreement), 0) / max(self.spans, 1))
         return self.agreement - error >= target
 
 
 class HeldBack:
-    """Text that the draft is not trained on, with the full model's logits for it."""
+    """Documents that the draft is not trained on, with the exact logits for them."""
 
-    def __init__(self, texts: list[str], exact: Tagger) -> None:
-        self._decoder = exact.decoder(exact.options)
-        characters = Characters.of(pa.array(texts, pa.large_string()))
-        self._whole = work = exact.prepare(characters, [self._decoder])
-        self.source_tokens = len(work.text.tokens)
-        self.work = work.batch
-        self.logits = exact.runner.run(self.work)
+    def __init__(self, documents: list[str], exact: Tagger) -> None:
+        self._decoder = exact.decoder()
+        characters = Characters.of(pa.array(documents, pa.large_string()))
+        self.work = exact.prepare(characters, [self._decoder])
+        self.logits = exact.score(self.work)
 
     def counts(self, logits: np.ndarray) -> Counter[str]:
-        work = self._whole
-        found, expected = logits[work.rows], self.logits[work.rows]
-        return compare(self._decoder, work.text, work.tokens, found, expected)
+        return compare(self._decoder, self.work.text, self.work.tokens, logits, self.logits)
 
-    def trial(self, cascade: Cascade, draft_logits: np.ndarray) -> Trial:
-        thinned, rows = cascade.route(self.work, draft_logits)
-        logits = draft_logits.copy()
-        if len(rows):
-            logits[rows] = cascade.full.runner.run(thinned)
-        counts = self.counts(logits)
-        share = len(thinned.ids) / len(self.work.ids)
-        return Trial(cascade.routing, share, agreement_of(counts) or 0, counts["audit_expected"])
+    def trial(self, router: Router, drafted: np.ndarray, answer: Answer) -> Trial:
+        sent = []
+
+        def counted(stretches: Stretches) -> np.ndarray:
+            sent.append(len(stretches.batch.ids))
+            return answer(stretches)
+
+        counts = self.counts(router.corrected(self.work, drafted, counted))
+        share = sum(sent) / len(self.work.batch.ids)
+        return Trial(router.routing, share, agreement_of(counts) or 0, counts["audit_expected"])
+
+    def looked_up(self, stretches: Stretches) -> np.ndarray:
+        """An `Answer` that costs nothing, as if a stretch were as good as its window."""
+        return self.logits[stretches.answered]
 
 
-def tune(cascade: Cascade, held_back: HeldBack, target: float) -> Trial:
-    """If nothing less will do, every window goes to the full model."""
-    draft_logits = cascade.run_draft(held_back.work, lambda *_: None)
-    trials: list[Trial] = []
+def tune(cascade: Cascade, held_back: HeldBack, drafted: np.ndarray, target: float) -> Trial:
+    """If nothing less will do, every window goes to the full model.
 
-    def reaches(option: Cascade) -> bool:
-        trials.append(held_back.trial(option, draft_logits))
-        return trials[-1].reaches(target)
+    A real trial is slow. So each routing is first forecast with answers that are looked up, and is
+    tried only if it promises to reach the target after what its context lost in the last trial.
+    """
 
-    least_tokens = math.inf
-    for context in CONTEXTS:
-        options = [replace(cascade, routing=Routing(each, context)) for each in THRESHOLDS]
-        costs = [len(each.route(held_back.work, draft_logits)[0].ids) for each in options]
-        cheaper = bisect_left(costs, least_tokens)
-        if (index := bisect_left(options, True, hi=cheaper, key=reaches)) < cheaper:
-            least_tokens = costs[index]
-    good = [trial for trial in trials if trial.reaches(target)]
-    return min(good, key=lambda t: t.share) if good else max(trials, key=lambda t: t.agreement)
+    def trial(routing: Routing, answer: Answer) -> Trial:
+        return held_back.trial(replace(cascade, routing=routing).router, drafted, answer)
+
+    forecasts = [
+        trial(Routing(*choices), held_back.looked_up)
+        for choices in product(_THRESHOLDS, _CONTEXTS, (False, True))
+    ]
+    losses: dict[int | None, float] = {}
+    for forecast in sorted(forecasts, key=lambda each: each.share):
+        context = forecast.routing.context
+        if replace(forecast, agreement=forecast.agreement - losses.get(context, 0)).reaches(target):
+            tried = trial(forecast.routing, cascade.answer)
+            if tried.reaches(target):
+                return tried
+            losses[context] = forecast.agreement - tried.agreement
+    return trial(_EVERYTHING, cascade.answer)
