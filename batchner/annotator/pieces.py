@@ -9,6 +9,7 @@ import numpy as np
 from batchner.annotator.texts import buffer_slices
 from batchner.finders.finder import Finder, Findings, OnBatch
 from batchner.text.characters import Characters
+from batchner.text.cuts import past_markup
 from batchner.text.spans import Spans
 
 PIECE_CHARACTERS = 128 << 10
@@ -61,7 +62,7 @@ def pieces_of(characters: Characters) -> tuple[np.ndarray, np.ndarray]:
             stretch = characters.code_points[position : position + half]
             position += _last_seam(str(stretch.astype("<u4").data, "utf-32-le"))
             positions.append(position)
-    cuts = np.array(positions, int)
+    cuts = past_markup(np.array(positions, int), characters)
     return np.sort(np.append(starts, cuts)), np.sort(np.append(ends, cuts))
 
 

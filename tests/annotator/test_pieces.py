@@ -20,7 +20,7 @@ def test_pieces_are_small_and_spell_their_texts(seed):
     random.Random(seed).shuffle(texts)
     characters = Characters.of(pa.array(texts))
     parts = characters.slices(*pieces.pieces_of(characters)).to_pylist()
-    assert max(map(len, parts)) <= 64
+    assert max(map(len, parts)) <= 64 + len("</s>")
     assert "".join(parts) == "".join(texts)
 
 
@@ -39,3 +39,12 @@ def test_offsets_count_from_the_start_of_the_whole_text(tiny_model):
     spans = [(text, span) for text, row in zip(texts, rows, strict=True) for span in row or ()]
     assert max(span["start"] for _, span in spans) > 200
     assert all(text[span["start"] : span["end"]] == span["text"] for text, span in spans)
+
+
+@pytest.mark.parametrize("markup", ["<script>{}</script>", "<STYLE>{}</STYLE>", "<!-- {} -->"])
+def test_no_cut_falls_inside_markup(markup):
+    code = markup.format("var city = Paris;\n" * 20)
+    characters = Characters.of(pa.array([f"{'Some prose. ' * 9}{code}{' And more.' * 9}", code]))
+    parts = characters.slices(*pieces.pieces_of(characters)).to_pylist()
+    assert sum(code in part for part in parts) == 2
+    assert len(parts) > 3

@@ -112,3 +112,17 @@ def test_a_broken_list_is_refused(tmp_path, content, message):
 def test_a_missing_list_is_refused(tmp_path):
     with pytest.raises(UsageError, match="No such file"):
         rules(terms=tmp_path / "terms.csv")
+
+
+def test_a_long_script_holds_no_term(tmp_path, monkeypatch):
+    monkeypatch.setattr("batchner.finders.terms.finder._STRETCH", 64)
+    monkeypatch.setattr("batchner.finders.terms.finder._SLACK", 16)
+    page = f"<p>Acme</p><script>{'run(Acme); ' * 50}</script>Acme"
+    annotator = rules(terms=write_terms(tmp_path, ("Acme", "ORG")))
+    assert found(annotator, page, "start") == [3, len(page) - 4]
+
+
+def test_a_korean_particle_may_follow_a_term(tmp_path):
+    annotator = rules(terms=write_terms(tmp_path, ("서울", "LOC"), ("LG", "ORG")))
+    assert found(annotator, "서울에서 LG는 서울") == ["서울", "LG", "서울"]
+    assert found(annotator, "서울대학교 동서울") == []

@@ -8,10 +8,11 @@ from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 from batchner.finders.finder import Findings, OnBatch
 from batchner.finders.merge import NO_ENTITY
-from batchner.finders.terms.folding import EDGE, Folded, fold
+from batchner.finders.terms.folding import EDGE, Folded, fold, is_korean
 from batchner.ragged import offsets_of, ranges
 from batchner.text.characters import END_OF_TEXT, Characters
 from batchner.text.classes import MARK, UNSPACED, classes_of
+from batchner.text.cuts import past_markup
 from batchner.text.spans import Spans
 from batchner.text.view import without_markup
 
@@ -19,6 +20,8 @@ from batchner.text.view import without_markup
 _STRETCH = 1 << 18
 #: What white space and invisible characters may add to a term that crosses into the next stretch.
 _SLACK = 1 << 12
+#: The first syllables of the particles and titles that Korean writes onto a name.
+_PARTICLES = [ord(each) for each in "은는이가을를의에와과도로으만부까한께보처랑님씨입였라"]
 
 
 class TermFinder:
@@ -45,7 +48,7 @@ class TermFinder:
 
     def find(self, characters: Characters, on_batch: OnBatch, words: bool = False) -> Findings:
         found, length = [np.zeros((3, 0), int)], len(characters.code_points)
-        for first, end in pairwise([*_stretch_starts(characters), length]):
+        for first, end in pairwise([*self._stretch_starts(characters), length]):
             origin = max(first - _SLACK, 0)
             terms, starts, ends = self._read(characters.code_points[origin : end + self._reach])
             starts, ends = starts + origin, ends + origin
@@ -55,6 +58,16 @@ class TermFinder:
         terms, starts, ends = matches[:, np.lexsort((terms, ~self._is_cased[terms], starts))]
         scores, names = np.ones(len(terms), np.float32), self._names.take(terms)
         return Findings(Spans(starts, ends, self._labels[terms], scores, self._label_names, names))
+
+    def _stretch_starts(self, characters: Characters) -> list[int]:
+        """Only a long text is cut, and where it is cut does not depend on the texts beside it."""
+        offsets = characters.text_offsets
+        counts = (np.diff(offsets) - 1) // _STRETCH
+        cuts = np.repeat(offsets[:-1], counts) + ranges(1, counts) * _STRETCH
+        if self._skips_markup:
+            cuts = past_markup(cuts, characters)
+        firsts = offsets[:-1][np.diff(offsets[:-1] // _STRETCH, prepend=-1) > 0]
+        return np.union1d(firsts, cuts).tolist()
 
     def _read(self, code_points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The number, start and end of each term that a reader would see."""
@@ -82,6 +95,7 @@ class TermFinder:
         is_whole = (text.offsets[ends] == stops) & (after != MARK)
         is_whole &= (first == UNSPACED) | (starts == 0) | ~text.in_word[starts - 1]
         is_whole &= (last == UNSPACED) | ~text.in_word[following]
+        is_whole &= ~_cuts_korean_word(code_points, starts, ends)
         return terms[is_whole], starts[is_whole], ends[is_whole]
 
     def _has_its_capitals(
@@ -93,16 +107,15 @@ class TermFinder:
         return ~(self._is_cased[terms] & np.logical_or.reduceat(differs, offsets_of(sizes)[:-1]))
 
 
+def _cuts_korean_word(code_points: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    after = code_points.take(ends, mode="clip")
+    cuts_start = is_korean(code_points[starts]) & is_korean(code_points[starts - 1]) & (starts > 0)
+    cuts_end = is_korean(code_points[ends - 1]) & is_korean(after) & ~np.isin(after, _PARTICLES)
+    return cuts_start | cuts_end
+
+
 def _may_have_markup(code_points: np.ndarray) -> bool:
     """Spares plain text the cost of looking for tags and escapes."""
     after_ampersands = np.flatnonzero(code_points == ord("&"))[:, None] + np.arange(2, 12)
     has_escape = (code_points.take(after_ampersands, mode="clip") == ord(";")).any()
     return bool(has_escape or (code_points == ord("<")).any())
-
-
-def _stretch_starts(characters: Characters) -> list[int]:
-    """Only a long text is cut, and where it is cut does not depend on the texts beside it."""
-    offsets = characters.text_offsets
-    counts = (np.diff(offsets) - 1) // _STRETCH + 1
-    starts = np.repeat(offsets[:-1], counts) + ranges(0, counts) * _STRETCH
-    return starts[np.diff(starts // _STRETCH, prepend=-1) > 0].tolist()

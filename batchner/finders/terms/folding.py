@@ -12,7 +12,16 @@ import numpy as np
 import pyarrow as pa
 
 from batchner.text.characters import END_OF_TEXT
-from batchner.text.classes import CAPITAL, INVISIBLE, LETTER, MARK, SPACE, UNSPACED, classes_of
+from batchner.text.classes import (
+    CAPITAL,
+    INVISIBLE,
+    LETTER,
+    MARK,
+    SPACE,
+    UNSPACED,
+    classes_of,
+    is_hangul,
+)
 
 EDGE = 0x01
 _GAP, _NEW_LINE = ord(" "), ord("\n")
@@ -64,8 +73,13 @@ def _form_of(code_point: int) -> str:
     return _PLAIN_FORMS.get(character) or unicodedata.normalize("NFKD", character).casefold()
 
 
+def is_korean(code_points: np.ndarray) -> np.ndarray:
+    """Its words get no `EDGE`, as particles are written onto them."""
+    return is_hangul(code_points) | ((code_points >= 0x1100) & (code_points < 0x1200))
+
+
 def _in_word(code_points: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    in_word = classes >= LETTER
+    in_word = (classes >= LETTER) & ~is_korean(code_points)
     # Accents and invisible characters go with the character before them.
     marks = np.flatnonzero((classes == MARK) | (classes == INVISIBLE))
     bases = np.maximum.accumulate(np.where(np.diff(marks, prepend=-2) > 1, marks, 0)) - 1
