@@ -9,6 +9,7 @@ from batchner.cli.help import Command
 from batchner.cli.job_options import corpus_options, job_from
 from batchner.cli.shared_options import finder_options
 from batchner.cli.summary import run_and_report
+from batchner.errors import UsageError
 from batchner.options import KEY_VARIABLE, REDACTION_MODELS, REDACTION_STYLES
 from batchner.printable import counted
 
@@ -39,6 +40,11 @@ def redact(style: str, as_json: bool, **arguments: Any) -> None:
     started = time.monotonic()
     from batchner.redaction.product import Redaction
 
+    if "-" in (*arguments["inputs"], arguments["output"]):
+        raise UsageError(
+            "redact cannot be used in a pipe. Give files as the input, and a folder or a "
+            ".parquet file as -o."
+        )
     arguments["keep_columns"] = arguments["keep_columns"] or ()
     run_and_report(job_from(arguments, Redaction.in_style(style)), started, as_json, _describe)
 

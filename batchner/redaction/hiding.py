@@ -27,6 +27,8 @@ _TYPES = {
 }
 #: What a model finds that is not personal data.
 _IMPERSONAL = ("ORG", "MISC")
+#: Classing takes eight bytes a character on the way.
+_BLOCK = 1 << 18
 
 
 def spans_to_hide(
@@ -51,7 +53,8 @@ def spans_to_hide(
 
 def _as_whole_words(spans: Spans, characters: Characters) -> Spans:
     """A model's span may stop inside a word or a number, or take in the punctuation beside it."""
-    classes = classes_of(characters.code_points)
+    blocks = np.array_split(characters.code_points, len(characters.code_points) // _BLOCK + 1)
+    classes = np.concatenate([classes_of(block) for block in blocks])
     in_word = (classes >= LETTER) | (classes == MARK)
     is_inked = in_word | (classes == UNSPACED)
     goes_on = in_word & np.roll(in_word, 1)

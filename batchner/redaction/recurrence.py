@@ -12,10 +12,11 @@ from itertools import chain
 import numpy as np
 from ahocorasick_rs import AhoCorasick
 
-from batchner.finders.names import PERSON
+from batchner.finders.names import PERSON, kind_of
 from batchner.ragged import ranges
+from batchner.redaction.escapes import unescaped
 from batchner.text.characters import END_OF_TEXT, Characters
-from batchner.text.classes import CAPITAL, DIGIT, LETTER, MARK, UNSPACED, classes_of
+from batchner.text.classes import CAPITAL, DIGIT, LETTER, MARK, UNSPACED, classes_of, is_hangul
 from batchner.text.spans import Spans
 
 #: Names that are everyday words too. Like those of two letters, they recur with their capital.
@@ -32,9 +33,19 @@ def recurrences(found: Spans, characters: Characters, rows: np.ndarray) -> Spans
     """`rows` has the row of each text. Each word of a person's name also recurs alone."""
     if not len(found):
         return found
+    as_stored = _recurrences(found, characters, rows)
+    # Both readings are needed: the path C:\nancy holds no line break.
+    if (code_points := unescaped(characters)) is None:
+        return as_stored
+    spelt_out = replace(characters, code_points=code_points)
+    return Spans.joined([as_stored, _recurrences(found, spelt_out, rows)])
+
+
+def _recurrences(found: Spans, characters: Characters, rows: np.ndarray) -> Spans:
     classes, kept, text = _letters_and_digits(characters.code_points)
 
-    sought = Spans.joined([found, _words_of(found.picked(found.has_label([PERSON])), classes)])
+    is_person = found.has_label([name for name in found.label_names if kind_of(name) == PERSON])
+    sought = Spans.joined([found, _words_of(found.picked(is_person), classes)])
     firsts, stops = np.searchsorted(kept, np.array([sought.starts, sought.ends], kept.dtype))
     is_telling = stops - firsts > 1
     sought, numbers = sought.picked(is_telling), dict[str, int]()
@@ -66,6 +77,8 @@ def _letters_and_digits(code_points: np.ndarray) -> tuple[np.ndarray, np.ndarray
         block = code_points[first : first + _BLOCK]
         classes = classes_of(block)
         classes[(classes == MARK) & (block >= _AFTER_THE_ACCENTS)] = LETTER
+        # Korean joins its particles to a name.
+        classes[is_hangul(block)] = UNSPACED
         kept = np.flatnonzero((classes >= UNSPACED) | (block == END_OF_TEXT))
         all_classes.append(classes)
         positions.append((kept + first).astype(np.int32))
@@ -108,7 +121,8 @@ def _whole_matches(
         hits = automaton.find_matches_as_indexes(text[first : first + _BLOCK + longest], True)
         numbers, firsts, stops = np.fromiter(chain.from_iterable(hits), int).reshape(-1, 3).T
         starts, ends = positions[first + firsts], positions[first + stops - 1] + 1
-        ends += classes[ends] == MARK
+        while (has_mark := classes[ends] == MARK).any():
+            ends += has_mark
         is_whole = _is_edge(classes, starts) & _is_edge(classes, ends)
         found.append(np.stack([numbers, starts, ends])[:, is_whole])
     return np.concatenate(found, axis=1)

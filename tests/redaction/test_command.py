@@ -176,3 +176,34 @@ def test_a_model_reads_the_markup_too(cli, real_model):
     write("a.jsonl", {"text": text})
     assert cli("redact", "in", "-o", "out", "--model", real_model).code == 0
     assert rows() == [{"text": '<p>Acme Corp thanks you.</p><img alt="A photo of [PER]">[PHONE]'}]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('<a href="/x?to=zq_1%40example.org">', '<a href="/x?to=[EMAIL]">'),
+        ('<input value="4111&nbsp;1111&nbsp;1111&nbsp;1111">', '<input value="[CARD]">'),
+        ('<img src="/Zelda%20Quimby.png">', '<img src="/[PER].png">'),
+        (f"paid\\n{CARD}", "paid\\n[CARD]"),
+        ("zq\u200b@example.org ０３－１２３４－５６７８", "[EMAIL] [PHONE]"),
+        ("50%ff \\ud800 &nosuch; %03 &amp;", "50%ff \\ud800 &nosuch; %03 &amp;"),
+    ],
+)
+def test_escapes_hide_nothing_from_the_search(redact, text, expected):
+    write("a.jsonl", {"text": text})
+    redact()
+    assert rows() == [{"text": expected}]
+
+
+def test_terms_keep_their_punctuation_inside_markup(redact):
+    Path("terms.csv").write_text("term,label\nz_q,USER\nhelp_desk@example.org,O\n")
+    link = '<a href="mailto:help_desk@example.org" id="{0}"><{0}>'
+    write("a.jsonl", {"text": link.format("z_q")})
+    redact("--terms", "terms.csv")
+    assert rows() == [{"text": link.format("[USER]")}]
+
+
+def test_a_pipe_is_refused(cli):
+    result = cli("redact", "-", "-o", "-", *RULES)
+    assert result.code == 2
+    assert "cannot be used in a pipe" in result.stderr

@@ -101,6 +101,23 @@ def test_the_pieces_of_an_address_are_joined(text, found, expected):
     assert redacted(text, **found) == expected
 
 
+@pytest.mark.parametrize(
+    ("text", "name", "expected"),
+    [
+        ("Jos&eacute; and José", "Jos&eacute;", "[PER] and [PER]"),
+        ("José, Jos%C3%A9 and Jos&#233;.", "José", "[PER], [PER] and [PER]."),
+        (r"Nancy, C:\nancy, Hi\tNancy", "Nancy", r"[PER], C:\[PER], Hi\t[PER]"),
+        ("김민수, 김민수가", "김민수", "[PER], [PER]가"),
+    ],
+)
+def test_a_name_recurs_however_it_is_written(text, name, expected):
+    assert redacted(text, PER=name) == expected
+
+
+def test_the_words_of_a_name_recur_under_any_label_for_people():
+    assert redacted("Ann Lee, or Lee", PERSON="Ann Lee") == "[PERSON], or [PERSON]"
+
+
 def test_a_value_recurs_across_the_blocks_of_a_long_text(monkeypatch):
     monkeypatch.setattr("batchner.redaction.recurrence._BLOCK", 7)
     assert redacted("Fridtjof, é " * 20, PER="Fridtjof") == "[PER], é " * 20

@@ -18,6 +18,7 @@ _GAP = f"(?:{SPACE}|{DASH})"
 _ALPHANUMERIC = r"0-9A-Za-z\x{C0}-\x{D6}\x{D8}-\x{F6}\x{F8}-\x{24F}\x{300}-\x{52F}\x{1E00}-\x{1EFF}"
 _BYTE = r"(?:25[0-5]|2[0-4]\d|1\d\d|0?\d\d?)"
 _IPV4 = rf"{_BYTE}(?:\.{_BYTE}){{3}}"
+_ISSUER = r"(?:[3-6]\d{3}|2[2-7]\d\d|1800|2131)"
 _NOT_DIGITS = re.compile(r"\D+")
 _GROUPS_OF_FOUR = itemgetter(*(slice(start, start + 4) for start in range(0, 20, 4)))
 _luhn_sum = cache(luhn.checksum)
@@ -42,11 +43,17 @@ def _url() -> Pattern:
 
 
 def _card() -> Pattern:
-    issuer = r"(?:[3-6]\d{3}|2[2-7]\d\d|1800|2131)"
     fours = rf"(?:{_GAP}\d{{4}}){{2}}{_GAP}(?:\d{{4}}(?:{_GAP}\d{{3}})?|\d{{1,3}})"
     amex = rf"{_GAP}\d{{6}}{_GAP}\d{{4,5}}"
     signs = ("999999999999", "9999_9999_9999", "9999_999999_9999")
-    return Pattern(rf"\b{issuer}(?:\d{{8,15}}|{fours}|{amex})\b", signs, 12, _check_card, ".-")
+    return Pattern(rf"\b{_ISSUER}(?:\d{{8,15}}|{fours}|{amex})\b", signs, 12, _check_card, ".-")
+
+
+def _loose_card() -> Pattern:
+    """Wrapped, or with dots. As a pattern apart, it cannot swallow the start of a tidy number."""
+    regex = rf"\b{_ISSUER}(?:(?:{SPACE}?\r?\n|{SPACE}{{1,2}}|\.)\d{{4}}){{3}}\b"
+    signs = ("9999.9999.9999", "9999\n9999", "9999__9999", "9999_\r\n9999")
+    return Pattern(regex, signs, 16, _check_card, ".-")
 
 
 def _check_card(match: str) -> tuple[int, int] | None:
@@ -55,7 +62,7 @@ def _check_card(match: str) -> tuple[int, int] | None:
     if sum(map(_luhn_sum, _GROUPS_OF_FOUR(digits.zfill(20)))) % 10 == 0:
         return 0, len(match)
     # A fifth group may be the security code.
-    has_fifth_group = len(match) - len(digits) == 4
+    has_fifth_group = len(match) - len(digits) == 4 and len(digits) > 16
     return _check_card(match[:-4]) if has_fifth_group else None
 
 
@@ -65,7 +72,7 @@ def _iban() -> Pattern:
     for _, country, _, facts, _ in numdb.get("iban").prefixes:
         countries[sum(map(int, re.findall(r"\d+", facts["bban"])))].append(country)
     layouts = (
-        rf"(?i:{'|'.join(codes)})\d\d(?:[ \x{{A0}}-]?[0-9A-Za-z]){{{length}}}"
+        rf"(?i:{'|'.join(codes)})\d\d(?:(?:[ \x{{A0}}-]|\r?\n)?[0-9A-Za-z]){{{length}}}"
         for length, codes in countries.items()
     )
     return Pattern(rf"\b(?:{'|'.join(layouts)})\b", ("AA99",), 7, _check_iban)
@@ -115,7 +122,7 @@ BUILT_IN = {
     "EMAIL": [_email()],
     "URL": [_url()],
     "IBAN": [_iban()],
-    "CARD": [_card()],
+    "CARD": [_card(), _loose_card()],
     "SSN": [_ssn()],
     "IP": [_ipv4(), _ipv6()],
     "PHONE": PHONES,

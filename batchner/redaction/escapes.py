@@ -1,0 +1,65 @@
+"""Text with its escapes spelt out: "jo%40example.org" gives as much away as the address itself."""
+
+import html
+import unicodedata
+from urllib.parse import unquote
+
+import numpy as np
+
+from batchner.finders.patterns.pattern import search
+from batchner.ragged import ranges
+from batchner.text.characters import END_OF_TEXT, Characters
+from batchner.text.view import View
+
+#: The grapheme joiner. As a mark, it goes with the character before it and parts no word.
+_FILLER = 0x34F
+_HEX = "[0-9A-Fa-f]"
+_MORE = f"%[89ABab]{_HEX}"
+_ESCAPES = (
+    rf"&(?:amp;)*(?:#\d{{1,7}}|#[xX]{_HEX}{{1,6}}|[A-Za-z]\w{{1,31}});",
+    rf"%[0-7]{_HEX}|%[C-Fc-f]{_HEX}(?:{_MORE}){{1,3}}",
+    rf"\\[nrt]|\\u{_HEX}{{4}}",
+    r"[\p{Cf}０-９Ａ-Ｚａ-ｚ＠．－＋]",
+)
+
+
+def unescaped(characters: Characters) -> np.ndarray | None:
+    """Each escape becomes its character and fillers, so positions hold. None if there is none."""
+    offsets = characters.text_offsets
+    starts, ends = search("|".join(_ESCAPES), characters, offsets[:-1], offsets[1:] - 1)
+    escapes = characters.slices(starts, ends).dictionary_encode()
+    meanings = np.array(list(map(_meaning, escapes.dictionary.to_pylist())), int)
+    meanings = meanings[escapes.indices.to_numpy()]
+    is_escape = meanings > 0
+    if not is_escape.any():
+        return None
+    starts, ends = starts[is_escape], ends[is_escape]
+    code_points = characters.code_points.astype(np.uint32)
+    code_points[ranges(starts, ends - starts)] = _FILLER
+    code_points[starts] = meanings[is_escape]
+    return code_points
+
+
+def without_escapes(stored: Characters) -> View:
+    nowhere = np.zeros(0, int)
+    if (code_points := unescaped(stored)) is None:
+        return View(stored, nowhere, nowhere)
+    starts = np.flatnonzero(code_points != _FILLER)
+    offsets = np.searchsorted(starts, stored.text_offsets)
+    characters = Characters.from_code_points(code_points[starts], offsets)
+    return View(characters, nowhere, nowhere, starts, np.append(starts[1:], len(code_points)))
+
+
+def _meaning(escape: str) -> int:
+    """The code point, or 0 for what only looks like an escape."""
+    if escape[0] == "&":
+        text = html.unescape(escape.replace("amp;", ""))
+    elif escape[0] == "%":
+        text = unquote(escape)
+    elif escape[0] == "\\":
+        text = escape.encode().decode("unicode_escape")
+    else:
+        text = unicodedata.normalize("NFKC", escape)
+    if len(text) != 1 or ord(text) == END_OF_TEXT or unicodedata.category(text) == "Cs":
+        return 0
+    return _FILLER if unicodedata.category(text) == "Cf" else ord(text)
