@@ -24,17 +24,16 @@ _FEWEST_WORDS = 3
 _MOST_STRAY_LETTERS = 0.05
 # In a language that the vocabulary does not know, every word would pass for a name.
 _FEWEST_KNOWN = 0.4
-_LONGEST_NAME = 4
 # The share of words in ordinary sentences above which a text is not one in a single case.
 _MOST_ORDINARY = 0.2
 
 # Costs are in nats. By Zipf's law, a token costs the logarithm of its rank, plus a constant.
 _TOKEN_COST = 2.0
 _RANK_OF_A_LETTER = 1000
-# A word that the vocabulary lacks is a name, unless its pieces speak clearly against that.
-_UNKNOWN_NAME_BONUS = 5.0
-_NEIGHBOUR_BONUS = 1.25
-_CASUAL_COST = 1.0
+# A word that the vocabulary lacks leans to being a name, and strongly so if it recurs.
+_UNKNOWN_BONUS, _RECURRING_BONUS = 2.0, 12.0
+# Within this, a word is as common with a capital as without, and its neighbours decide.
+_DOUBT = 1.0
 # The hundred commonest words, which join no name.
 _COST_OF_A_FUNCTION_WORD = 6.6
 
@@ -81,12 +80,14 @@ def with_case_restored(
     costs, is_known = _costs(lower.dictionary.take(distinct), tokenizer)
     costs, is_known = costs[distinct_of], is_known[distinct_of]
 
+    keys = runs.texts * len(word_of) + word_of
+    _, key_of, counts = np.unique(keys[rows], return_inverse=True, return_counts=True)
+    bonuses = np.where(counts[key_of] > 1, _RECURRING_BONUS, _UNKNOWN_BONUS)
+    costs[~is_known, TITLE] -= bonuses[~is_known]
     is_casual = is_mixed[rows] & (classes[runs.starts[rows]] != CAPITAL)
-    costs[~is_known & ~is_casual, TITLE] -= _UNKNOWN_NAME_BONUS
-    costs[is_casual, TITLE:] += _CASUAL_COST
     costs[is_casual & ~is_known, TITLE:] = np.inf
 
-    witnesses = _spelled_elsewhere(runs, spellings, word_of, rows, is_ordinary)
+    witnesses = _spelled_elsewhere(runs, spellings, keys, rows, is_ordinary)
     shapes = _shapes(characters, classes, runs, rows, costs, witnesses)
     known_counts = np.bincount(runs.sentences[rows], is_known, len(sentences))
     has_reason = (known_counts >= _FEWEST_KNOWN * word_counts)[runs.sentences[rows]]
@@ -154,10 +155,9 @@ def _costs(words: pa.Array, tokenizer: Tokenizer) -> tuple[np.ndarray, np.ndarra
 
 
 def _spelled_elsewhere(
-    runs: _Runs, spellings: pa.Array, word_of: np.ndarray, rows: np.ndarray, is_ordinary: np.ndarray
+    runs: _Runs, spellings: pa.Array, keys: np.ndarray, rows: np.ndarray, is_ordinary: np.ndarray
 ) -> np.ndarray:
     """For each of `rows`, a run of the same text with the word's usual spelling there, or -1."""
-    keys = runs.texts * len(word_of) + word_of
     is_witness = is_ordinary & ~runs.opens_sentence & np.isin(keys, keys[rows])
     candidates = np.flatnonzero(is_witness & (runs.ends - runs.starts > 1))
     if not len(candidates):
@@ -182,29 +182,40 @@ def _shapes(
 ) -> np.ndarray:
     starts, ends = runs.starts[rows], runs.ends[rows]
     shapes = costs.argmin(axis=1)
+    is_doubtful = abs(costs[:, TITLE] - costs[:, LOWER]) < _DOUBT
+    shapes[is_doubtful & (shapes == TITLE)] = LOWER
     is_letter = ends - starts == 1
     is_initial = is_letter & characters.is_one_of(ends, ".")
     is_initial &= ~characters.is_one_of(starts - 1, "'’")
     shapes[is_initial | (is_letter & characters.is_one_of(starts, "iI"))] = UPPER
     # As in "the US".
-    follows_article = np.roll(pc.equal(pc.ascii_lower(characters.slices(starts, ends)), "the"), 1)
-    is_acronym = (costs[:, UPPER] - costs[:, LOWER] < _NEIGHBOUR_BONUS) & (shapes == LOWER)
+    lowered = pc.ascii_lower(characters.slices(starts, ends))
+    follows_article = np.roll(_is_word(lowered, "the"), 1)
+    is_acronym = (costs[:, UPPER] - costs[:, LOWER] < _DOUBT) & (shapes == LOWER)
     shapes[follows_article & is_acronym & ~runs.opens_sentence[rows]] = UPPER
     has_witness = witnesses >= 0
     shapes[has_witness] = classes[runs.starts[witnesses[has_witness]]] == CAPITAL
 
-    # "new" is commoner than "New", but not before "York".
+    # "new" is about as common as "New", but not before "York".
     touches_next = (starts[1:] - ends[:-1] == 1) & characters.is_one_of(ends[:-1], " \n-")
     touches_next &= ~runs.opens_sentence[rows[1:]]
-    may_join = ~has_witness & (costs[:, TITLE] - costs[:, LOWER] < _NEIGHBOUR_BONUS)
-    may_join &= costs[:, LOWER] > _COST_OF_A_FUNCTION_WORD
-    for _ in range(_LONGEST_NAME):
-        is_name = (shapes != LOWER) & ~is_letter
-        is_beside = np.append(is_name[1:] & touches_next, False)
-        is_beside[1:] |= is_name[:-1] & touches_next
-        shapes[(shapes == LOWER) & is_beside & may_join] = TITLE
+    is_doubtful &= ~has_witness & (costs[:, LOWER] > _COST_OF_A_FUNCTION_WORD)
+    may_be_name = is_doubtful | ((shapes != LOWER) & ~is_letter)
+    is_pair = may_be_name[:-1] & may_be_name[1:] & touches_next
+    # As in "Bank of Spain".
+    is_bridged = may_be_name[:-2] & may_be_name[2:] & touches_next[:-1] & touches_next[1:]
+    is_bridged &= _is_word(lowered[1:-1], "of")
+    has_partner = np.zeros(len(rows), bool)
+    for distance, is_linked in enumerate([is_pair, is_bridged], 1):
+        has_partner[:-distance] |= is_linked
+        has_partner[distance:] |= is_linked
+    shapes[(shapes == LOWER) & is_doubtful & has_partner] = TITLE
     shapes[(shapes == LOWER) & runs.opens_sentence[rows]] = TITLE
     return shapes
+
+
+def _is_word(words: pa.Array, word: str) -> np.ndarray:
+    return pc.equal(words, word).to_numpy(zero_copy_only=False)
 
 
 def _respelled(
