@@ -1,6 +1,7 @@
 """Looking at the inputs: all the reading that a plan needs, and no more."""
 
-from collections import defaultdict
+import os
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -61,6 +62,8 @@ class _Memo(Struct, omit_defaults=True):
     #: How many of its records lie wholly within so many bytes.
     old_length: int = 0
     old_rows: int = 0
+    #: Kept only while another file has the same stamp.
+    inode: int = 0
 
 
 class _Question(NamedTuple):
@@ -83,11 +86,13 @@ class Scanner:
         job, sources = self._job, self._history.sources
         scan = Scan(listing, failures={job.recorded(p): e for p, e in listing.failures.items()})
         files = {job.recorded(file.path): file for file in listing.files}
-        self._recall(files)
+        inodes = self._inodes_of_lookalikes(files)
+        self._recall(files, inodes)
         unread = {path: file for path, file in files.items() if path not in self._memos}
         self._read(unread, scan.failures)
         for path, file in files.items():
             if memo := self._memos.get(path):
+                memo.inode = inodes.get(path, 0)
                 prefixes = {k: length for k, length in memo.prefixes.items() if k in sources.by_key}
                 scan.inputs.append(Input(file, path, memo.content, prefixes))
         self._compare_continuations(scan.inputs)
@@ -126,11 +131,27 @@ class Scanner:
                 allowance = max(allowance - rows, 0)
         self._state.save("files", self._memos)
 
-    def _recall(self, files: dict[str, InputFile]) -> None:
+    def _inodes_of_lookalikes(self, files: dict[str, InputFile]) -> dict[str, int]:
+        """Files of one size that were written within one tick of the clock share a stamp, and a
+        rotation may move one to the other's path."""
+        stamps = {(path, _stamp(file)) for path, file in files.items()}
+        stamps |= {(path, memo.stamp) for path, memo in self._saved.items()}
+        stamps |= {(source.path, source.stamp) for source in self._history.sources}
+        uses = Counter(stamp for _, stamp in stamps)
+        inodes = {}
+        for path, file in files.items():
+            if uses[_stamp(file)] > 1 and not file.is_remote:
+                with suppress(OSError):  # reading it meets the same fault
+                    inodes[path] = os.stat(file.path).st_ino  # noqa: PTH116 (a Path takes longer)
+        return inodes
+
+    def _recall(self, files: dict[str, InputFile], inodes: dict[str, int]) -> None:
         sources = self._history.sources
         recorded = {(source.path, source.stamp): source.content for source in sources}
         for path, file in files.items():
-            stamp, memo = (file.size, file.mtime_ns), self._saved.get(path)
+            stamp, memo = _stamp(file), self._saved.get(path)
+            if path in inodes and not (memo and memo.inode == inodes[path]):
+                continue
             if memo and memo.stamp == stamp:
                 if memo.content.key in sources.by_key or memo.content.columns == _columns(file):
                     self._memos[path] = memo
@@ -156,7 +177,7 @@ class Scanner:
                 is_known = prefixes or content.key in sources.by_key
                 if not is_known and content.columns != _columns(file):
                     content, prefixes = recogniser.read(file, _columns(file))
-                self._memos[path] = _Memo((file.size, file.mtime_ns), content, prefixes)
+                self._memos[path] = _Memo(_stamp(file), content, prefixes)
             except BatchnerError as error:
                 failures[path] = error
 
@@ -195,6 +216,10 @@ class Scanner:
                 scan.failures[path] = answer
             else:
                 self._memos[path].survey, self._memos[path].old_rows = answer
+
+
+def _stamp(file: InputFile) -> tuple[int, int]:
+    return file.size, file.mtime_ns
 
 
 def _columns(file: InputFile) -> str:

@@ -243,3 +243,18 @@ def test_a_sample_is_seeded_and_gives_way_to_the_full_run(annotate_to, annotate,
     assert annotate_to(*options).json["complete"]
     assert annotate_to("--sample", "5%", *options).json["documents"] == 0
     assert ids(out) == list(range(399))
+
+
+@pytest.mark.parametrize("has_state", [True, False])
+def test_files_of_one_size_and_time_are_told_apart_when_they_move(annotate, has_state):
+    for number, name in enumerate(["in/app.jsonl.1", "in/app.jsonl"]):
+        append(name, lines(number, number + 1))
+        os.utime(name, (1, 1))
+    annotate()
+    if not has_state:
+        shutil.rmtree("out.batchner")
+    Path("in/app.jsonl.1").rename("in/app.jsonl.2")
+    Path("in/app.jsonl").rename("in/app.jsonl.1")
+    append("in/app.jsonl", lines(2, 3))
+    annotate("--overwrite")
+    assert sorted(ids()) == [0, 1, 2]
