@@ -2,7 +2,7 @@
 
 Content says what is done: a file skips the records of every source that it holds. Only the user's
 word deletes: a source goes only under `--overwrite`, if no input holds it and other content has
-taken its place.
+been written in its place.
 """
 
 from collections import defaultdict
@@ -45,7 +45,7 @@ def trace(job: Job, scan: Scan, history: History, failures: Mapping[str, Batchne
     failures = dict(failures)
     replaced: dict[str, str] = {}
     inputs = {each.path: each for each in scan.inputs}
-    for path, displaced in _displaced(unheld, inputs, history).items():
+    for path, displaced in _displaced(unheld, inputs, history, held).items():
         if job.overwrite and path not in failures:
             replaced |= {source.id: path for source in displaced}
         elif not job.append:
@@ -77,9 +77,13 @@ def trace(job: Job, scan: Scan, history: History, failures: Mapping[str, Batchne
 
 
 def _displaced(
-    unheld: list[Source], inputs: Mapping[str, Input], history: History
+    unheld: list[Source],
+    inputs: Mapping[str, Input],
+    history: History,
+    held: Mapping[str, list[Input]],
 ) -> dict[str, list[Source]]:
-    """By path, the sources that were last seen where an input now has other content."""
+    """By path, the sources that were last seen where an input has now been rewritten."""
+    moved_onto = _moved_onto(held, history)
     alike = defaultdict(list)
     for source in unheld:
         alike[source.content.key].append(source)
@@ -87,13 +91,25 @@ def _displaced(
     for key, twins in alike.items():
         own = {source.path: source for source in twins}
         # One that an interrupted run meant to drop still claims its own path.
-        paths = {*history.places(key), *(s.path for s in twins if s.id in unsettled)}
+        paths = set(history.places(key)) - moved_onto
+        paths |= {source.path for source in twins if source.id in unsettled}
         for path in filter(inputs.__contains__, paths):
             # Each of several identical files answers for one source only.
             source = own.get(path, twins[0])
             if key in history.manifest.places or not _was_succeeded(source, inputs[path], history):
                 displaced[path].append(source)
     return displaced
+
+
+def _moved_onto(held: Mapping[str, list[Input]], history: History) -> set[str]:
+    """The paths to which known content has moved. What lay there was removed, not rewritten, as
+    the oldest of a set of rotated logs is."""
+    found: set[str] = set()
+    for key, holders in held.items():
+        before, now = set(history.places(key)), {each.path for each in holders}
+        if before - now:
+            found |= now - before
+    return found
 
 
 def _was_succeeded(source: Source, successor: Input, history: History) -> bool:

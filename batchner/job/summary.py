@@ -49,7 +49,9 @@ class Summary:
     def note_inputs(self, plan: Plan) -> None:
         sources, holders = plan.tracing.sources, plan.tracing.holders
         gone = (source for source in sources.leaves() if source.content.key not in holders)
-        self.removed = [source.name for source in gone if source.path not in plan.failures]
+        # A name that is in use again, as a log's is, would be reported for ever.
+        present = {each.path for each in plan.scan.inputs} | plan.failures.keys()
+        self.removed = list({s.path: s.name for s in gone if s.path not in present}.values())
         names = {key: {source.name for source in found} for key, found in sources.by_key.items()}
         self.copies = {
             each.file.name: sources.by_key[key][0].name

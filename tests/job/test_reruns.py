@@ -258,3 +258,29 @@ def test_files_of_one_size_and_time_are_told_apart_when_they_move(annotate, has_
     append("in/app.jsonl", lines(2, 3))
     annotate("--overwrite")
     assert sorted(ids()) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("options", [[], ["--overwrite"]])
+@pytest.mark.parametrize("has_state", [True, False])
+def test_the_oldest_rotated_log_falls_off_and_keeps_its_rows(annotate, options, has_state):
+    log, recent, oldest = (Path(f"in/app.jsonl{end}") for end in ("", ".1", ".2.gz"))
+    append(recent, lines(0, 1))
+    append(log, lines(1, 2))
+    for night in range(2, 10, 2):
+        annotate(*options)
+        if not has_state:
+            shutil.rmtree("out.batchner")
+        append(log, lines(night, night + 1))
+        oldest.write_bytes(gzip.compress(recent.read_bytes()))
+        log.replace(recent)
+        append(log, lines(night + 1, night + 2))
+    assert annotate(*options).json["removed"] == []
+    assert sorted(ids()) == list(range(10))
+
+
+def test_a_copy_written_over_another_file_is_a_rewrite(annotate):
+    append("in/a.jsonl", lines(0, 2))
+    append("in/b.jsonl", lines(2, 3))
+    annotate()
+    shutil.copy("in/b.jsonl", "in/a.jsonl")
+    assert "a.jsonl: It was rewritten" in annotate(code=2).stderr
