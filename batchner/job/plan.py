@@ -86,7 +86,7 @@ def make_plan(job: Job, settings: Settings, scan: Scan, history: History) -> Pla
     dropped = _dropped_rows(history, tracing)
     if is_limited and (dropped or work.outdated_beyond_limit):
         raise UsageError(
-            "With --limit, --overwrite would drop annotations beyond the limit and not replace "
+            "With --limit, this run would drop annotations beyond the limit and not replace "
             "them. Leave --limit out, or send the trial to another output."
         )
     written_off = {*history.notes.written_off, *(work.lost if job.accept_missing else ())}
@@ -95,6 +95,9 @@ def make_plan(job: Job, settings: Settings, scan: Scan, history: History) -> Pla
     share_parts = len(scan.listing.files) > _FEW_FILES
     tasks = cut_tasks(work.kept, work.redone, work.missing, job.part_rows, share_parts)
 
+    # What a sample left out of a file that is gone counts as missing.
+    sampled = (s.source for segments in work.kept.values() for s in segments if s.sample)
+    is_sampled = any(source.content.key in tracing.holders for source in sampled)
     has_rows = bool(tasks) or any(work.kept.values())
     is_begun = bool(history.parts) or history.is_complete or not failures
     needs_empty_part = notes != Notes() or (not has_rows and is_begun)
@@ -106,7 +109,7 @@ def make_plan(job: Job, settings: Settings, scan: Scan, history: History) -> Pla
         tasks,
         work.kept,
         failures,
-        is_limited or any(s.sample for segments in work.kept.values() for s in segments),
+        is_limited or is_sampled,
         _manifest(job, settings, scan, history, work, failures),
         scan,
         tracing,

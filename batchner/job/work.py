@@ -48,6 +48,8 @@ class Work:
             if not self._is_outdated(segment):
                 self.kept[name].append(segment)
                 covered.append(segment)
+                if segment.left_out and segment.source.content.key not in self.tracing.holders:
+                    self.lost[segment.source.id] += segment.left_out
             elif todo := self._todo(segment.source, segment.start, segment.stop):
                 self.redone[name].append(todo.between(segment.start, todo.segment.stop))
                 covered.append(todo.segment)
@@ -64,7 +66,7 @@ class Work:
             if source.content.key in self._readers:
                 self.missing += filter(None, (self._todo(source, g.start, g.stop) for g in gaps))
             elif source.content.key not in self.tracing.holders:
-                self.lost[id] = sum(map(len, gaps))
+                self.lost[id] += sum(map(len, gaps))
         self.missing.sort(key=lambda todo: todo.segment.position)
 
     def _is_outdated(self, segment: Segment) -> bool:

@@ -284,3 +284,13 @@ def test_a_copy_written_over_another_file_is_a_rewrite(annotate):
     annotate()
     shutil.copy("in/b.jsonl", "in/a.jsonl")
     assert "a.jsonl: It was rewritten" in annotate(code=2).stderr
+
+
+def test_what_a_sample_left_out_of_a_removed_file_is_missing(annotate, cli):
+    append("in/a.jsonl", lines(0, 10))
+    annotate("--sample", "20%")
+    Path("in/a.jsonl").unlink()
+    assert "a.jsonl: The output lacks 8 of" in annotate(code=2).stderr
+    assert annotate("--accept-missing").json["complete"]
+    assert annotate().json["complete"]
+    assert cli("status", "out", "--json").json["complete"]
