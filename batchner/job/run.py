@@ -38,17 +38,19 @@ def run_job(job: Job, started: float | None = None) -> Summary:
     team = team_of(job, output)
     pool = Pool(job, output)
     with _holding(job, output, team.listing, shared=bool(job.shard)), closing(pool):
-        with team.turn_to_open() as is_my_turn:
-            if is_my_turn:
-                plan = plan_for(job, output, team.listing())
-                _open(plan, output, summary)
-                # Before any stored row is dropped, in case the model does not load.
-                settings = pool.start(plan.settings, len(plan.tasks))
-                _repair(plan.repairs, output)
-                summary.dropped = plan.dropped
-                team.post(plan, settings)
+        share = None
+        while share is None:
+            with team.turn_to_open() as is_my_turn:
+                if is_my_turn:
+                    plan = plan_for(job, output, team.listing())
+                    _open(plan, output, summary)
+                    # Before any stored row is dropped, in case the model does not load.
+                    settings = pool.start(plan.settings, len(plan.tasks))
+                    _repair(plan.repairs, output)
+                    summary.dropped = plan.dropped
+                    team.post(plan, settings)
+            share = team.share()
 
-        share = team.share()
         settings = pool.start(share.settings, len(share.tasks))
         summary.startup_seconds = time.monotonic() - started
         failures, problem = share.failures | _work(pool, share, summary), None

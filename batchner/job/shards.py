@@ -53,7 +53,8 @@ class Team(Protocol):
     def post(self, plan: Plan, settings: Settings) -> None:
         """Publish the plan, with the settings as its models have settled them."""
 
-    def share(self) -> Share: ...
+    def share(self) -> Share | None:
+        """None if a part has been lost since the plan was made, which calls for a new one."""
 
     def turn_to_close(self, has_written: bool) -> AbstractContextManager[bool]:
         """Gives whether it falls to this shard to judge the whole output."""
@@ -141,6 +142,8 @@ class Array(Team):
         self._veil = _Veil(job, lambda: self._own_listing)
         self._posted: _Posted | None = None
         self._is_fixed = False
+        #: The id of a plan that counts on a lost part.
+        self._outdated: str | None = None
         #: Where this shard made the plan: in full, which a private job does not store.
         self._own_failures: dict[str, BatchnerError] = {}
 
@@ -186,12 +189,16 @@ class Array(Team):
         self._state.save("listing", _StoredListing(self._inputs, listing, self._is_fixed))
         self._state.save("plan", self._posted)
 
-    def share(self) -> Share:
+    def share(self) -> Share | None:
         posted = self._own_plan
         with self._files.open(f"{posted.id}.parquet") as stream:
-            tasks, done_rows, self._all_names = read_share(stream, self._shard)
+            tasks, done_rows, self._to_write, counted_on = read_share(stream, self._shard)
+        names = set(self._store.names())
+        if not counted_on <= names:
+            self._outdated, self._posted = posted.id, None
+            return None
         settings = self._wanted(posted)
-        names = set(self._store.names()) & {task.name for task in tasks}
+        names &= {task.name for task in tasks}
         stored = {part.name: part for part in self._store.load(sorted(names))}
         unfinished = []
         for task in tasks:
@@ -208,7 +215,7 @@ class Array(Team):
             return newest.closed_by is None or (has_written and newest.id != self._own_plan.id)
 
         # Each shard looks after its own last write, so of two that end together one sees all.
-        is_last = self._all_names <= set(self._store.names())
+        is_last = self._to_write <= set(self._store.names())
         return self._turn(is_open) if is_last else nullcontext(False)
 
     def leave(self, has_closed: bool, has_failed: bool) -> None:
@@ -241,7 +248,9 @@ class Array(Team):
     def _join(self) -> bool:
         """Take up the posted plan, if it is the one that this shard would make."""
         posted = self._newest()
-        if posted is None or posted.inputs != self._inputs or self._is_spent(posted):
+        if posted is None or posted.id == self._outdated:
+            return False
+        if posted.inputs != self._inputs or self._is_spent(posted):
             return False
         if differing := differences(self._wanted(posted), posted.settings):
             if self._job.overwrite:

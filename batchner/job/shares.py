@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterator, Sequence
 from itertools import chain, compress
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,6 +18,15 @@ from batchner.output.store import COMPRESSION
 _MOST_BYTES_TOGETHER = 256 << 20
 # A task may name 10,000 files.
 _TASKS_AT_ONCE = 64
+
+
+class StoredShare(NamedTuple):
+    #: One shard's tasks, and its rows that were done.
+    tasks: list[Task]
+    done_rows: int
+    #: Of the whole plan: the parts to write, and those that it counts on being there.
+    to_write: set[str]
+    counted_on: set[str]
 
 
 def assign(sizes: Sequence[int], are_seekable: Sequence[bool], shards: int) -> list[int]:
@@ -58,22 +68,23 @@ def write_shares(plan: Plan, stored_tasks: Sequence[Task], sink: pa.NativeFile) 
         "size": pa.array([sum(s.size for s in parts[name]) for name in names], pa.int64()),
         "is_seekable": pa.array([parts[name][0].is_seekable for name in names], pa.bool_()),
         "done_rows": pa.array([plan.done_rows(name) for name in names], pa.int64()),
+        "is_stored": pa.array([bool(plan.kept.get(name)) for name in names], pa.bool_()),
         "has_task": pa.array([name in tasks for name in names], pa.bool_()),
         "task": pa.array([encode(tasks.get(name)) for name in names], pa.large_binary()),
     }
     pq.write_table(pa.table(columns), sink, compression=COMPRESSION)
 
 
-def read_share(stream: pa.NativeFile, shard: Shard) -> tuple[list[Task], int, set[str]]:
-    """The shard's tasks, its rows that were done, and the parts that any shard has to write."""
+def read_share(stream: pa.NativeFile, shard: Shard) -> StoredShare:
     file = pq.ParquetFile(stream, pre_buffer=True)
     parts = file.read(file.schema_arrow.names[:-1]).to_pydict()
     owners = assign(parts["size"], parts["is_seekable"], shard.of)
     is_own = [owner == shard.number for owner in owners]
     batches = file.iter_batches(_TASKS_AT_ONCE, columns=["task"], use_threads=False)
     encoded = zip(chain.from_iterable(b["task"] for b in batches), parts["has_task"], strict=True)
-    return (
+    return StoredShare(
         [decode(text.as_py(), Task) for text, has_task in compress(encoded, is_own) if has_task],
         sum(compress(parts["done_rows"], is_own)),
         set(compress(parts["name"], parts["has_task"])),
+        set(compress(parts["name"], parts["is_stored"])),
     )

@@ -272,3 +272,14 @@ def test_parts_that_overlap_are_mended_before_the_output_is_complete(annotate):
     assert ids() == [0, 1, 2, 3, 4, 5, 5, 6, 7]
     assert annotate(*RULES, "--shard", "0/1").json["complete"]
     assert ids() == list(range(8))
+
+
+def test_an_unfinished_array_makes_up_an_older_part_that_was_lost(annotate, array):
+    append("in/a.jsonl", lines(100, 108))
+    array(2, *RULES)
+    append("in/b.jsonl", lines(108, 116))
+    array(2, *RULES, only=[0])
+    min(Path("out").glob("part-*")).unlink()
+    assert array(2, *RULES) == [4, 4]
+    assert is_complete()
+    assert ids() == list(range(100, 116))
