@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 from msgspec import structs
@@ -25,9 +24,6 @@ from batchner.job.tasks import Task, Todo
 from batchner.output.footer import Footer, Part, Segment, Settings
 from batchner.output.layout import Layout
 from batchner.output.location import Output
-
-if TYPE_CHECKING:
-    pass
 
 #: Hears of progress in input bytes, documents and computed tokens. Called from several threads.
 OnProgress = Callable[[float, float, int], None]

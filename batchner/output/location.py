@@ -13,7 +13,7 @@ from batchner.output.files import Access, Folder, Prefix
 from batchner.output.footer import Part
 from batchner.output.locks import FileLocks, Leases, Locks
 from batchner.output.state import Manifest, Rejects, State
-from batchner.output.store import SUCCESS, PartFolder, SingleFile, Store
+from batchner.output.store import SUCCESS, DamagedPartError, PartFolder, SingleFile, Store
 
 _OTHER_FORMATS = dict.fromkeys(
     ("csv", "tsv", "json", "jsonl", "ndjson", "conll", "xlsx", "xls"), "not Parquet"
@@ -101,7 +101,11 @@ class Output:
                     ) from None
                 if isinstance(self.path, Path) and not shared:
                     held.callback(self._remove_if_unused, self.path, is_new)
-                yield
+                try:
+                    yield
+                except DamagedPartError:
+                    self.store.mark_incomplete()
+                    raise
         except OSError as error:
             is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
             raise BatchnerError(

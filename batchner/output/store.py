@@ -37,6 +37,10 @@ _PART_NAME = re.compile(r"part-\d{8,}-\d{12,}-[0-9a-f]+(_\d+)?\.parquet")
 _NOT_OURS = (pa.ArrowInvalid, msgspec.MsgspecError, LookupError, TypeError, ValueError, zlib.error)
 
 
+class DamagedPartError(UsageError):
+    pass
+
+
 class Store(Protocol):
     def parts(self) -> list[Part]:
         """All of them, in order."""
@@ -134,7 +138,7 @@ class PartFolder(Store):
 
     @contextmanager
     def _opened(self, name: str) -> Iterator[pq.ParquetFile]:
-        damaged = UsageError(
+        damaged = DamagedPartError(
             f"{self.folder}/{name} is damaged or was rewritten by another program. "
             "Delete it, and its rows will be annotated again."
         )

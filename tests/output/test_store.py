@@ -49,6 +49,13 @@ def test_a_damaged_part_is_named_by_the_run_that_meets_it(annotate):
     assert not is_complete()
 
 
+def test_a_run_that_finds_a_part_cut_short_withdraws_success(annotate):
+    annotate()
+    parts()[1].write_bytes(parts()[1].read_bytes()[:-20])
+    assert f"{parts()[1].name} is damaged" in annotate(code=2).stderr
+    assert not is_complete()
+
+
 def test_a_damaged_single_file_is_named_and_left_alone(annotate, cli):
     annotate("-o", "out.parquet")
     flip_a_bit(Path("out.parquet"), row_group=1)
