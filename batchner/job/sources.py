@@ -6,7 +6,7 @@ been written in its place.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count
 
@@ -50,7 +50,7 @@ def trace(job: Job, scan: Scan, history: History, failures: Mapping[str, Batchne
             replaced |= {source.id: path for source in displaced}
         elif not job.append:
             failures.setdefault(path, _rewritten(inputs[path]))
-    for root, left in _left_tables(job, unheld, scan).items():
+    for root, left in _left_tables(job, unheld, scan, history).items():
         members = [each for each in scan.inputs if each.file.table == root]
         if not job.overwrite:
             # Whatever is new in the table may hold those rows again.
@@ -72,7 +72,8 @@ def trace(job: Job, scan: Scan, history: History, failures: Mapping[str, Batchne
     numbers = {path: number for path, number in numbers.items() if number not in taken}
     sources = Sources([*kept, *_new_sources(job, scan, known, kept, numbers, failures)])
     holders = sources.holders(scan.inputs)
-    places, departed = _whereabouts(sources, holders, scan, history, failures)
+    tables = map(job.recorded, scan.listing.tables)
+    places, departed = _whereabouts(sources, holders, scan, history, failures, tables)
     return Tracing(sources, dropped, holders, places, departed, failures)
 
 
@@ -118,13 +119,18 @@ def _was_succeeded(source: Source, successor: Input, history: History) -> bool:
     return any(each.path == source.path and each.number != source.number for each in held)
 
 
-def _left_tables(job: Job, unheld: list[Source], scan: Scan) -> dict[str, list[Source]]:
+def _left_tables(
+    job: Job, unheld: list[Source], scan: Scan, history: History
+) -> dict[str, list[Source]]:
     """By a table's root, the sources whose files its current version does not have."""
-    left = {}
+    left = defaultdict(list)
     for root, files in scan.listing.tables.items():
         inside, live = f"{job.recorded(root)}/", set(map(job.recorded, files))
-        if sources := [s for s in unheld if s.path.startswith(inside) and s.path not in live]:
-            left[root] = sources
+        for source in unheld:
+            # The table may have been moved since the source was annotated.
+            paths = {source.path, *history.places(source.content.key)} - live
+            if any(path.startswith(inside) for path in paths):
+                left[root].append(source)
     return left
 
 
@@ -183,13 +189,17 @@ def _whereabouts(
     scan: Scan,
     history: History,
     failures: Mapping[str, BatchnerError],
+    tables: Iterable[str],
 ) -> tuple[dict[str, list[str]], tuple[str, ...]]:
     """Where each content is now, and the sources that must never again claim their own path."""
     settled = {each.path for each in scan.inputs if each.path not in failures}
     was_departed = set(history.notes.departed)
+    # Until --overwrite, a vacuumed file must stay known as one of its table's.
+    stopped = tuple(f"{root}/" for root in tables if root in failures)
+    gone = {path for path in scan.gone if not path.startswith(stopped)}
     places, departed = {}, []
     for key, twins in sources.by_key.items():
-        unseen = (p for p in history.places(key) if p not in settled and p not in scan.gone)
+        unseen = (p for p in history.places(key) if p not in settled and p not in gone)
         paths = dict.fromkeys([*(each.path for each in holders.get(key, ())), *unseen])
         places[key] = list(paths)
         # A mere rename leaves the output untouched: the manifest follows it.

@@ -294,3 +294,18 @@ def test_what_a_sample_left_out_of_a_removed_file_is_missing(annotate, cli):
     assert annotate("--accept-missing").json["complete"]
     assert annotate().json["complete"]
     assert cli("status", "out", "--json").json["complete"]
+
+
+def test_a_delta_table_that_was_moved_has_no_row_doubled(annotate):
+    for id in (0, 1):
+        deltalake.write_deltalake("old", pa.table({"id": [id], "text": ["Lyon"]}), mode="append")
+    annotate(source="old")
+    Path("old").rename("in")
+    annotate()
+    table = deltalake.DeltaTable("in")
+    table.optimize.compact()
+    table.vacuum(0, dry_run=False, enforce_retention_duration=False)
+    for _ in range(2):
+        assert "--overwrite" in annotate(code=2).stderr
+    annotate("--overwrite")
+    assert sorted(ids()) == [0, 1]
