@@ -27,13 +27,22 @@ class Rule:
         self.annotated, self.last_seen = set(), {}
 
     def rewritten(self, files):
-        """What had its path taken by other content, and is nowhere else."""
+        """What had other content written in its place, and is nowhere else."""
         return {
             old
             for path, old in self.last_seen.items()
             if path in files
+            and not self._was_moved_to(path, files)
             and not any(begins_with(new, old) for new in {*files.values(), *self.annotated - {old}})
         }
+
+    def _was_moved_to(self, path, files):
+        return any(
+            begins_with(files[path], old)
+            and not begins_with(self.last_seen[path], old)
+            and not begins_with(files.get(origin, ()), old)
+            for origin, old in self.last_seen.items()
+        )
 
     def run(self, files, word):
         if word == "--overwrite":
@@ -62,6 +71,10 @@ class Inbox:
         self._move(path, f"in/old.jsonl.{next(self._numbers)}{'.gz' * path.endswith('.gz')}")
         self.files[path] = ()
         self.append(path)
+
+    def displace(self, path):
+        alike = [other for other in self.files if other.endswith(".gz") == path.endswith(".gz")]
+        self._move(path, self._choices.choice(sorted(alike)))
 
     def compress(self, path):
         if not path.endswith(".gz") and f"{path}.gz" not in self.files:
@@ -100,7 +113,7 @@ def test_a_random_history_follows_the_rule(annotate, command, seed):
     for _ in range(12):
         changes = ["add", "append", "rotate", "compress", "copy"]
         # Only the state folder knows where a file was renamed to.
-        changes += ["remove", "rewrite"] * has_state
+        changes += ["remove", "rewrite", "displace"] * has_state
         for change in choices.choices(changes, k=choices.randint(1, 3)):
             path = choices.choice(sorted(inbox.files) or [None])
             # Identical files that arrive together are all input, which another test shows.
