@@ -6,9 +6,10 @@ source of its own, whose id begins with that of its lineage.
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from posixpath import dirname
 from typing import Any
 
 from msgspec import structs
@@ -68,16 +69,12 @@ def with_linked_sources(parts: list[Part]) -> list[Part]:
 
 def manifest(state: State, parts: Sequence[Part]) -> Manifest:
     sources = {s.source.id: s.source for part in parts for s in part.footer.segments}.values()
-    moved, accepted = _note(state, "moved"), _note(state, "accepted")
-    places: dict[str, list[str]] = defaultdict(list)
-    for source in sources:
-        if path := moved.get(source.id[:12]):
-            places[source.content.key].append(path)
-    accepted = {key.replace("-", ""): row for key, row in accepted.items()}
+    accepted = {key.replace("-", ""): row for key, row in _note(state, "accepted").items()}
 
     # Identical files that arrived together share the second half of their lineage's name.
     begun, by_half = set(map(_lineage, sources)), {s.id[12:24]: s for s in sources if not s.base}
-    listed = [key.replace("-", "") for key in _note(state, "inputs").get("rows", ())]
+    last_run = _note(state, "inputs")
+    listed = [key.replace("-", "") for key in last_run.get("rows", ())]
     awaited = [each for each in listed if each not in begun and each[12:] in by_half]
     first_free = max((source.number for source in sources), default=0) + 1
     twins = [
@@ -87,9 +84,29 @@ def manifest(state: State, parts: Sequence[Part]) -> Manifest:
     return Manifest(
         twins,
         [twin.id for twin in twins],
-        dict(places),
+        _places(state, sources, last_run, set(listed)),
         {source.id: accepted.get(_lineage(source), 0) for source in sources},
     )
+
+
+def _places(
+    state: State, sources: Iterable[Source], last_run: dict[str, Any], listed: set[str]
+) -> dict[str, list[str]]:
+    """For the contents that had moved or gone by the last run, where they were then."""
+    moved = _note(state, "moved")
+    seen = {*_note(state, "files"), *last_run.get("failed", ())}
+    folders = set(map(dirname, seen))
+    places: dict[str, list[str]] = defaultdict(list)
+    changed = set()
+    for source in sources:
+        path, key = moved.get(source.id[:12], source.path), source.content.key
+        # That run may have been given another folder.
+        was_looked_for = dirname(path) in folders if listed else bool(last_run)
+        is_gone = was_looked_for and path not in seen and _lineage(source) not in listed
+        places[key] += [] if is_gone else [path]
+        if is_gone or path != source.path:
+            changed.add(key)
+    return {key: paths for key, paths in places.items() if key in changed}
 
 
 @lru_cache(maxsize=256)

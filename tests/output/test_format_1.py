@@ -9,6 +9,8 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from batchner.job.history import History
+from batchner.output.location import Output
 from tests.job.files import append, column, ids, lines, snapshot
 
 IDS = [*range(6), *range(10, 15), 20, 21, 22]
@@ -78,6 +80,12 @@ def test_a_half_done_output_is_finished(resume, output, done):
     summary = resume(output, source="twins" if is_twins else "in").json
     assert (summary["skipped"], summary["complete"]) == (done, True)
     assert numbered(output) == ([0, 1, 0, 1] if is_twins else IDS)
+
+
+def test_a_file_that_its_last_run_saw_gone_has_no_claim_on_its_path():
+    history = History.of(Output("finished"))
+    unplaced = [each.name for each in history.sources if not history.places(each.content.key)]
+    assert unplaced == ["gone.jsonl"]
 
 
 def test_a_half_done_array_is_finished_by_its_missing_shard(resume):
