@@ -13,9 +13,9 @@ LAYERS = [
     *("job", "redaction", "learn", "report", "export", "cli"),
 ]
 JOB_STAGES = [
-    *("product", "request", "children", "history", "fingerprints", "scan", "settings"),
-    *("sources", "tasks", "work", "columns", "plan", "summary", "sampling", "memory", "execute"),
-    *("workers", "shares", "shards", "rejects", "status", "run", "estimate", "pipe"),
+    *("product", "request", "children", "history", "fingerprints", "surveys", "scan"),
+    *("settings", "sources", "tasks", "work", "columns", "plan", "summary", "sampling", "memory"),
+    *("execute", "workers", "shares", "shards", "rejects", "status", "run", "estimate", "pipe"),
 ]
 
 

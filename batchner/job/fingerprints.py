@@ -38,7 +38,7 @@ class Recogniser:
         with errors_naming(file), file.open() as stream:
             digests = self._digests(stream, file.size)
         length = max(digests)
-        head_length = 1 << length.bit_length() >> 1
+        head_length = 2 ** length.bit_length() // 2  # the greatest power of two that fits
         content = Content(digests[length], length, digests[head_length], head_length, columns)
         prefixes = self._known(digests, columns, file.is_appendable)
         prefixes.pop(content.key, None)

@@ -53,12 +53,14 @@ def run_job(job: Job, started: float | None = None) -> Summary:
 
         settings = pool.start(share.settings, len(share.tasks))
         summary.startup_seconds = time.monotonic() - started
-        failures, problem = share.failures | _work(pool, share, summary), None
+        failures = share.failures | _work(pool, share, summary)
 
+        problem = None
         with team.turn_to_close(has_written=bool(share.tasks)) as is_my_turn:
             if is_my_turn:
                 plan = share.final or plan_for(job, output, team.listing(), settings, failures)
-                failures, problem = plan.failures, _close(job, plan, output, summary)
+                failures = plan.failures
+                problem = _close(job, plan, output, summary)
             else:
                 summary.complete = output.store.is_complete()
             team.leave(has_closed=is_my_turn and not plan.tasks, has_failed=bool(failures))

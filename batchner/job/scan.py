@@ -3,36 +3,24 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
-from multiprocessing import active_children
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec import Struct, structs
 
 from batchner.corpus import s3
 from batchner.corpus.discover import Listing
 from batchner.corpus.input_file import InputFile
-from batchner.corpus.read import survey, whole_records
 from batchner.corpus.records import BLOCK_BYTES, ReadOptions, Survey
 from batchner.errors import BatchnerError
-from batchner.job.children import CONTEXT, follow_parent
 from batchner.job.fingerprints import Recogniser, wait_for_stamps
 from batchner.job.history import History, Input
 from batchner.job.request import Job
-from batchner.model.cores import cpu_limit
+from batchner.job.surveys import Question, survey_all
 from batchner.output.files import Folder, Prefix
 from batchner.output.footer import Content, columns_digest, digest_of, release
 from batchner.output.state import State
-
-# About a second of scanning, which is what starting the processes can cost.
-WORTH_PROCESSES_BYTES = 128 << 20
-_BYTES_PER_OPENING = 16 << 10
-_USUAL_COMPRESSION = 4
 
 
 @dataclass
@@ -64,13 +52,6 @@ class _Memo(Struct, omit_defaults=True):
     old_rows: int = 0
     #: Kept only while another file has the same stamp.
     inode: int = 0
-
-
-class _Question(NamedTuple):
-    file: InputFile
-    dialect: str
-    #: The length of the longest content that the file begins with.
-    old_length: int
 
 
 class Scanner:
@@ -202,16 +183,17 @@ class Scanner:
 
     def _survey(self, inputs: Sequence[Input], options: ReadOptions, scan: Scan) -> None:
         by_key, common = self._history.sources.by_key, digest_of(repr((options, release())))[:12]
-        questions: dict[str, _Question] = {}
+        questions: dict[str, Question] = {}
         for each in inputs:
             dialect = next((by_key[key][0].dialect for key in each.keys if key in by_key), "")
             memo, is_new = self._memos[each.path], each.content.key not in by_key
             old_length = max([0, *each.prefixes.values()]) if is_new else memo.old_length
-            asked = common + _columns(each.file), old_length
-            if memo.survey is None or (memo.surveyed_with, memo.old_length) != asked:
-                memo.survey, (memo.surveyed_with, memo.old_length) = None, asked
-                questions[each.path] = _Question(each.file, dialect, old_length)
-        for path, answer in zip(questions, _answers([*questions.values()], options), strict=True):
+            asked = common + _columns(each.file)
+            if memo.survey is None or (memo.surveyed_with, memo.old_length) != (asked, old_length):
+                memo.survey, memo.surveyed_with, memo.old_length = None, asked, old_length
+                questions[each.path] = Question(each.file, dialect, old_length)
+        answers = survey_all(list(questions.values()), options)
+        for path, answer in zip(questions, answers, strict=True):
             if isinstance(answer, BatchnerError):
                 scan.failures[path] = answer
             else:
@@ -244,47 +226,3 @@ def _gone(paths: Iterable[str]) -> set[str]:
 
     found = s3.map_requests(gone_from, list(by_folder), any(map(s3.is_url, by_folder)))
     return {path for paths in found for path in paths}
-
-
-def _answers(
-    questions: Sequence[_Question], options: ReadOptions
-) -> list[tuple[Survey, int] | BatchnerError]:
-    """Survey many files, on every core where that pays."""
-    answer, files = partial(_answer, options=options), [question.file for question in questions]
-    is_much = sum(map(_effort, files)) >= WORTH_PROCESSES_BYTES
-    count = min(cpu_limit(), len(files)) if is_much else 1
-    if count < 2:
-        return s3.map_requests(answer, questions, any(file.is_remote for file in files))
-    others = set(active_children())
-    with ProcessPoolExecutor(count, CONTEXT, follow_parent) as pool:
-        try:
-            return list(pool.map(answer, questions, chunksize=1 + len(files) // (64 * count)))
-        except BrokenProcessPool:
-            raise BatchnerError(
-                "A process that was scanning the inputs died. Run again, with more memory if the "
-                "system killed it."
-            ) from None
-        finally:
-            # Leaving the pool would wait for the files in hand.
-            for child in set(active_children()) - others:
-                child.kill()
-
-
-def _answer(question: _Question, options: ReadOptions) -> tuple[Survey, int] | BatchnerError:
-    file, dialect, old_length = question
-    try:
-        found = survey(file, options, dialect)
-        has_old_rows = old_length and found.rows
-        return found, whole_records(file, found, options, old_length) if has_old_rows else 0
-    except BatchnerError as error:
-        return error
-    except MemoryError:
-        return BatchnerError(
-            f"{file.path}: A record does not fit in memory. Run again with more, or split its text."
-        )
-
-
-def _effort(file: InputFile) -> int:
-    """Of a Parquet file, little more than the footer is read."""
-    scanned = 0 if file.format == "parquet" else file.size
-    return _BYTES_PER_OPENING + scanned * (_USUAL_COMPRESSION if file.compression else 1)

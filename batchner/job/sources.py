@@ -174,9 +174,10 @@ def _new_sources(
 
 def _source_of(job: Job, each: Input, number: int, ids: set[str]) -> Source:
     assert each.survey is not None
-    file, id = each.file, each.file.name + each.content.key
-    while (id := digest_of(id)[:12]) in ids:
-        pass
+    file = each.file
+    id = digest_of(file.name + each.content.key)[:12]
+    while id in ids:
+        id = digest_of(id)[:12]
     ids.add(id)
     name, stamp = job.recorded(file.name), (file.size, file.mtime_ns)
     rows, dialect = each.survey.rows, each.survey.dialect
