@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from batchner.decode.mentions import tidied_types
+from batchner.decode.mentions import rests_on_a_guess, tidied_types
 from batchner.decode.pooling import Pooling
 from batchner.decode.viterbi import join_neighbours, likeliest_path
 from batchner.ragged import mask_of
@@ -49,6 +49,7 @@ class Decoder:
         if "entities" in text.cleaning:
             owners = np.searchsorted(text_offsets, firsts, "right")
             types = tidied_types(entities, owners, text.view.characters)
+            types[rests_on_a_guess(entities, text.view.recased)] = -1
             entities = replace(entities, labels=types)
             _retype(units.labels, firsts, lasts, types, tags)
             is_kept &= types >= 0

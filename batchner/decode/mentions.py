@@ -8,6 +8,14 @@ from batchner.text.spans import Spans
 
 # A mention with this score keeps its type, whatever the others have.
 _SURE = 0.95
+# A capital that was only guessed makes many an ordinary word look somewhat like a name.
+_LEAST_SCORE_IF_RECASED = 0.8
+
+
+def rests_on_a_guess(entities: Spans, recased: np.ndarray) -> np.ndarray:
+    """Whether each entity is unsure, and has letters whose case was repaired."""
+    is_recased = np.searchsorted(recased, entities.starts) < np.searchsorted(recased, entities.ends)
+    return is_recased & (entities.scores < _LEAST_SCORE_IF_RECASED)
 
 
 def tidied_types(entities: Spans, documents: np.ndarray, characters: Characters) -> np.ndarray:

@@ -75,7 +75,7 @@ def _suits(step: str, earlier: tuple[str, ...], layout: Layout, tokenizer: Token
     if step == "case":
         view, sentences = clean(stored, (step,), tokenizer)
         # Gold that is written in one case is what the model will meet, too.
-        is_changed = view.characters.code_points != stored.code_points
-        return bool(np.logical_or.reduceat(is_changed, sentences).mean() <= _MOST_RECASED)
+        recased = np.unique(np.searchsorted(sentences, view.recased, "right"))
+        return len(recased) <= _MOST_RECASED * len(sentences)
     view, _ = clean(stored, (*earlier, step), tokenizer)
     return not view.damages(starts, ends).any()

@@ -1,6 +1,6 @@
 """The text as a model reads it, and the one map between that and the text as it is stored."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -30,6 +30,8 @@ class View:
     #: The stored stretch that each character stands for; None where no character has moved.
     stored_starts: np.ndarray | None = None
     stored_ends: np.ndarray | None = None
+    #: The letters whose case is a guess.
+    recased: np.ndarray = field(default_factory=lambda: _NOWHERE)
 
     def to_stored(self, spans: Spans) -> Spans:
         if self.stored_starts is None or self.stored_ends is None:
@@ -75,7 +77,9 @@ def clean(
         view = replace(view, breaks=_NOWHERE)
     sentences = sentence_starts(view.characters, view.breaks)
     if "case" in steps:
-        view = replace(view, characters=with_case_restored(view.characters, sentences, tokenizer))
+        restored = with_case_restored(view.characters, sentences, tokenizer)
+        recased = np.flatnonzero(restored.code_points != view.characters.code_points)
+        view = replace(view, characters=restored, recased=recased)
     return view, sentences
 
 

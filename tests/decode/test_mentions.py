@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from batchner.decode.mentions import tidied_types
+from batchner.decode.mentions import rests_on_a_guess, tidied_types
 from batchner.text.characters import Characters
 from batchner.text.spans import Spans
 
@@ -28,3 +28,9 @@ def test_a_mention_keeps_its_type_if_it_is_sure_or_no_other_is(score, others):
 
 def test_punctuation_is_no_entity():
     assert tidied((0, "”", 0, 1.0), (0, "- |", 0, 1.0), (0, "€", 0, 1.0)) == [-1, -1, 0]
+
+
+def test_an_entity_whose_case_was_guessed_needs_a_higher_score():
+    starts, scores = np.array([0, 5, 10]), np.array([0.6, 0.9, 0.6])
+    entities = Spans(starts, starts + 4, np.zeros(3, int), scores, ("A",))
+    assert rests_on_a_guess(entities, np.array([0, 5, 14])).tolist() == [True, False, False]
