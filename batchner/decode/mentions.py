@@ -7,7 +7,9 @@ from batchner.text.characters import Characters
 from batchner.text.spans import Spans
 
 # A mention with this score keeps its type, whatever the others have.
-_SURE = 0.95
+_SURE = 0.99
+# The score that one mention of the winning type needs, for others to follow it.
+_CONVINCING = 0.95
 # A capital that was only guessed makes many an ordinary word look somewhat like a name.
 _LEAST_SCORE_IF_RECASED = 0.8
 
@@ -30,7 +32,8 @@ def tidied_types(entities: Spans, documents: np.ndarray, characters: Characters)
     np.add.at(votes, (group_of, entities.labels), entities.scores)
     np.maximum.at(surest, (group_of, entities.labels), entities.scores)
     winners = votes.argmax(axis=1)[group_of] if len(keys) else entities.labels
-    is_outvoted = (entities.scores < _SURE) & (surest[group_of, winners] >= _SURE)
+    is_convincing = surest[group_of, winners] >= np.maximum(entities.scores, _CONVINCING)
+    is_outvoted = is_convincing & (entities.scores < _SURE)
     types = np.where(is_outvoted, winners, entities.labels)
 
     has_content = pc.match_substring_regex(spellings.dictionary, r"[\pL\pN\p{Sc}]")

@@ -21,7 +21,7 @@ def test_an_unsure_mention_follows_the_surer_ones_of_its_own_document():
     assert tidied(*mentions, (1, "Le Mans", 1, 0.6)) == [0, 0, 1, 1]
 
 
-@pytest.mark.parametrize(("score", "others"), [(0.96, 0.999), (0.6, 0.9)])
+@pytest.mark.parametrize(("score", "others"), [(0.995, 0.999), (0.6, 0.9)])
 def test_a_mention_keeps_its_type_if_it_is_sure_or_no_other_is(score, others):
     assert tidied((0, "Oslo", 1, score), *[(0, "Oslo", 0, others)] * 2) == [1, 0, 0]
 
