@@ -14,6 +14,7 @@ _CONTEXT.set_forkserver_preload(
     [
         "pytest",
         "batchner.annotator.annotator",
+        "batchner.finders.model.finder",
         "batchner.job.run",
         "batchner.cli.main",
         "transformers.models.bert.modeling_bert",
