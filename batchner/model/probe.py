@@ -21,7 +21,7 @@ _SHORTER_LENGTHS = (121, 37, 13)
 # Over a whole batch, one wrong tile would pass for rounding.
 _ROWS_JUDGED_TOGETHER = 256
 # The relative error that rounding alone stays well below.
-_TOLERANCES = {"fp32": 1e-3, "fp16": 0.02, "bf16": 0.05, "int8": 0.25, "fp8": 0.25}
+_TOLERANCES = {"fp32": 1e-3, "fp16": 0.02, "bf16": 0.05, "int8": 0.25, "fp8": 0.15}
 # Where a router finds two experts nearly equal, rounding alone sends the token to the other one.
 # Such tokens are left out, but they also disturb their neighbours.
 _REROUTED_SHARE = 0.4

@@ -28,6 +28,8 @@ _FILES = [
 _PYTHONS = ["3.11", "3.12"]
 # What annotating and the tests import beyond torch, transformers, pyarrow, click and their needs.
 _WHEELS = ["msgspec", "backports.zstd", "pytest", "pluggy", "iniconfig"]
+# 0.23.2 drops all but the start of a long text that is cut into windows, as the peers do.
+_WHEELS += ["tokenizers==0.23.3"]
 _PLATFORMS = ["manylinux_2_28_x86_64", "manylinux2014_x86_64"]
 _BERT_BASE = "google-bert/bert-base-cased"
 _SMALL_BASE = "sentence-transformers/all-MiniLM-L6-v2"

@@ -17,7 +17,7 @@ from batchner import Annotator
 from batchner.model.hardware import choose_hardware
 from batchner.text.view import CLEANING
 from benchmarks.annotate.accuracy import f1, spans_of
-from benchmarks.annotate.corpora import make_texts, write_parquet
+from benchmarks.annotate.corpora import BYTES_PER_TOKEN, make_texts, write_parquet
 from benchmarks.annotate.measure import rate_of, run_batchner
 from benchmarks.annotate.peers import pipeline_peer, torch_loop_peer
 from benchmarks.annotate.setup import with_random_weights
@@ -86,7 +86,7 @@ def file_to_file(bench: Bench) -> None:
                 with redirect_stderr(log := io.StringIO()):
                     summary = run_batchner(bench.corpus(kind), *options, before=before)
             finally:
-                print(log.getvalue())
+                print(log.getvalue(), end="")
             seconds = summary["seconds"] - summary["startup_seconds"]
             bench.record(
                 f"{kind}, {precision}",
@@ -128,6 +128,7 @@ def peers(bench: Bench) -> None:
             tokens, _ = peer(texts)
             seconds = time.perf_counter() - started
             characters = sum(map(len, texts)) / seconds
+            assert tokens > sum(map(len, texts)) / (3 * BYTES_PER_TOKEN), f"{name} dropped text"
             own = ours.get(f"{kind}, fp16")
             bench.record(
                 f"{kind}, {name}",

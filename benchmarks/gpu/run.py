@@ -11,16 +11,20 @@ import time
 import zipfile
 from contextlib import suppress
 from dataclasses import asdict, replace
+from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.gpu.bench import KIT, Bench
 
-#: Each section's module and seconds. Time that one leaves unused goes to those after it.
+_SECONDS = 465
+# The others need what it makes, and it meets the libraries on a cold disk.
+_SECONDS_TO_PREPARE = 120
+#: Each section's module, and its weight when the time that is left is shared out.
 SECTIONS = {
-    "prepare": ("jobs", 40),
+    "prepare": ("jobs", 0),
     "tests": ("jobs", 100),
     "file_to_file": ("jobs", 90),
-    "agreement": ("jobs", 25),
+    "agreement": ("jobs", 35),
     "replay": ("card", 25),
     "host": ("host", 45),
     "kernels": ("card", 35),
@@ -49,25 +53,37 @@ def main() -> None:
         parser.error(f"{arguments.results} is taken. Name a new folder for the results.")
     arguments.results.mkdir(parents=True, exist_ok=True)
     (arguments.results / "figures.jsonl").touch()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    # An orderly exit stops the section that is running.
+    for number in (signal.SIGHUP, signal.SIGTERM):
+        signal.signal(number, lambda *_: sys.exit(1))
 
     chosen = {"prepare", *(arguments.only or SECTIONS)}
-    seconds = {name: share for name, (_, share) in SECTIONS.items() if name in chosen}
-    stretch = sum(share for _, share in SECTIONS.values()) / sum(seconds.values())
-    deadline, outcomes = time.monotonic(), []
+    names = [name for name in SECTIONS if name in chosen]
+    end, outcomes = time.monotonic() + _SECONDS, []
     with tempfile.TemporaryDirectory() as work:
         is_rehearsal = arguments.device == "cpu"
         bench = Bench("", str(arguments.results.resolve()), work, is_rehearsal, arguments.model)
         unpack(wheels, bench)
-        for name, share in seconds.items():
-            deadline += share * stretch
-            outcomes.append(run_section(replace(bench, section=name), deadline))
+        for index, name in enumerate(names):
+            seconds = seconds_for(names[index:], end - time.monotonic())
+            outcomes.append(run_section(replace(bench, section=name), seconds))
     sys.exit(any(outcome != "done" for outcome in outcomes))
+
+
+def seconds_for(waiting: list[str], seconds_left: float) -> float:
+    """For the first of the sections that are `waiting`."""
+    if waiting[0] == "prepare":
+        return _SECONDS_TO_PREPARE
+    weights = [SECTIONS[name][1] for name in waiting]
+    return seconds_left * weights[0] / sum(weights)
 
 
 def unpack(wheels: Path, bench: Bench) -> None:
     """Makes the sections' environment. Nothing is installed."""
     for wheel in wheels.iterdir():
+        # transformers accepts only one series of tokenizers.
+        if wheel.name.startswith("tokenizers") and not version("tokenizers").startswith("0.23."):
+            continue
         with zipfile.ZipFile(wheel) as archive:
             archive.extractall(f"{bench.work}/libraries")
     os.environ.update(
@@ -84,7 +100,7 @@ def unpack(wheels: Path, bench: Bench) -> None:
         os.environ.update(CUDA_VISIBLE_DEVICES="", TRITON_INTERPRET="1", TORCHDYNAMO_DISABLE="1")
 
 
-def run_section(bench: Bench, deadline: float) -> str:
+def run_section(bench: Bench, seconds: float) -> str:
     """Shows the section's figures as they come."""
     program = _SECTION_PROGRAM.format(module=SECTIONS[bench.section][0], section=bench.section)
     command = [sys.executable, "-c", program, json.dumps(asdict(bench))]
@@ -94,13 +110,14 @@ def run_section(bench: Bench, deadline: float) -> str:
         print(f"\n== {bench.section}", file=log, flush=True)
         child = subprocess.Popen(command, stdout=log, stderr=log, cwd=KIT, process_group=0)
         try:
-            while (code := child.poll()) is None and time.monotonic() < deadline:
+            while (code := child.poll()) is None and time.monotonic() < started + seconds:
                 print(figures.read(), end="", flush=True)
                 time.sleep(0.2)
         finally:
             # With its own children, any of which may still hold the card.
             with suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)
+            child.wait()
         outcome = {0: "done", None: "out of time"}.get(code, "failed: see log.txt")
         bench.record("end", outcome=outcome, seconds=round(time.monotonic() - started))
         print(figures.read(), end="", flush=True)

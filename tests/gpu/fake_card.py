@@ -83,6 +83,8 @@ def install(patch):
             x.clone() if kwargs.get("non_blocking") else to(x, *args, **kwargs)
         ),
     )
+    patch.setattr(torch.nn.functional, "linear", longhand.linear)
+    patch.setattr(torch, "_addmm_activation", longhand.addmm_activation)
     patch.setattr(torch, "_scaled_mm", longhand.scaled_mm)
     patch.setattr(torch.ops.aten, "_flash_attention_forward", longhand.flash_attention)
     for name in ("triton_rows", "triton_attention"):

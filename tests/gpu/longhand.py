@@ -34,6 +34,17 @@ def _in_fp8(x):
     return SimpleNamespace(values=(x / scales).to(FP8), scales=scales)
 
 
+def linear(x, weight, bias=None):
+    """Sums in fp32 like a card, which on most CPUs is far quicker than 16 bits too."""
+    assert x.dtype == weight.dtype or torch.is_autocast_enabled("cpu")
+    product = x.float() @ weight.float().T
+    return (product if bias is None else product + bias).to(weight.dtype)
+
+
+def addmm_activation(bias, x, weight, *, use_gelu):
+    return functional.gelu(linear(x, weight.T, bias), approximate="tanh")
+
+
 def scaled_mm(x, weight, x_scales, weight_scales, bias, *, out_dtype, use_fast_accum):
     """With the layouts that the card demands."""
     assert x.dtype == weight.dtype == FP8

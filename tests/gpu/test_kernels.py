@@ -24,9 +24,12 @@ needs_fp8 = pytest.mark.skipif(
 
 
 @pytest.fixture(autouse=True)
-def seeded_and_rounding_as_a_card_does(monkeypatch):
-    """The interpreter loses the carry when it rounds to fp8, so that 1.99 becomes 1."""
+def seeded_and_with_the_interpreter_mended(monkeypatch):
+    """It loses the carry when it rounds to fp8, so that 1.99 becomes 1. And in Triton 3.6 it
+    cannot take a loop's bounds from a tensor with NumPy 2.5."""
     torch.manual_seed(0)
+    if ON_GPU:
+        return
     convert = interpreter._convert_float
 
     def rounded(values, old_type, new_type, mode):
@@ -34,7 +37,11 @@ def seeded_and_rounding_as_a_card_does(monkeypatch):
             return convert(values, old_type, new_type, mode)
         return torch.from_numpy(values).to(longhand.FP8).view(torch.uint8).numpy()
 
+    def loop(start, end, step):
+        return range(start.handle.data.item(), end.handle.data.item(), step)
+
     monkeypatch.setattr(interpreter, "_convert_float", rounded)
+    monkeypatch.setattr(triton_attention, "range", loop, raising=False)
 
 
 def random(*shape, dtype=torch.float16):
