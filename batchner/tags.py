@@ -71,7 +71,15 @@ class TagSet:
 
         ids = {key: index for index, key in enumerate(zip(roles, self.type_of, strict=True))}
 
-        self._roles, self._ids = roles, ids
+        #: By label and type, the label in the same role for that type, as far as there is one.
+        #: The last column, for the type -1, is O.
+        self.with_type = np.array(
+            [
+                [ids.get((role, kind), i) for kind in range(len(self.types))]
+                + [ids.get(("O", -1), i)]
+                for i, role in enumerate(roles)
+            ]
+        )
 
         def recast(new_roles: dict[str, str]) -> np.ndarray:
             pairs = enumerate(zip(roles, self.type_of, strict=True))
@@ -90,12 +98,6 @@ class TagSet:
         self.as_not_last = recast({"S": "B", "E": "I"})
         #: The two labels that each continuing label can extend.
         self.extends = (recast({"I": "B", "E": "B"}), recast({"E": "I"}))
-
-    def with_type(self, tags: np.ndarray, kind: int) -> np.ndarray:
-        """The tags in the same roles for another type, or O for -1, as far as there are such."""
-        roles = ["O" if kind < 0 else self._roles[tag] for tag in tags]
-        found = [self._ids.get((role, kind), tag) for role, tag in zip(roles, tags, strict=True)]
-        return np.array(found)
 
     def is_well_formed(self, first_tags: np.ndarray, last_tags: np.ndarray) -> np.ndarray:
         """Whether each span opens and closes as the scheme requires."""

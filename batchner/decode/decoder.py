@@ -8,7 +8,6 @@ from batchner.decode.mentions import rests_on_a_guess, tidied_types
 from batchner.decode.pooling import Pooling
 from batchner.decode.viterbi import join_neighbours, likeliest_path
 from batchner.ragged import mask_of
-from batchner.tags import TagSet
 from batchner.text.preprocessor import Prepared
 from batchner.text.spans import Spans
 from batchner.text.tokens import Tokens
@@ -51,7 +50,8 @@ class Decoder:
             types = tidied_types(entities, owners, text.view.characters)
             types[rests_on_a_guess(entities, text.view.recased)] = -1
             entities = replace(entities, labels=types)
-            _retype(units.labels, firsts, lasts, types, tags)
+            unit_types = np.repeat(types, lasts + 1 - firsts)
+            units.labels[in_entity] = tags.with_type[units.labels[in_entity], unit_types]
             is_kept &= types >= 0
         entities = text.view.to_stored(entities.picked(is_kept))
         if not words:
@@ -105,12 +105,3 @@ class Decoder:
         labels = np.where(starts > units.starts[whole], tags.as_not_first[labels], labels)
         labels = np.where(ends < units.ends[whole], tags.as_not_last[labels], labels)
         return Spans(starts, ends, labels, units.scores[whole], tags.labels).picked(starts < ends)
-
-
-def _retype(
-    labels: np.ndarray, firsts: np.ndarray, lasts: np.ndarray, types: np.ndarray, tags: TagSet
-) -> None:
-    """Make the tags of each entity's units say its type, or O for the type -1."""
-    for entity in np.flatnonzero(types != tags.type_of[labels[firsts]]).tolist():
-        units = slice(firsts[entity], lasts[entity] + 1)
-        labels[units] = tags.with_type(labels[units], types[entity])

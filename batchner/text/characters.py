@@ -1,6 +1,7 @@
 """Many texts as one array of code points, with the way back to Arrow strings."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -69,8 +70,16 @@ class Characters:
 
     def is_one_of(self, positions: np.ndarray, options: str) -> np.ndarray:
         """A position past either end counts as that end."""
-        found = self.code_points.take(positions, mode="clip")
-        return np.isin(found, [ord(option) for option in options], kind="table")
+        return _table_of(options).take(self.code_points.take(positions, mode="clip"), mode="clip")
+
+
+@cache
+def _table_of(options: str) -> np.ndarray:
+    """True at their code points. Its last entry stands for all higher ones."""
+    code_points = [ord(option) for option in options]
+    table = np.zeros(max(code_points, default=0) + 2, bool)
+    table[code_points] = True
+    return table
 
 
 def _byte_offsets(utf8: np.ndarray) -> np.ndarray:

@@ -93,7 +93,7 @@ _LAST_WORD = re.compile(rf"{_LETTERS}+$")
 
 def html_edits(text: str, keep_addresses: bool) -> Iterator[Edit]:
     """Tags, scripts, styles, comments and escapes."""
-    previous = None
+    previous: re.Match[str] | None = None
     for match, end in _tags(text):
         start, name = match.start(), (match["name"] or "").lower()
         if keep_addresses and name and end == match.end() and _ADDRESS.search(match[0]):
