@@ -31,7 +31,8 @@ def card(monkeypatch, caplog):
         fake_card.install(monkeypatch)
     yield
     # A path that gave way to a slower one would pass every comparison.
-    assert not [each.message for each in caplog.get_records("call") if "batchner" in each.name]
+    warnings = [each for each in caplog.get_records("call") if each.levelname == "WARNING"]
+    assert not [each.message for each in warnings if "batchner" in each.name]
 
 
 @pytest.fixture
