@@ -89,9 +89,9 @@ class Tokenizer:
         self.suffix: list[int] = framed.ids[content[-1] + 1 :]
         self.special_count = len(self.prefix) + len(self.suffix)
         self._backend.post_processor = None
-        # Byte BPE makes the space part of the next token; the others ignore or supply it.
         bare, spaced, apart, close = self._backend.encode_batch(["a", " a", "a .", "a."])
-        self._needs_spaces = bare.ids != spaced.ids
+        #: Byte BPE makes the space part of the next token; the others ignore or supply it.
+        self.needs_spaces: bool = bare.ids != spaced.ids
         #: WordPiece does not, so that it gives the same ids raw as word by word.
         self.sees_spaces: bool = apart.ids != close.ids
         #: Byte BPE does so only if it was set up for words that are split in advance.
@@ -131,7 +131,7 @@ class Tokenizer:
 
     def encode_words(self, spellings: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """The ids of each word in the middle of a sentence, end to end, and their offsets."""
-        table, counts = self._table([" " * self._needs_spaces + each for each in spellings])
+        table, counts = self._table([" " * self.needs_spaces + each for each in spellings])
         return table[:, 0], offsets_of(counts)
 
     def count_tokens(self, spellings: Sequence[str]) -> np.ndarray:
@@ -194,7 +194,7 @@ class Tokenizer:
     def _distinct_words(self, characters: Characters, words: Words) -> tuple[list[str], np.ndarray]:
         distinct = characters.slices(words.starts, words.ends).dictionary_encode()
         spellings, spelling_of = distinct.dictionary.to_pylist(), distinct.indices.to_numpy()
-        if not self._needs_spaces:
+        if not self.needs_spaces:
             return spellings, spelling_of
         # Any run of white space reaches the model as one space.
         count = len(words.starts)

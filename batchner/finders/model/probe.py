@@ -146,8 +146,10 @@ class _Probe:
         has_begin_tags = tags.scheme != "io" and self.iob1_types() != tags.types
         if has_begin_tags and len(witnesses) >= _FEWEST_WITNESSES:
             return bool(np.median(opening[witnesses]) < _STRAY_OPENINGS)
-        if self._checkpoint.tokenizer.adds_space:
-            return False
+        # Byte BPE says by its settings whether it was given split words or raw text.
+        tokenizer = self._checkpoint.tokenizer
+        if tokenizer.adds_space or tokenizer.needs_spaces:
+            return not tokenizer.adds_space
         # An entity may end inside a word, but without tags for opening that is all there is to see.
         broken_off = in_entity[later - 1] @ (1 - in_entity[later])
         return has_begin_tags or bool(broken_off <= in_entity[later - 1].sum() / 2)
