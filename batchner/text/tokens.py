@@ -215,10 +215,11 @@ class Tokenizer:
         if len(self._cache) > _CACHED_WORDS:
             self._cache = {}
         cache = self._cache
-        missing = [spelling for spelling in spellings if spelling not in cache]
+        found = list(map(cache.get, spellings))
+        missing = [spelling for spelling, rows in zip(spellings, found, strict=True) if not rows]
         fresh = dict(zip(missing, self._encode(missing), strict=True))
         cache.update((s, rows) for s, rows in fresh.items() if len(s) <= _LONGEST_CACHED_WORD)
-        return [cache.get(spelling) or fresh[spelling] for spelling in spellings]
+        return [rows or fresh[spelling] for spelling, rows in zip(spellings, found, strict=True)]
 
     def _encode(self, spellings: list[str]) -> list[bytes]:
         """For each word, int32 rows of (id, start, whether it shares a character)."""
