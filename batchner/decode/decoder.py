@@ -67,7 +67,7 @@ class Decoder:
         opens_text = mask_of(units.text_offsets, len(units))
         if self.search == "viterbi":
             path, probabilities = likeliest_path(scores, opens_text, tags)
-            if self.pooling.prefers_words:
+            if self.pooling.prefers_words and "entities" in text.cleaning:
                 join_neighbours(path, scores, opens_text, tags)
         else:
             path = scores.argmax(axis=1)

@@ -25,7 +25,7 @@ class Pooling:
     aggregation: str
     #: Whether the model has learnt a tag for every token, and not only for a word's first.
     tags_tokens: bool = False
-    #: With the aggregation "token": part a word, or a name, only where the model is sure.
+    #: Part a name, or under "token" a word, only where the model is sure.
     prefers_words: bool = False
 
     @property

@@ -58,7 +58,9 @@ class Tagger:
         self.defaults = defaults
         is_recorded = "aggregation" in checkpoint.recorded
         is_guessed = options.aggregation == "auto" and not is_recorded
-        self._prefers_words = is_guessed and defaults.aggregation == "token"
+        # A model of CoNLL has met many names side by side, in tables of results, and is trusted.
+        knows_tables = defaults.aggregation != "token" and "B-MISC" in checkpoint.labels
+        self._prefers_words = is_guessed and not knows_tables
 
         self.options = options = replace(
             options.with_defaults(defaults),

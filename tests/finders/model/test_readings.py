@@ -15,7 +15,6 @@ from benchmarks.zoo.training import train_tagger
 from tests.tiny_models import build_model
 
 TOKENIZERS = {
-    "WordPiece": lambda split: transformers.BertTokenizer(do_lower_case=False),
     "byte BPE": lambda split: transformers.RobertaTokenizer(add_prefix_space=split),
     "SentencePiece": lambda split: transformers.XLMRobertaTokenizer(),
 }
@@ -45,9 +44,10 @@ def generated(frames, count, seed):
 
 
 def tokenizer_of_syllables():
-    """No token holds both a stem and its ending."""
+    """The same in every run, unlike a trained one. No token holds a stem and its ending."""
     later = [*SYLLABLES, "po", "sen", "ssa", "lle", "sta"]
-    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "asuu", "kirje", "on"]
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    tokens += sorted(set(re.findall(r"\b[IMa-z][a-z]*\b|[.,]", " ".join(PROSE + ENDINGS))))
     tokens += [*map(str.title, SYLLABLES), *(f"##{syllable}" for syllable in later)]
     vocabulary = {token: index for index, token in enumerate(tokens)}
     return transformers.BertTokenizer(vocab=vocabulary, do_lower_case=False)
@@ -67,17 +67,17 @@ def tokenizer_of_syllables():
 )
 def test_defaults_do_as_well_as_the_best_pipeline(tmp_path, kind, labelling, scheme, frames):
     training, test = list(generated(frames, 480, 0)), list(generated(frames, 50, 1))
-    tokenizer = TOKENIZERS[kind](labelling != "raw").train_new_from_iterator(
-        [text for text, _ in training], 330, show_progress=False
-    )
-    if frames is ENDINGS:
+    if kind == "WordPiece":
         tokenizer = tokenizer_of_syllables()
+    else:
+        tokenizer = TOKENIZERS[kind](labelling != "raw").train_new_from_iterator(
+            [text for text, _ in training], 330, show_progress=False
+        )
     train_tagger(tmp_path, tokenizer, training, labelling, scheme, steps=200)
 
     score = annotator_f1(Annotator(tmp_path), test)
     assert score > 80
-    # One span is a point of F1 here. benchmarks/zoo holds the margin to half a point.
-    assert score >= max(pipeline_f1s(str(tmp_path), test, 128).values()) - 2
+    assert score >= max(pipeline_f1s(str(tmp_path), test, 128).values()) - 0.5
     if scheme == "bioes":
         usable = ["first"] if labelling == "first" else ["first", "average", "max", "token"]
         prose = list(generated(PROSE, 50, 2))
