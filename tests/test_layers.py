@@ -13,9 +13,10 @@ LAYERS = [
     *("job", "redaction", "learn", "report", "export", "cli"),
 ]
 JOB_STAGES = [
-    *("product", "request", "children", "history", "fingerprints", "surveys", "scan"),
-    *("settings", "sources", "tasks", "work", "columns", "plan", "summary", "sampling", "memory"),
-    *("execute", "workers", "shares", "shards", "rejects", "status", "run", "estimate", "pipe"),
+    *("product", "request", "children", "history", "fingerprints", "surveys", "settings"),
+    *("unpacked", "scan", "sources", "tasks", "work", "columns", "plan", "summary", "sampling"),
+    *("memory", "execute", "workers", "shares", "shards", "rejects", "status", "run"),
+    *("estimate", "pipe"),
 ]
 
 

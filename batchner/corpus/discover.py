@@ -33,13 +33,20 @@ _WILDCARD = re.compile(r"[*?\[]")
 
 
 @dataclass(frozen=True)
+class TableVersion:
+    id: str
+    #: All its current files, among the inputs or not, as paths from its root.
+    files: frozenset[str]
+
+
+@dataclass(frozen=True)
 class Listing:
     files: list[InputFile] = field(default_factory=list)
     passed_over: list[tuple[str, str]] = field(default_factory=list)
     #: By path, what could not be looked into, or is refused.
     failures: dict[str, BatchnerError] = field(default_factory=dict)
-    #: By root, the paths of all current files of each Delta table, among `files` or not.
-    tables: dict[str, frozenset[str]] = field(default_factory=dict)
+    #: The Delta tables, by root.
+    tables: dict[str, TableVersion] = field(default_factory=dict)
 
 
 def find_inputs(
@@ -208,7 +215,8 @@ class _Search:
             try:
                 table = self._tables[folder] = open_table(self._folders, folder)
                 if table and table.schema:
-                    self._listing.tables[folder] = frozenset(path for path, _ in table.files)
+                    files = frozenset(path.removeprefix(f"{folder}/") for path, _ in table.files)
+                    self._listing.tables[folder] = TableVersion(table.id, files)
             except BatchnerError as error:
                 self._listing.failures[folder] = error
                 self._tables[folder] = Table(folder, "", [])

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from pyarrow.fs import FileInfo, FileType
 
 from batchner.corpus import s3
+from batchner.corpus.input_file import local_stamp
 
 
 class Entry(NamedTuple):
@@ -47,7 +48,7 @@ class Disk(Folders):
         except OSError:
             return None
         if stat.S_ISREG(found.st_mode):
-            return Entry(False, found.st_size, found.st_mtime_ns)
+            return Entry(False, *local_stamp(found))
         return Entry(True) if stat.S_ISDIR(found.st_mode) else None
 
     def names(self, folder: str) -> list[str]:

@@ -1,6 +1,7 @@
 """A file to be read, and the one place where its bytes are opened."""
 
 import lzma
+import os
 import re
 import sys
 import time
@@ -58,6 +59,11 @@ def _suffix_and_codec(name: str) -> tuple[str, str | None]:
     return suffix if dot else "", codec
 
 
+def local_stamp(found: os.stat_result) -> tuple[int, int]:
+    """Size and time. Archivers set a file's mtime back, but cannot do so with its ctime."""
+    return found.st_size, max(found.st_mtime_ns, found.st_ctime_ns)
+
+
 class InputFile(msgspec.Struct, frozen=True, omit_defaults=True):
     """A file as it was when it was listed. What is appended later is not part of it."""
 
@@ -76,8 +82,7 @@ class InputFile(msgspec.Struct, frozen=True, omit_defaults=True):
         """Without a format, the file can only be read as bytes."""
         if s3.is_url(path):
             return cls(path, path, *s3.stamp(s3.info(path)), format)
-        stat = Path(path).stat()
-        return cls(path, path, stat.st_size, stat.st_mtime_ns, format)
+        return cls(path, path, *local_stamp(Path(path).stat()), format)
 
     @property
     def is_remote(self) -> bool:

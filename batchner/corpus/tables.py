@@ -42,8 +42,9 @@ class Table(NamedTuple):
     format: str
     #: The paths of its current files, sorted, each with its partition values.
     files: list[tuple[str, Partition]]
-    #: The packed schema of a Delta table.
+    #: Of a Delta table: its packed schema, and the id that it keeps wherever it is moved.
     schema: str = ""
+    id: str = ""
 
     def files_at(self, path: str) -> list[tuple[str, Partition]]:
         """Those that are this file, or lie in this folder."""
@@ -123,7 +124,8 @@ def _open_delta(root: str) -> Table:
         field.with_metadata(FROM_TABLE) if field.name in keys else map_fields(field, _marked_time)
         for field in schema
     ]
-    return Table(root, "parquet", sorted(files), pack_schema(pa.schema(fields)))
+    packed = pack_schema(pa.schema(fields))
+    return Table(root, "parquet", sorted(files), packed, table.metadata().id)
 
 
 def _storage_options(root: str) -> dict[str, str]:

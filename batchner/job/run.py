@@ -99,7 +99,7 @@ def plan_for(
 ) -> Plan:
     """Gather what a plan is made from. After its work, a run gives its settings and failures."""
     history = History.of(output)
-    scanner = Scanner(job, output.state, history)
+    scanner = Scanner(job, output, history)
     scan = scanner.identify(listing)
     scan.failures.update(failures or {})
     if settings is None:

@@ -18,9 +18,10 @@ from batchner.job.fingerprints import Recogniser, wait_for_stamps
 from batchner.job.history import History, Input
 from batchner.job.request import Job
 from batchner.job.surveys import Question, survey_all
+from batchner.job.unpacked import find_unpacked
 from batchner.output.files import Folder, Prefix
 from batchner.output.footer import Content, columns_digest, digest_of, release
-from batchner.output.state import State
+from batchner.output.location import Output
 
 
 @dataclass
@@ -57,9 +58,10 @@ class _Memo(Struct, omit_defaults=True):
 class Scanner:
     """First `identify`, then `survey`. The state folder spares a later run most of both."""
 
-    def __init__(self, job: Job, state: State, history: History) -> None:
-        self._job, self._state, self._history = job, state, history
-        self._saved = state.load("files", dict[str, _Memo]) or {}
+    def __init__(self, job: Job, output: Output, history: History) -> None:
+        self._job, self._history = job, history
+        self._state, self._store = output.state, output.store
+        self._saved = self._state.load("files", dict[str, _Memo]) or {}
         self._memos: dict[str, _Memo] = {}
 
     def identify(self, listing: Listing) -> Scan:
@@ -76,10 +78,15 @@ class Scanner:
                 memo.inode = inodes.get(path, 0)
                 prefixes = {k: length for k, length in memo.prefixes.items() if k in sources.by_key}
                 scan.inputs.append(Input(file, path, memo.content, prefixes))
-        self._compare_continuations(scan.inputs)
         absent = {p for key in sources.by_key for p in self._history.places(key) if p not in files}
         # A hash cannot be looked up, and to take a file for gone never costs it its rows.
         scan.gone = absent if job.product.is_private else _gone(absent)
+        unpacked = find_unpacked(job, self._store, self._history, scan.inputs, scan.gone)
+        for each in scan.inputs:
+            if source := unpacked.get(each.path):
+                each.prefixes[source.content.key] = each.content.length
+                self._memos[each.path].prefixes = dict(each.prefixes)
+        self._compare_continuations(scan.inputs)
         return scan
 
     def survey(self, scan: Scan, options: ReadOptions, unfinished: set[str]) -> None:
@@ -150,11 +157,15 @@ class Scanner:
             for key, found in sources.by_key.items()
             for path in history.places(key)
         }
+        # A table's file may have been annotated as a plain one, as format 1 always did.
+        plain_names = {source.path.rpartition("/")[2] for source in sources if not source.table}
 
         def read(path: str) -> None:
             file = files[path]
+            was_plain = file.table and path.rpartition("/")[2] in plain_names
+            columns = _columns(structs.replace(file, table="") if was_plain else file)
             try:
-                content, prefixes = recogniser.read(file, columns_at.get(path, _columns(file)))
+                content, prefixes = recogniser.read(file, columns_at.get(path, columns))
                 is_known = prefixes or content.key in sources.by_key
                 if not is_known and content.columns != _columns(file):
                     content, prefixes = recogniser.read(file, _columns(file))

@@ -6,7 +6,7 @@ been written in its place.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count
 
@@ -84,7 +84,7 @@ def _displaced(
     held: Mapping[str, list[Input]],
 ) -> dict[str, list[Source]]:
     """By path, the sources that were last seen where an input has now been rewritten."""
-    moved_onto = _moved_onto(held, history)
+    rotated_onto = _rotated_onto(inputs, held, history)
     alike = defaultdict(list)
     for source in unheld:
         alike[source.content.key].append(source)
@@ -92,7 +92,7 @@ def _displaced(
     for key, twins in alike.items():
         own = {source.path: source for source in twins}
         # One that an interrupted run meant to drop still claims its own path.
-        paths = set(history.places(key)) - moved_onto
+        paths = set(history.places(key)) - rotated_onto
         paths |= {source.path for source in twins if source.id in unsettled}
         for path in filter(inputs.__contains__, paths):
             # Each of several identical files answers for one source only.
@@ -102,13 +102,15 @@ def _displaced(
     return displaced
 
 
-def _moved_onto(held: Mapping[str, list[Input]], history: History) -> set[str]:
-    """The paths to which known content has moved. What lay there was removed, not rewritten, as
-    the oldest of a set of rotated logs is."""
+def _rotated_onto(
+    inputs: Mapping[str, Input], held: Mapping[str, list[Input]], history: History
+) -> set[str]:
+    """The paths to which known content has moved, to make room for other content. What lay there
+    was the oldest of a set of rotated logs: it was removed, not rewritten."""
     found: set[str] = set()
     for key, holders in held.items():
         before, now = set(history.places(key)), {each.path for each in holders}
-        if before - now:
+        if any(path in inputs for path in before - now):
             found |= now - before
     return found
 
@@ -124,14 +126,21 @@ def _left_tables(
 ) -> dict[str, list[Source]]:
     """By a table's root, the sources whose files its current version does not have."""
     left = defaultdict(list)
-    for root, files in scan.listing.tables.items():
-        inside, live = f"{job.recorded(root)}/", set(map(job.recorded, files))
+    for root, table in scan.listing.tables.items():
+        inside, current = f"{job.recorded(root)}/", set(map(job.recorded, table.files))
         for source in unheld:
-            # The table may have been moved since the source was annotated.
-            paths = {source.path, *history.places(source.content.key)} - live
-            if any(path.startswith(inside) for path in paths):
+            # Format 1 records no table, and one that is made anew in its place has another id.
+            paths = [source.path, *history.places(source.content.key)]
+            was_member = source.table == table.id or any(p.startswith(inside) for p in paths)
+            if was_member and current.isdisjoint(_endings(source.path)):
                 left[root].append(source)
     return left
+
+
+def _endings(path: str) -> Iterator[str]:
+    """The path from each of the folders above it."""
+    steps = path.split("/")
+    return ("/".join(steps[first:]) for first in range(len(steps)))
 
 
 def _new_sources(
@@ -142,46 +151,88 @@ def _new_sources(
     numbers: Mapping[str, int],
     failures: Mapping[str, BatchnerError],
 ) -> Iterator[Source]:
+    ids = set(known.by_id)
+
+    def source_of(each: Input, number: int) -> Source:
+        file, survey = each.file, each.survey
+        assert survey is not None
+        id = digest_of(file.name + each.content.key)[:12]
+        while id in ids:
+            id = digest_of(id)[:12]
+        ids.add(id)
+        return Source(
+            id,
+            number,
+            job.recorded(file.name),
+            each.path,
+            (file.size, file.mtime_ns),
+            each.content,
+            survey.rows,
+            dialect=survey.dialect,
+            table=scan.listing.tables[file.table].id if file.table else "",
+        )
+
     taken = {*numbers.values(), *(source.number for source in kept)}
     free_numbers = (number for number in count() if number not in taken)
-    ids, continuing = set(known.by_id), []
     inputs = {each.file.path: each for each in scan.inputs}
     for file in scan.listing.files:
         each = inputs.get(file.path)
-        if each and each.content.key in kept.by_key:
-            continue
         if each and kept.held_by(each):
-            continuing.append(each)
             continue
         # A file that fails keeps its place in the order for the run that gets it right.
         number = numbers[each.path] if each and each.path in numbers else next(free_numbers)
         if each and each.path not in failures and each.survey and each.survey.rows:
-            yield _source_of(job, each, number, ids)
+            yield source_of(each, number)
 
-    added: dict[str, Source] = {}
-    for each in sorted(continuing, key=lambda each: each.content.length):
-        if each.path in failures or each.survey is None or each.content.key in added:
+    for key, files in _by_longest_source(scan.inputs, kept).items():
+        grown = [each for each in files if each.content.key != key and each.path not in failures]
+        if grown:
+            yield from _growth(grown, _paired(kept.by_key[key], files), kept, source_of)
+
+
+def _by_longest_source(inputs: Iterable[Input], sources: Sources) -> dict[str, list[Input]]:
+    """By key, the files that begin with that content and with no longer one that is known."""
+    found = defaultdict(list)
+    for each in inputs:
+        if key := next(filter(sources.by_key.__contains__, each.keys), None):
+            found[key].append(each)
+    return found
+
+
+def _paired(twins: list[Source], files: list[Input]) -> dict[str, Source]:
+    """By path, the source that each file is: in order, if all have moved. The rest are copies."""
+    paths = dict.fromkeys(each.path for each in files)
+    in_place = {source.path: source for source in twins if source.path in paths}
+    return in_place or dict(zip(paths, twins, strict=False))
+
+
+def _growth(
+    grown: list[Input],
+    originals: Mapping[str, Source],
+    kept: Sources,
+    source_of: Callable[[Input, int], Source],
+) -> Iterator[Source]:
+    """For files that go on from one content. A copy shares new records, but two originals don't."""
+    added: dict[str, list[Source]] = defaultdict(list)
+    any_original = next(iter(originals.values()))
+    for each in sorted(grown, key=lambda each: (each.content.length, each.path not in originals)):
+        if each.survey is None:
             continue
-        key = next(key for key in each.keys if key in added or key in kept.by_key)
-        twins = kept.by_key.get(key) or [added[key]]
-        base = next((source for source in twins if source.path == each.path), twins[0])
-        first_row = min(base.rows if key in added else kept.stop(base), each.old_rows)
+        begun = [source for key in each.keys for source in added[key]]
+        shared = (s for s in begun if s.path not in originals or each.path not in originals)
+        if base := next(shared, None):
+            first_row = min(base.rows, each.old_rows)
+            if base.content.key == each.content.key:
+                continue
+        else:
+            base = originals.get(each.path, any_original)
+            # Another original has found where a half-written record begins.
+            first_row = min(kept.stop(base), each.old_rows, *(s.first_row for s in begun))
         if first_row < each.survey.rows:
-            source = _source_of(job, each, base.number, ids)
-            added[each.content.key] = structs.replace(source, base=base.id, first_row=first_row)
-    yield from added.values()
-
-
-def _source_of(job: Job, each: Input, number: int, ids: set[str]) -> Source:
-    assert each.survey is not None
-    file = each.file
-    id = digest_of(file.name + each.content.key)[:12]
-    while id in ids:
-        id = digest_of(id)[:12]
-    ids.add(id)
-    name, stamp = job.recorded(file.name), (file.size, file.mtime_ns)
-    rows, dialect = each.survey.rows, each.survey.dialect
-    return Source(id, number, name, each.path, stamp, each.content, rows, dialect=dialect)
+            source = source_of(each, base.number)
+            source = structs.replace(source, base=base.id, first_row=first_row)
+            added[each.content.key].append(source)
+            yield source
 
 
 def _whereabouts(
@@ -192,9 +243,8 @@ def _whereabouts(
     failures: Mapping[str, BatchnerError],
     tables: Iterable[str],
 ) -> tuple[dict[str, list[str]], tuple[str, ...]]:
-    """Where each content is now, and the sources that must never again claim their own path."""
+    """Where each content is now, and the sources that have left their own path."""
     settled = {each.path for each in scan.inputs if each.path not in failures}
-    was_departed = set(history.notes.departed)
     # Until --overwrite, a vacuumed file must stay known as one of its table's.
     stopped = tuple(f"{root}/" for root in tables if root in failures)
     gone = {path for path in scan.gone if not path.startswith(stopped)}
@@ -203,13 +253,7 @@ def _whereabouts(
         unseen = (p for p in history.places(key) if p not in settled and p not in gone)
         paths = dict.fromkeys([*(each.path for each in holders.get(key, ())), *unseen])
         places[key] = list(paths)
-        # A mere rename leaves the output untouched: the manifest follows it.
-        departed += [
-            source.id
-            for source in twins
-            if source.path not in paths
-            and (not paths or source.path in settled or source.id in was_departed)
-        ]
+        departed += [source.id for source in twins if source.path not in paths]
     return places, tuple(sorted(departed))
 
 

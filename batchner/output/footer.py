@@ -57,6 +57,8 @@ class Source(Struct, frozen=True, omit_defaults=True):
     first_row: int = 0
     #: How the reader told its records apart.
     dialect: str = ""
+    #: The id of the Delta table that it was a file of.
+    table: str = ""
 
 
 class Model(Struct, frozen=True):

@@ -57,7 +57,8 @@ def test_a_partition_or_its_files_may_be_named(root):
     assert read(root / "year=2030").texts == ["new"]
     listing = find_inputs(list(map(str, (root / "year=2030").iterdir())))
     assert (len(listing.files), len(listing.passed_over)) == (1, 2)
-    assert listing.tables == {str(root): frozenset(DeltaTable(root).file_uris())}
+    current = {f"{root}/{path}" for path in listing.tables[str(root)].files}
+    assert current == set(DeltaTable(root).file_uris())
 
 
 def test_partition_values_keep_their_types(tmp_path):
@@ -95,7 +96,7 @@ def test_sparks_times_take_the_tables_type_unless_an_output_has_those_of_the_fil
 def test_an_emptied_table_is_still_listed(root):
     DeltaTable(root).delete()
     listing = find_inputs([str(root)], may_be_empty=True)
-    assert (listing.files, listing.tables) == ([], {str(root): frozenset()})
+    assert (listing.files, listing.tables[str(root)].files) == ([], frozenset())
 
 
 def test_a_missing_file_is_a_failure(root):

@@ -40,7 +40,7 @@ class Rule:
         return any(
             begins_with(files[path], old)
             and not begins_with(self.last_seen[path], old)
-            and not begins_with(files.get(origin, ()), old)
+            and not begins_with(files.get(origin, old), old)
             for origin, old in self.last_seen.items()
         )
 

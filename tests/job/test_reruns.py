@@ -77,7 +77,7 @@ def test_touching_renaming_copying_and_moving_repeat_nothing(annotate):
     summary = annotate("-o", "results", source="moved").json
     assert (summary["documents"], summary["removed"]) == (0, [])
     assert summary["copies"] == {"d.jsonl": "a.jsonl"}
-    assert snapshot("results") == before
+    assert before.items() <= snapshot("results").items()
 
 
 def test_twins_that_arrive_together_are_all_annotated(annotate):
@@ -196,7 +196,7 @@ def test_a_file_stamped_within_the_second_is_read_only_after_it(annotate, monkey
         Path("in/a.jsonl").write_bytes(content)
         os.utime("in/a.jsonl", (second, second))
 
-    second = int(time.time())
+    second = int(time.time()) + 60  # or the file's ctime would be the later
     Path("in").mkdir()
     write(lines(0, 1))
     monkeypatch.setattr(time, "sleep", lambda _: write(lines(1, 2)))
@@ -249,7 +249,7 @@ def test_a_sample_is_seeded_and_gives_way_to_the_full_run(annotate_to, annotate,
 def test_files_of_one_size_and_time_are_told_apart_when_they_move(annotate, has_state):
     for number, name in enumerate(["in/app.jsonl.1", "in/app.jsonl"]):
         append(name, lines(number, number + 1))
-        os.utime(name, (1, 1))
+        os.utime(name, (2**33, 2**33))  # later than their ctime
     annotate()
     if not has_state:
         shutil.rmtree("out.batchner")
@@ -296,16 +296,85 @@ def test_what_a_sample_left_out_of_a_removed_file_is_missing(annotate, cli):
     assert cli("status", "out", "--json").json["complete"]
 
 
-def test_a_delta_table_that_was_moved_has_no_row_doubled(annotate):
+@pytest.mark.parametrize("is_seen_moved", [True, False])
+def test_a_delta_table_that_was_moved_has_no_row_doubled(annotate, is_seen_moved):
     for id in (0, 1):
         deltalake.write_deltalake("old", pa.table({"id": [id], "text": ["Lyon"]}), mode="append")
     annotate(source="old")
     Path("old").rename("in")
-    annotate()
+    if is_seen_moved:
+        annotate()
     table = deltalake.DeltaTable("in")
     table.optimize.compact()
     table.vacuum(0, dry_run=False, enforce_retention_duration=False)
     for _ in range(2):
         assert "--overwrite" in annotate(code=2).stderr
+        shutil.rmtree("out.batchner")
     annotate("--overwrite")
     assert sorted(ids()) == [0, 1]
+
+
+def test_a_partition_of_a_moved_delta_table_leaves_the_others_alone(annotate):
+    rows = pa.table({"id": [0, 1], "day": ["mon", "tue"], "text": ["Lyon"] * 2})
+    deltalake.write_deltalake("old", rows, partition_by="day")
+    annotate(source="old")
+    Path("old").rename("in")
+    assert annotate("--overwrite", source="in/day=mon").json["dropped"] == {}
+    assert sorted(ids()) == [0, 1]
+
+
+def test_a_delta_table_that_was_annotated_as_plain_files_may_move(annotate):
+    deltalake.write_deltalake("in", pa.table({"id": [0], "text": ["Lyon"]}))
+    shutil.copytree("in", "plain", ignore=shutil.ignore_patterns("_delta_log"))
+    annotate(source="plain")
+    assert annotate().json["documents"] == 0
+    deltalake.write_deltalake("in", pa.table({"id": [0], "text": ["Lyon"]}), mode="append")
+    annotate()
+    assert ids() == [0, 0]
+
+
+def test_a_rename_frees_the_old_path_even_without_the_state_folder(annotate_to, out):
+    append("in/a.jsonl", lines(0, 2))
+    annotate_to()
+    Path("in/a.jsonl").rename("in/b.jsonl")
+    annotate_to()
+    shutil.rmtree(f"{out}.batchner")
+    Path("in/b.jsonl").unlink()
+    append("in/a.jsonl", lines(2, 3))
+    annotate_to("--overwrite")
+    assert ids(out) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("is_rotated", [False, True])
+@pytest.mark.parametrize("stop_of_b", [3, 4])
+def test_twins_that_gain_the_same_rows_each_get_them(annotate, is_rotated, stop_of_b):
+    for name in "ab":
+        append(f"in/{name}.jsonl", lines(0, 2)[:-9])
+    annotate("--max-rejects", 2)
+    for name, stop in [("a", 3), ("b", stop_of_b)]:
+        Path(f"in/{name}.jsonl").write_bytes(lines(0, stop))
+        if is_rotated:
+            Path(f"in/{name}.jsonl").rename(f"in/{name}.jsonl.1")
+    shutil.copy(max(Path("in").iterdir()), "in/copy.jsonl")
+    annotate()
+    assert ids() == [*range(3), *range(stop_of_b)]
+    assert annotate().json["documents"] == 0
+
+
+def test_a_file_moved_over_another_is_a_rewrite_unless_it_is_a_rotation(annotate):
+    append("in/a.jsonl", lines(0, 2))
+    append("in/corrected.jsonl", lines(2, 3))
+    annotate()
+    Path("in/corrected.jsonl").replace("in/a.jsonl")
+    assert "a.jsonl: It was rewritten" in annotate(code=2).stderr
+    assert "a.jsonl: It was rewritten" in annotate(code=2).stderr
+    annotate("--overwrite")
+    assert ids() == [2]
+
+
+def test_a_rewrite_is_noticed_though_size_and_time_are_set_back(annotate):
+    Path("in").mkdir()
+    for number, code in [(0, 0), (1, 2)]:
+        Path("in/a.jsonl").write_bytes(lines(number, number + 1))
+        os.utime("in/a.jsonl", (1, 1))
+        annotate(code=code)

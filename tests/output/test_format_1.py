@@ -73,6 +73,25 @@ def test_its_files_go_on_growing_and_rotating(resume, cli, output):
 
 
 @pytest.mark.parametrize(
+    ("name", "stop"), [("b.jsonl", 15), ("renamed.jsonl", 17), ("b.jsonl.gz", 15)]
+)
+def test_a_file_that_it_knew_compressed_may_be_decompressed(resume, name, stop):
+    Path("in/b.jsonl.gz").unlink()
+    append(f"in/{name}", lines(10, stop))
+    append("in/alike.jsonl", lines(10, 11) + lines(31, 35))
+    assert resume("finished").json["documents"] == 5 + stop - 15
+    shutil.rmtree("finished.batchner")
+    assert resume("finished", "--overwrite").json["documents"] == 0
+    assert numbered("finished") == [*range(6), *range(10, stop), 20, 21, 22, 10, *range(31, 35)]
+
+
+def test_a_decompressed_copy_beside_its_original_repeats_nothing(resume):
+    resume("finished")
+    append("in/b.jsonl", lines(10, 15))
+    assert resume("finished").json["documents"] == 0
+
+
+@pytest.mark.parametrize(
     ("output", "done"), [("half", 5), ("half.parquet", 5), ("sharded", 7), ("twins-half", 2)]
 )
 def test_a_half_done_output_is_finished(resume, output, done):
