@@ -1,8 +1,8 @@
 """The manual's examples run and print what it shows, and its links lead somewhere.
 
 A `console` block shows each command's output below it, and a `text` block straight after an `sh`
-or `python` block shows that block's. All of stdout must be there, and any of stderr may be.
-`...` stands for the rest of a line or, alone, for any lines. Scores and timings may differ.
+or `python` block shows that block's. All of stdout must be shown, and any of stderr may be.
+`...` stands for any text in a line or, alone, for any lines. Timings may differ, and scores a bit.
 """
 
 import os
@@ -19,15 +19,9 @@ import pytest
 from tests.conftest import Result
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Placeholders, set-up, benchmarks, and what needs a cluster.
 NOT_RUNNABLE = re.compile(r"\b(CORPUS|GOLD|DIR)\b|\./dev|pip install|benchmarks|s3://")
-# What the pages take for granted, made the way they describe.
-GIVEN = {
-    "output.md": "batchner annotate sample_data/notes.parquet -o out",
-    "unattended.md": "batchner annotate sample_data/notes.parquet -o out",
-    "scaling.md": r"""printf 'inputs = "sample_data/notes.parquet"\noutput = "out"' > job.toml""",
-}
 
 BLOCK = re.compile(
     r"^(?P<skip><!-- not run.*\n+)?```(?P<kind>python|sh|console)\n(?P<code>(?s:.*?))^```\n"
@@ -40,14 +34,16 @@ COMMAND = re.compile(
     r"(?P<shown>(?:(?!\$ ).*\n)*)",
     re.MULTILINE,
 )
-VARIES = re.compile(r"\b[01]\.\d\d+\b|[\d.,]+ (?:s|min|[kMG]B|\w+/s)\b")
+TIMING = re.compile(r"[\d.,]+ (?:s|tokens/s)\b")
+SCORE = re.compile(r"\b([01]\.\d\d+)\b")
+# bf16 moves an unsure score by a few hundredths.
+SCORE_TOLERANCE = 0.05
 
 
 class Example(NamedTuple):
     is_python: bool
     code: str
-    #: None where the page shows no output.
-    shown: str | None = None
+    shown: str
 
 
 def examples(markdown):
@@ -56,28 +52,39 @@ def examples(markdown):
             continue
         if block["kind"] == "console":
             for command in COMMAND.finditer(block["code"]):
-                yield Example(False, command["code"], command["shown"].strip("\n") or None)
+                yield Example(False, command["code"], command["shown"])
         else:
-            yield Example(block["kind"] == "python", block["code"], block["shown"])
+            yield Example(block["kind"] == "python", block["code"], block["shown"] or "")
+
+
+def lines_of(text):
+    lines = TIMING.sub("TIMING", text.lstrip("\ufeff")).splitlines()
+    return [" ".join(line.split()) for line in lines if line.strip()]
+
+
+def is_same_line(shown, line):
+    pieces = SCORE.split(shown)
+    between_scores = (".*".join(map(re.escape, piece.split("..."))) for piece in pieces[::2])
+    match = re.fullmatch(SCORE.pattern.join(between_scores), line)
+    scores = zip(pieces[1::2], match.groups(), strict=True) if match else ()
+    return bool(match) and all(abs(float(a) - float(b)) <= SCORE_TOLERANCE for a, b in scores)
 
 
 def shows(shown, stdout, stderr=""):
-    def lines(text):
-        tidied = (
-            " ".join(VARIES.sub("#", line).split()) for line in text.lstrip("\ufeff").splitlines()
-        )
-        return [line for line in tidied if line]
+    def fits(wanted, printed, logged):
+        if not wanted:
+            return not printed
+        first, *rest = wanted
+        if first == "...":
+            return any(fits(rest, printed[skip:], logged) for skip in range(len(printed) + 1))
+        if printed and is_same_line(first, printed[0]):
+            return fits(rest, printed[1:], logged)
+        for number, line in enumerate(logged, 1):
+            if is_same_line(first, line):
+                return fits(rest, printed, logged[number:])
+        return False
 
-    def pattern(line):
-        return "(?:.*\n)*" if line == "..." else ".*".join(map(re.escape, line.split("..."))) + "\n"
-
-    printed, logged = ("".join(f"{line}\n" for line in lines(text)) for text in (stdout, stderr))
-    wanted = [
-        pattern(line)
-        for line in lines(shown)
-        if line == "..." or not re.search(f"^{pattern(line)}", logged, re.MULTILINE)
-    ]
-    return bool(re.fullmatch("".join(wanted), printed))
+    return fits(lines_of(shown), lines_of(stdout), lines_of(stderr))
 
 
 @pytest.fixture
@@ -116,23 +123,50 @@ def run(cli, capsys, monkeypatch, tmp_path):
     return lambda example: (in_python if example.is_python else in_shell)(example.code)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
 def test_examples_print_what_the_page_shows(page, run):
-    given = [Example(False, GIVEN[page.name])] if page.name in GIVEN else []
-    for example in [*given, *examples(page.read_text())]:
+    for example in examples(page.read_text()):
         result = run(example)
         report = f"{example.code}\nshows:\n{example.shown}\ngives:\n{result.stderr}{result.stdout}"
-        shows_error = re.search(r"^Error: ", example.shown or "", re.MULTILINE)
+        shows_error = re.search(r"^Error: ", example.shown, re.MULTILINE)
         assert bool(result.code) == bool(shows_error), report
-        assert example.shown is None or shows(example.shown, result.stdout, result.stderr), report
+        assert shows(example.shown, result.stdout, result.stderr), report
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
+def test_no_shown_output_is_passed_over(page):
+    markdown = page.read_text()
+    checked = [example.shown for example in examples(markdown)]
+    for shown in re.findall(r"^```text\n(.*?)^```", markdown, re.MULTILINE | re.DOTALL):
+        assert shown in checked
+    for block in BLOCK.finditer(markdown):
+        if block["kind"] == "console" and NOT_RUNNABLE.search(block["code"]) and not block["skip"]:
+            assert not any(command["shown"] for command in COMMAND.finditer(block["code"]))
 
 
 def test_wrong_output_is_noticed():
     stdout, stderr = "Oslo 0.98\n\n3 rows\n", "Loading.\nDone in 1.5 s.\n"
     assert shows("Done in 20.1 s.\nOslo  0.99\n3 rows", stdout, stderr)
     assert shows("Oslo ...\n...", stdout)
-    for wrong in ("Oslo 0.98", "Oslo 0.98\n4 rows", "3 rows\nOslo 0.98", "...\nFailed."):
+    for wrong in (
+        "",
+        "Oslo 0.98",
+        "Oslo 0.98\n4 rows",
+        "Oslo 0.58\n3 rows",
+        "3 rows\nOslo 0.98",
+        "...\nFailed.",
+        "Done in 1.5 s.\nLoading.\n...",
+    ):
         assert not shows(wrong, stdout, stderr)
+
+
+def test_every_option_is_in_the_manual(cli):
+    option = re.compile(r"--[a-z-]+")
+    commands = re.findall(r"^  (\w+)  ", cli("--help").stdout.partition("Commands:")[2], re.M)
+    offered = {name for each in commands for name in option.findall(cli(each, "--help").stdout)}
+    described = {name for page in MANUAL for name in option.findall(page.read_text())}
+    assert "--least-sure" in offered
+    assert offered - described <= {"--help"}
 
 
 def anchors(page):
@@ -140,7 +174,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*MANUAL, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / name if name else page
