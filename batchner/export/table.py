@@ -1,6 +1,7 @@
 """A row for each entity, and that table as CSV that is safe to open in a spreadsheet."""
 
 import codecs
+import sys
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,6 +17,8 @@ from batchner.report.stored import Stored
 SPREADSHEET_ROWS = 1_048_576
 _LONGEST_CELL = 32_767
 _OPENS_FORMULA = r"^(?:[\t\r]|[\s\x00\p{Z}]*[=+\-@＝＋－＠])"
+#: An Excel that expects semicolons ignores our quotes, so it begins a cell after each of these.
+_INNER_FORMULA = r'([;\r\n])("*[=+\-@＝＋－＠])'
 _NEGATIVE_NUMBER = r"^-\d+(?:[.,]\d+)?$"
 
 
@@ -59,6 +62,9 @@ def _as_text_cells(values: pa.Array) -> pa.Array:
         guarded = pc.replace_substring_regex(values, _OPENS_FORMULA, r"'\0")
         # The numbers of a CSV input are strings.
         values = pc.if_else(pc.match_substring_regex(values, _NEGATIVE_NUMBER), values, guarded)
+    if pc.any(pc.match_substring_regex(values, _INNER_FORMULA)).as_py():
+        values = pc.replace_substring_regex(values, _INNER_FORMULA, r"\1'\2")
     if (pc.max(pc.binary_length(values)).as_py() or 0) > _LONGEST_CELL:
-        values = pc.utf8_slice_codeunits(values, 0, _LONGEST_CELL)
+        cut = pc.utf8_replace_slice(values, _LONGEST_CELL - 1, sys.maxsize, "…")
+        values = pc.if_else(pc.greater(pc.utf8_length(values), _LONGEST_CELL), cut, values)
     return values

@@ -223,6 +223,21 @@ def test_a_negative_number_is_no_formula(export):
     assert [row[name] for name in columns] == ["-73.9", "'-1+2", "'-1\n"]
 
 
+def test_no_cell_is_a_formula_where_semicolons_part_them(export):
+    notes = ["a;=1+1", 'a;"=1+1', "a\n@b;+c", "a; b-c"]
+    path = export([document("Oslo", ("Oslo", "LOC", 1))] * 4, "x.csv", note=notes)
+    lines = path.read_text("utf-8-sig").splitlines()
+    cells = [cell.lstrip('"') for line in lines for cell in line.split(";")]
+    assert not [cell for cell in cells if cell.startswith(("=", "+", "@"))]
+    assert [row["note"].replace("'", "") for row in csv_rows(path)] == notes
+
+
+def test_a_cell_that_is_cut_says_so(export):
+    texts = ["é" * 32_767, "é" * 32_768]
+    rows = csv_rows(export([document(text, (text, "X", 1)) for text in texts], "x.csv"))
+    assert [row["text"] for row in rows] == [texts[0], "é" * 32_766 + "…"]
+
+
 def test_no_two_columns_differ_only_in_letter_case(export):
     path = export([document("Oslo", ("Oslo", "LOC", 1))], "x.parquet", Label=["news"])
     assert pq.read_schema(path).names[-1] == "document_Label"
