@@ -37,9 +37,8 @@ def _url() -> Pattern:
     bracketed = rf"\({inner}*\)|\[{inner}*\]"
     rest = f"(?:{inner}|{bracketed})*(?:{last}|{bracketed})"
     bare_host = r"(?:[a-z0-9\-]+\.)+(?:com|org|net|edu|gov|io|ly|me|co|uk|de|fr|eu)/"
-    return Pattern(
-        rf"\b(?:(?i:(?:https?|s?ftp)://|www\.)|{bare_host}){rest}", ("://", "www.", ".AA/", ".AAA/")
-    )
+    opening = rf"(?i:(?:https?|s?ftp)://|\bwww\.)|\b{bare_host}"
+    return Pattern(f"(?:{opening}){rest}", ("://", "www.", ".AA/", ".AAA/"))
 
 
 def _card() -> Pattern:
@@ -107,7 +106,7 @@ def _check_ipv6(match: str) -> tuple[int, int] | None:
 
 def _ssn() -> Pattern:
     grouped = "|".join(rf"\b\d{{3}}{gap}\d\d{gap}\d{{4}}" for gap in (DASH, SPACE))
-    bare = after_cue(["ssn", "social security"]) + r"\d{9}"
+    bare = after_cue(["ssn", "social[ \t]security"]) + r"\d{9}"
     return Pattern(rf"(?:{grouped}|{bare})\b", ("999_99_9999", "999999999"), 9, _check_ssn, ".-")
 
 

@@ -1,6 +1,8 @@
 """Finding the built-in patterns, and the user's own."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -39,28 +41,37 @@ class BuiltInFinder:
 
     def find(self, characters: Characters, on_batch: OnBatch, words: bool = False) -> Findings:
         sieve, found = Sieve(characters.code_points), []
+        parted = _parted_at_underscores(characters)
         for label in self.types:
             for pattern in BUILT_IN[label]:
                 starts, ends = sieve.stretches(pattern.signs, pattern.digits)
-                if len(starts):
+                if not len(starts):
+                    continue
+                if pattern.is_number:
+                    starts, ends = search(pattern.regex, parted, starts, ends)
+                    starts, ends = _checked(pattern, parted, starts, ends)
+                else:
                     starts, ends = search(pattern.regex, characters, starts, ends)
-                    found.append(
-                        Spans.labelled(label, *_checked(pattern, characters, starts, ends))
-                    )
+                found.append(Spans.labelled(label, starts, ends))
         return Findings(Spans.joined(found))
+
+
+def _parted_at_underscores(characters: Characters) -> Characters:
+    """To RE2, "ip_10" is one word. A tab parts it and, unlike a space, joins no digits."""
+    utf8 = characters.utf8.tobytes().replace(b"_", b"\t")
+    return replace(characters, utf8=np.frombuffer(utf8, np.uint8))
 
 
 def _checked(
     pattern: Pattern, characters: Characters, starts: np.ndarray, ends: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    if not (pattern.check or pattern.joiners):
-        return starts, ends
     code_points, joiners = characters.code_points, [ord(each) for each in pattern.joiners]
     is_possible = ~_runs_on(code_points, starts - 1, -1, joiners)
     starts, ends = starts[is_possible], ends[is_possible]
     if pattern.check:
-        parts = map(pattern.check, characters.slices(starts, ends).to_pylist())
-        offsets = np.array([part or (0, 0) for part in parts], int).reshape(-1, 2)
+        matches = characters.slices(starts, ends).to_numpy(zero_copy_only=False)
+        parts = (pattern.check(match) or (0, 0) for match in matches)
+        offsets = np.fromiter(chain.from_iterable(parts), int).reshape(-1, 2)
         starts, ends = starts + offsets[:, 0], starts + offsets[:, 1]
     is_whole = (starts < ends) & ~_runs_on(code_points, ends, 1, joiners)
     return starts[is_whole], ends[is_whole]

@@ -31,11 +31,16 @@ class Pattern:
     #: A match that one of these joins to a further digit is a piece of some longer number.
     joiners: str = ""
 
+    @property
+    def is_number(self) -> bool:
+        """As opposed to a link or an e-mail address, of which an underscore may be part."""
+        return bool(self.check or self.joiners)
+
 
 def after_cue(cues: Sequence[str]) -> str:
     """Bare digits could be anything. They count after a word such as "phone" on the same line."""
     filler = "number|no|nr|is|me|us|on|at|to"
-    return rf"\b(?i:(?:{'|'.join(cues)})(?:[ .]+(?:{filler})){{0,3}})[ \t.:=#\"']{{1,5}}"
+    return rf"\b(?i:(?:{'|'.join(cues)})(?:[ \t.]+(?:{filler})){{0,3}})[ \t.:=#\"']{{1,5}}"
 
 
 def search(

@@ -92,13 +92,13 @@ _AREA_WITH_ZERO = rf"(?:\(0[1-9]\d{{0,4}}\){_GAP}?|\b0[1-9]\d{{0,4}}{_GAP})"
 PHONES = [
     _phone(
         rf"\+{SPACE}?{_SEVEN_OR_MORE}|\(\+\d{{1,3}}\){_GAP}?{_SEVEN_OR_MORE}",
-        ("+99", "+_9", "+9_999", "+9__9", "+9___9"),
+        ("+N9", "+00N", "+_9", "+9_999", "+9__9", "+9___9"),
         7,
         _is_international,
     ),
     _phone(
         rf"\b00[1-9]\d{{0,2}}{_GAP}{_SEVEN_OR_MORE}",
-        ("_009_", "_0099_", "_00999_"),
+        ("_00N_", "_00N9_", "_00N99_"),
         10,
         _is_international,
         _APART,
@@ -111,7 +111,7 @@ PHONES = [
     ),
     _phone(
         rf"{_AREA_WITH_ZERO}\d\d(?:(?:{SPACE}|{DASH}|\.)?\d){{3,9}}",
-        ("_09",),
+        ("_0N",),
         10,
         _is_national,
         _APART,

@@ -1,6 +1,8 @@
 """Where in a text a pattern could be, at a tenth of the cost of searching for it."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 
 import numpy as np
 
@@ -11,8 +13,8 @@ _BLOCK = 64
 class Sieve:
     """Looks for short shapes, 64 characters to an operation.
 
-    In a shape, 9 is a digit, A a letter, X either and _ neither. A small letter is itself in
-    either case, and any other character is itself.
+    In a shape, 9 is a digit, A a letter, X either and _ neither. N is a digit other than 0.
+    A small letter is itself in either case, and any other character is itself.
     """
 
     def __init__(self, code_points: np.ndarray) -> None:
@@ -22,6 +24,7 @@ class Sieve:
         np.minimum(code_points, 0x7F, out=self._text[_BLOCK:][: self._length], casting="unsafe")
         digits, letters = self._within("0", "9"), self._within("a", "z") | self._within("A", "Z")
         self._bits = {"9": digits, "A": letters, "X": digits | letters, "_": ~(digits | letters)}
+        self._bits["N"] = digits & ~self._bits_of("0")
         self._digits_nearby = _with_neighbours(np.bitwise_count(digits))
         # An address may run on from its sign through any number of blocks without a space.
         has_space = _packed(self._text <= ord(" ")) != 0
@@ -29,8 +32,10 @@ class Sieve:
 
     def stretches(self, shapes: Sequence[str], digits: int) -> tuple[np.ndarray, np.ndarray]:
         """The starts and ends of the text around these shapes, where it has so many digits."""
-        has_shape = np.bitwise_or.reduce([self._starts_of(shape) for shape in shapes]) != 0
-        runs = self._runs[has_shape & (self._digits_nearby >= digits)]
+        is_possible = self._digits_nearby >= digits
+        if is_possible.any():
+            is_possible &= reduce(or_, map(self._starts_of, shapes)) != 0
+        runs = self._runs[is_possible]
         if not len(runs):
             return runs, runs
         is_kept = _with_neighbours(np.isin(self._runs, runs, kind="table")) > 0
@@ -49,8 +54,8 @@ class Sieve:
 
     def _bits_of(self, character: str) -> np.ndarray:
         if character not in self._bits:
-            is_itself = _packed(self._text == ord(character))
-            self._bits[character] = is_itself | _packed(self._text == ord(character.upper()))
+            cases = {ord(character), ord(character.upper())}
+            self._bits[character] = reduce(or_, (_packed(self._text == case) for case in cases))
         return self._bits[character]
 
     def _within(self, first: str, last: str) -> np.ndarray:
