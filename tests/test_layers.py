@@ -14,9 +14,9 @@ LAYERS = [
 ]
 JOB_STAGES = [
     *("product", "request", "children", "history", "fingerprints", "surveys", "settings"),
-    *("unpacked", "scan", "sources", "tasks", "work", "columns", "plan", "summary", "sampling"),
-    *("memory", "execute", "workers", "shares", "shards", "rejects", "status", "run"),
-    *("estimate", "pipe"),
+    *("unpacked", "scan", "sources", "tasks", "work", "columns", "repairs", "plan", "summary"),
+    *("sampling", "memory", "execute", "workers", "shares", "board", "team", "shards", "rejects"),
+    *("status", "run", "estimate", "pipe"),
 ]
 
 

@@ -20,8 +20,8 @@ from batchner.job.execute import OpenFile
 from batchner.job.plan import Plan
 from batchner.job.request import Job
 from batchner.job.run import failure_of, plan_for
+from batchner.job.scan import list_inputs
 from batchner.job.settings import read_options
-from batchner.job.shards import list_inputs
 from batchner.job.summary import Summary
 from batchner.job.tasks import Todo
 from batchner.output.footer import Footer
@@ -59,7 +59,7 @@ def preview_plan(job: Job, summary: Summary) -> Plan:
     """The plan that a run would make now. It changes no output, and binds no later run."""
     output = Output(job.output, job.state_dir)
     log.info("Scanning the inputs.")
-    listing = list_inputs(job, output, output.is_begun())
+    listing = list_inputs(job, output)
     paths = [file.path for file in listing.files]
     with output.writing(job.inputs, lambda: paths, shared=output.is_begun()):
         plan = plan_for(job, output, listing)

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from batchner.corpus import s3
-from batchner.corpus.discover import Listing
+from batchner.corpus.discover import Listing, find_inputs
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.records import BLOCK_BYTES, ReadOptions, Survey
 from batchner.errors import BatchnerError
@@ -53,6 +53,12 @@ class _Memo(Struct, omit_defaults=True):
     old_rows: int = 0
     #: Kept only while another file has the same stamp.
     inode: int = 0
+
+
+def list_inputs(job: Job, output: Output, may_be_empty: bool = False) -> Listing:
+    # An inbox that was emptied is a night without news, not a wrong call.
+    may_be_empty = may_be_empty or output.is_begun()
+    return find_inputs(job.inputs, [str(output.path), str(output.state.path)], may_be_empty)
 
 
 class Scanner:

@@ -19,7 +19,7 @@ from batchner.job.fingerprints import files_digest
 from batchner.job.request import Job
 from batchner.model.locate import checkpoint_files, locate
 from batchner.options import Options
-from batchner.output.footer import Model, Segment, Settings, encode, release
+from batchner.output.footer import Model, Segment, Settings, Source, encode, release
 from batchner.output.state import State
 
 if TYPE_CHECKING:
@@ -114,6 +114,29 @@ def outdated(job: Job, settings: Settings) -> Callable[[Segment], bool]:
     """Says of a stored segment whether the job does it again, if it can."""
     differing = differences_from(settings if job.overwrite else None)
     return lambda segment: segment.sample not in (None, job.sample) or bool(differing(segment))
+
+
+def refuse_other_settings(
+    job: Job, settings: Settings, stored: Sequence[Segment], is_orphan: Callable[[Source], bool]
+) -> None:
+    """An orphan's rows cannot be done again, so they keep their settings through an --overwrite."""
+    differences_of = differences_from(settings)
+    differing = list(filter(differences_of, stored))
+    if any(each.settings.is_private != settings.is_private for each in differing):
+        raise UsageError(
+            f"The output {job.output} was made by another command, and annotated and redacted "
+            "rows never share one. Choose another output."
+        )
+    orphans = [each for each in differing if is_orphan(each.source)]
+    are_leftovers = len(differing) == len(orphans) < len(stored)
+    if differing and not (job.overwrite or are_leftovers):
+        raise other_settings(job, differences_of(differing[-1]))
+    if orphans and settings.is_private:
+        raise UsageError(
+            f"The output {job.output} has rows that were redacted with other settings "
+            f"({'; '.join(differences_of(orphans[-1]))}), and their inputs are gone. "
+            "Put those back, repeat the earlier settings, or choose another output."
+        )
 
 
 def other_settings(job: Job, found: Sequence[str]) -> UsageError:

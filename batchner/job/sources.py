@@ -5,7 +5,7 @@ word deletes: a source goes only under `--overwrite`, if no input holds it and o
 been written in its place.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count
@@ -23,8 +23,9 @@ from batchner.output.footer import Source, digest_of
 class Tracing:
     #: Those that the output has rows of from now on, the new ones among them.
     sources: Sources
-    #: Those whose rows go.
+    #: Those whose rows go, and by path how many rows that is.
     dropped: list[Source]
+    dropped_rows: dict[str, int]
     #: By key, the inputs that begin with that content, and all the paths where it is known to be.
     holders: dict[str, list[Input]]
     places: dict[str, list[str]]
@@ -32,6 +33,13 @@ class Tracing:
     departed: tuple[str, ...]
     #: By path, what cannot be annotated, with the files that need the user's word among them.
     failures: dict[str, BatchnerError]
+
+    def is_held(self, source: Source) -> bool:
+        return source.content.key in self.holders
+
+    def is_orphan(self, source: Source) -> bool:
+        """Whether its rows stay, though no input holds them."""
+        return source.id in self.sources.by_id and not self.is_held(source)
 
 
 def trace(job: Job, scan: Scan, history: History, failures: Mapping[str, BatchnerError]) -> Tracing:
@@ -74,7 +82,11 @@ def trace(job: Job, scan: Scan, history: History, failures: Mapping[str, Batchne
     holders = sources.holders(scan.inputs)
     tables = map(job.recorded, scan.listing.tables)
     places, departed = _whereabouts(sources, holders, scan, history, failures, tables)
-    return Tracing(sources, dropped, holders, places, departed, failures)
+    dropped_rows = Counter[str]()
+    for segment in history.segments:
+        if segment.source.id not in sources.by_id:
+            dropped_rows[segment.source.path] += segment.rows
+    return Tracing(sources, dropped, dict(dropped_rows), holders, places, departed, failures)
 
 
 def _displaced(

@@ -48,7 +48,7 @@ class Summary:
 
     def note_inputs(self, plan: Plan) -> None:
         sources, holders = plan.tracing.sources, plan.tracing.holders
-        gone = (source for source in sources.leaves() if source.content.key not in holders)
+        gone = (source for source in sources.leaves() if not plan.tracing.is_held(source))
         # A name that is in use again, as a log's is, would be reported for ever.
         present = {each.path for each in plan.scan.inputs} | plan.failures.keys()
         self.removed = list({s.path: s.name for s in gone if s.path not in present}.values())

@@ -1,11 +1,12 @@
 """Cutting the rows still to do into parts. The cuts depend on the inputs alone."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec import Struct, structs
 
+from batchner.corpus.input_file import InputFile
 from batchner.corpus.records import Survey
 from batchner.job.history import Input
 from batchner.output.footer import Segment
@@ -54,18 +55,22 @@ class Task(Struct, frozen=True):
         everything = [*self.kept, *(each.segment for each in self.todo)]
         return sorted(everything, key=lambda segment: segment.position)
 
+    def with_files(self, change: Callable[[InputFile], InputFile]) -> "Task":
+        todo = (Todo(s, structs.replace(each, file=change(each.file))) for s, each in self.todo)
+        return structs.replace(self, todo=tuple(todo))
+
 
 def cut_tasks(
     kept: Mapping[str, list[Segment]],
     redone: Mapping[str, list[Todo]],
-    missing: Iterable[Todo],
+    fresh: Iterable[Todo],
     part_rows: int,
     share_parts: bool,
 ) -> list[Task]:
     """`kept` has the name of every stored part. Rows are `redone` in the part that held them."""
     todo = {name: list(items) for name, items in redone.items()}
     names, taken = sorted(name for name in kept if kept[name]), set(kept)
-    for items in _pack(missing, part_rows, share_parts):
+    for items in _pack(fresh, part_rows, share_parts):
         first = items[0].segment
         # A file from the midst of a shared part goes back there, which keeps its place.
         index = bisect_right(names, first.position, key=position_of) - 1
@@ -76,12 +81,12 @@ def cut_tasks(
     return [Task(name, tuple(todo[name]), tuple(kept.get(name, ()))) for name in sorted(todo)]
 
 
-def _pack(missing: Iterable[Todo], part_rows: int, share_parts: bool) -> Iterator[list[Todo]]:
+def _pack(fresh: Iterable[Todo], part_rows: int, share_parts: bool) -> Iterator[list[Todo]]:
     """Fill parts greedily. A part never spans finished rows, so whoever plans later, with some
     parts already there, arrives at the same parts for the rest."""
     part: list[Todo] = []
     rows = size = 0
-    for each in missing:
+    for each in fresh:
         start, end = each.segment.start, each.segment.stop
         while start < end:
             is_full = rows >= part_rows or size >= PART_BYTES or len(part) >= _MOST_FILES_IN_A_PART

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
+from batchner.errors import BatchnerError, UsageError
 from batchner.job.history import History, Input, Sources
 from batchner.job.request import Job
 from batchner.job.settings import outdated
@@ -30,15 +31,43 @@ class Work:
         self.kept: dict[str, list[Segment]] = {part.name: [] for part in history.parts}
         self.redone: dict[str, list[Todo]] = defaultdict(list)
         #: What no part has yet, in the output's order.
-        self.missing: list[Todo] = []
+        self.fresh: list[Todo] = []
         #: By id, how many records of a source are in no part and in no input.
-        self.lost: Counter[str] = Counter()
+        self._missing: Counter[str] = Counter()
         self._sort_gaps(self._sort_stored(history.parts))
+        #: The ids of the sources whose missing rows the user has accepted.
+        self.written_off = set(self._missing)
+        if not job.accept_missing:
+            self.written_off &= set(history.notes.written_off)
+
+    @property
+    def is_sampled(self) -> bool:
+        """What a sample left out of a file that is gone counts as missing instead."""
+        kept = (segment for segments in self.kept.values() for segment in segments)
+        return any(segment.sample and self.tracing.is_held(segment.source) for segment in kept)
+
+    def missing_rows(self) -> dict[str, BatchnerError]:
+        """By path, an error for each file with records that are in no part and in no input."""
+        counts: Counter[str] = Counter()
+        for id, records in self._missing.items():
+            source = self.sources.by_id[id]
+            paths = [source.path, *self.tracing.places[source.content.key]]
+            # A file that could not be read may well hold them.
+            if id not in self.written_off and self.tracing.failures.keys().isdisjoint(paths):
+                counts[source.path] += records
+        return {
+            path: UsageError(
+                f"{path}: The output lacks {records:,} of the records that this file had, and no "
+                "input holds them now. Put that content back among the inputs, or add "
+                "--accept-missing to go on without them."
+            )
+            for path, records in counts.items()
+        }
 
     def inputs(self) -> list[Input]:
         """The files that are read, in the output's order."""
         redone = (todo for items in self.redone.values() for todo in items)
-        everything = sorted([*redone, *self.missing], key=lambda todo: todo.segment.position)
+        everything = sorted([*redone, *self.fresh], key=lambda todo: todo.segment.position)
         return list({todo.input.path: todo.input for todo in everything}.values())
 
     def _sort_stored(self, parts: Sequence[Part]) -> list[Segment]:
@@ -48,8 +77,8 @@ class Work:
             if not self._is_outdated(segment):
                 self.kept[name].append(segment)
                 covered.append(segment)
-                if segment.left_out and segment.source.content.key not in self.tracing.holders:
-                    self.lost[segment.source.id] += segment.left_out
+                if segment.left_out and not self.tracing.is_held(segment.source):
+                    self._missing[segment.source.id] += segment.left_out
             elif todo := self._todo(segment.source, segment.start, segment.stop):
                 self.redone[name].append(todo.between(segment.start, todo.segment.stop))
                 covered.append(todo.segment)
@@ -64,10 +93,10 @@ class Work:
         for id, gaps in self.sources.gaps(covered).items():
             source = self.sources.by_id[id]
             if source.content.key in self._readers:
-                self.missing += filter(None, (self._todo(source, g.start, g.stop) for g in gaps))
-            elif source.content.key not in self.tracing.holders:
-                self.lost[id] += sum(map(len, gaps))
-        self.missing.sort(key=lambda todo: todo.segment.position)
+                self.fresh += filter(None, (self._todo(source, g.start, g.stop) for g in gaps))
+            elif not self.tracing.is_held(source):
+                self._missing[id] += sum(map(len, gaps))
+        self.fresh.sort(key=lambda todo: todo.segment.position)
 
     def _is_outdated(self, segment: Segment) -> bool:
         return segment.source.content.key in self._readers and self._would_redo(segment)
