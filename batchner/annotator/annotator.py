@@ -18,7 +18,8 @@ from batchner.annotator.frames import AddedColumns
 from batchner.annotator.texts import as_strings, buffers_of_documents
 from batchner.columns import SPANS, WORDS_COLUMN, entities_type
 from batchner.concurrency import ordered_map
-from batchner.corpus.columns import RowTexts, added_fields, check_text_columns
+from batchner.corpus.columns import added_fields, check_text_columns
+from batchner.corpus.row_texts import RowTexts
 from batchner.errors import UsageError
 from batchner.finders.finder import OnBatch
 from batchner.finders.names import with_names

@@ -7,7 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from batchner.annotator.texts import array_of
-from batchner.corpus.columns import RowTexts, find_text_paths, or_default, possible_paths, spellings
+from batchner.corpus.columns import find_text_paths, or_default, possible_paths, spellings
+from batchner.corpus.row_texts import RowTexts
 from batchner.errors import UsageError
 
 

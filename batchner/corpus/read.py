@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 
-from batchner.corpus.columns import RowTexts, TextColumnError, spellings, text_fields
+from batchner.corpus.columns import TextColumnError, spellings, text_fields
 from batchner.corpus.formats.arrow_reader import ArrowReader, open_batches
 from batchner.corpus.formats.csv_reader import CsvReader
 from batchner.corpus.formats.json_reader import JsonReader
@@ -28,6 +28,7 @@ from batchner.corpus.records import (
     pack_schema,
     unpack_schema,
 )
+from batchner.corpus.row_texts import RowTexts
 from batchner.corpus.schema import conform
 from batchner.errors import BatchnerError, UsageError
 
@@ -50,17 +51,17 @@ def survey(file: InputFile, options: ReadOptions, dialect: str = "") -> Survey:
     Raises UsageError for a file that is unusable as it stands, and BatchnerError for one that is
     cut short or unreadable.
     """
-    with errors_naming(file, options.for_redaction):
+    with errors_naming(file, options.is_private):
         found = _READERS[file.format].survey(file, options, dialect)
     if not found.rows:
         return NO_RECORDS
-    if options.keep_columns is None and not file.partition and not options.for_redaction:
+    if options.keep_columns is None and not file.partition and not options.is_private:
         return found
     schema = found.schema
     # A column in the file outranks a folder of the same name.
     keys = [key for key, _ in file.partition if not spellings(schema.names, key)]
     texts = {}
-    if options.for_redaction and found.text_paths:
+    if options.is_private and found.text_paths:
         empty = schema.empty_table()
         none = RowTexts.of(empty, found.text_paths)
         schema = none.replaced_in(empty, none.flat).schema
@@ -83,7 +84,7 @@ def whole_records(file: InputFile, found: Survey, options: ReadOptions, size: in
     with closing(_READERS[file.format](file, found, found.schema, options)) as reader:
         if not isinstance(reader, BlockReader):
             return found.rows
-        with errors_naming(file, options.for_redaction):
+        with errors_naming(file, options.is_private):
             return reader.records_within(_utf8_size(file, options.encoding, size))
 
 
@@ -139,7 +140,7 @@ class RowReader:
     def _chunk_holding(self, row: int) -> tuple[int, Chunk]:
         if self._latest and 0 <= row - self._latest[0] < self._latest[1].rows:
             return self._latest
-        with errors_naming(self._file, self._options.for_redaction):
+        with errors_naming(self._file, self._options.is_private):
             first_row, chunk = self._reader.chunk_holding(row)
             if not 0 <= row - first_row < chunk.rows:
                 raise changed_while_read()
@@ -148,7 +149,7 @@ class RowReader:
 
     def _settled(self, chunk: Chunk) -> Chunk:
         table, rejects = chunk.table, chunk.rejects
-        if self._options.for_redaction:
+        if self._options.is_private:
             rejects = tuple(replace(reject, raw=b"") for reject in rejects)
             if len(table):  # binary texts become the strings that they were decoded to
                 table = chunk.row_texts.replaced_in(table, chunk.texts)
@@ -160,20 +161,20 @@ class RowReader:
 
 
 @contextmanager
-def errors_naming(file: InputFile, discreet: bool = False) -> Iterator[None]:
+def errors_naming(file: InputFile, is_private: bool = False) -> Iterator[None]:
     """Turn whatever goes wrong in reading into one of our errors that names the file.
 
-    A `discreet` error leaves out whatever might quote the file, such as a library's own message.
+    A private error leaves out whatever might quote the file, such as a library's own message.
     """
 
     def detail(error: Exception) -> str:
         is_from_system = isinstance(error, OSError) and error.errno
-        return "" if discreet and not is_from_system else f" ({str(error).strip()})"
+        return "" if is_private and not is_from_system else f" ({str(error).strip()})"
 
     try:
         yield
     except TextColumnError as error:
-        raise UsageError(f"{file.path}: {error.discreet if discreet else error}") from None
+        raise UsageError(f"{file.path}: {error.without_data if is_private else error}") from None
     except BatchnerError as error:
         raise type(error)(f"{file.path}: {error}") from None
     except UnicodeError as error:

@@ -14,7 +14,8 @@ import msgspec
 import pyarrow as pa
 from msgspec.structs import replace
 
-from batchner.corpus.columns import RowTexts, TextPath, check_text_columns, is_kept
+from batchner.corpus.columns import TextPath, check_text_columns, is_kept
+from batchner.corpus.row_texts import RowTexts
 from batchner.errors import UsageError
 
 BLOCK_BYTES = 1 << 20
@@ -30,7 +31,7 @@ class ReadOptions(msgspec.Struct, frozen=True):
     keep_columns: tuple[str, ...] | None = None
     encoding: str = "utf-8"
     #: No message or reject then holds any of the input, and tables hold the texts, kept or not.
-    for_redaction: bool = False
+    is_private: bool = False
 
     def __post_init__(self) -> None:
         check_text_columns(self.text_columns)

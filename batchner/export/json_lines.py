@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from batchner.corpus.columns import lists_of
+from batchner.corpus.row_texts import lists_of
 from batchner.corpus.widening import is_binary, plain
 from batchner.export.columns import ShortColumns, with_uuids_spelt
 from batchner.export.sentences import PlacedEntities

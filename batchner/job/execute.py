@@ -66,16 +66,16 @@ class Worker:
         self.annotator: Annotator = Annotator.of(options, defaults, pinned_revisions(settings))
         self.settings = settled_by(self.annotator, self._job, settings)
         descriptions = [model.description for model in self.annotator.models]
-        return self.settings, "; ".join(descriptions) or "No model"
+        return self.settings, "; ".join(descriptions)
 
     def run(self, tasks: Sequence[Task], layout: Layout, on_progress: OnProgress) -> Outcome:
         with closing(OpenFile()) as file:
-            return _Line(self._job, self._output, self, layout, file).run(tasks, on_progress)
+            return _Stages(self._job, self._output, self, layout, file).run(tasks, on_progress)
 
     def run_in_lane(self, lane: int, task: Task, layout: Layout) -> Outcome:
         """A lane keeps its file open from task to task, so that it is decompressed once."""
-        line = _Line(self._job, self._output, self, layout, self._files[lane])
-        return line.run([task], self._note_progress)
+        stages = _Stages(self._job, self._output, self, layout, self._files[lane])
+        return stages.run([task], self._note_progress)
 
     def take_progress(self) -> list[float]:
         with self._progress_lock:
@@ -127,8 +127,8 @@ class _Buffer:
     counts: Counter[str] = field(default_factory=Counter)
 
 
-class _Line:
-    """The three stages. A file that fails in one of them is left out from there on."""
+class _Stages:
+    """Read, annotate and write. A file that fails in one of them is left out from there on."""
 
     def __init__(
         self, job: Job, output: Output, worker: Worker, layout: Layout, file: OpenFile

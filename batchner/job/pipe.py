@@ -15,12 +15,13 @@ import msgspec
 import pyarrow as pa
 
 from batchner.annotator.annotator import Annotator
-from batchner.corpus.columns import RowTexts, find_text_paths, fold, in_lists, is_kept, or_default
+from batchner.corpus.columns import find_text_paths, fold, in_lists, is_kept, or_default
 from batchner.corpus.formats.json_records import JsonRecord, JsonTextColumn, with_texts
 from batchner.corpus.formats.json_types import infer_fields
 from batchner.corpus.formats.reader import ENCODING_REMEDY, too_long
 from batchner.corpus.formats.stream import RawBlock, split_lines
 from batchner.corpus.records import MAX_DOCUMENT_BYTES, Chunk, is_utf8
+from batchner.corpus.row_texts import RowTexts
 from batchner.errors import TooManyRejectsError, UsageError
 from batchner.job.request import Job
 from batchner.job.summary import Summary, UnfinishedError

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from batchner.corpus.columns import RowTexts
 from batchner.corpus.records import Chunk
+from batchner.corpus.row_texts import RowTexts
 
 
 def drawn(chunk: Chunk, records: range, file_number: int, share: float) -> Chunk:
@@ -20,11 +20,11 @@ def drawn(chunk: Chunk, records: range, file_number: int, share: float) -> Chunk
     good = sorted(record for record in chosen.difference(rejected) if record in records)
     rows = [record - records.start - bisect_left(rejected, record) for record in good]
     repaired = tuple(chosen.intersection(chunk.repaired_rows))
-    table, texts = with_rows(chunk, rows)
+    table, texts = _with_rows(chunk, rows)
     return Chunk(table, texts, chunk.rejects, repaired)
 
 
-def with_rows(chunk: Chunk, rows: Sequence[int]) -> tuple[pa.Table, RowTexts]:
+def _with_rows(chunk: Chunk, rows: Sequence[int]) -> tuple[pa.Table, RowTexts]:
     # Arrow cannot take rows from every type. The copy lets go of the rest of the chunk.
     slices = [chunk.table.slice(0, 0), *(chunk.table.slice(row, 1) for row in rows)]
     table = pa.concat_tables(slices).combine_chunks()

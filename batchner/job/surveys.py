@@ -60,10 +60,6 @@ def _answer(question: Question, options: ReadOptions) -> tuple[Survey, int] | Ba
         return found, whole_records(file, found, options, old_length) if has_old_rows else 0
     except BatchnerError as error:
         return error
-    except MemoryError:
-        return BatchnerError(
-            f"{file.path}: A record does not fit in memory. Run again with more, or split its text."
-        )
 
 
 def _effort(file: InputFile) -> int:

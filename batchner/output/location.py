@@ -12,7 +12,8 @@ from batchner.output import format_1
 from batchner.output.files import Access, Folder, Prefix
 from batchner.output.footer import Part
 from batchner.output.locks import FileLocks, Leases, Locks
-from batchner.output.state import Manifest, Rejects, State
+from batchner.output.rejects import Rejects
+from batchner.output.state import Manifest, State
 from batchner.output.store import SUCCESS, DamagedPartError, PartFolder, SingleFile, Store
 
 _OTHER_FORMATS = dict.fromkeys(

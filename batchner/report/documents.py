@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchner.columns import SPANS
-from batchner.corpus.columns import EACH, RowTexts, TextPath, lengths_of, lists_of
+from batchner.corpus.columns import EACH, TextPath
+from batchner.corpus.row_texts import RowTexts, lengths_of, lists_of
 from batchner.ragged import offsets_of, ranges
 from batchner.report.selection import Selection
 

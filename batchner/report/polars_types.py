@@ -7,7 +7,7 @@ from zoneinfo import available_timezones
 import polars as pl
 import pyarrow as pa
 
-from batchner.corpus.columns import lengths_of, lists_of
+from batchner.corpus.row_texts import lengths_of, lists_of
 
 Conversion = Callable[[pa.Array], pa.Array]
 

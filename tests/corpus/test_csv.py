@@ -228,5 +228,5 @@ def test_a_title_as_wide_as_the_header_is_named_with_a_remedy_that_works(tmp_pat
 
 def test_a_header_that_may_be_data_is_not_quoted_when_redacting(tmp_path):
     with pytest.raises(UsageError, match="line 2") as refusal:
-        read(write(tmp_path / "a.csv", "Ada King,3 May\nid,text\n1,Lyon\n"), for_redaction=True)
+        read(write(tmp_path / "a.csv", "Ada King,3 May\nid,text\n1,Lyon\n"), is_private=True)
     assert "Ada" not in str(refusal.value)

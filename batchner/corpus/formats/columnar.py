@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from batchner.corpus.columns import RowTexts, TextPath, text_type
+from batchner.corpus.columns import TextPath, text_type
 from batchner.corpus.formats.reader import ENCODING_REMEDY, too_long
 from batchner.corpus.records import (
     BLOCK_BYTES,
@@ -17,6 +17,7 @@ from batchner.corpus.records import (
     Reject,
     is_utf8,
 )
+from batchner.corpus.row_texts import RowTexts
 from batchner.corpus.schema import map_fields
 from batchner.corpus.widening import is_binary
 from batchner.errors import UsageError

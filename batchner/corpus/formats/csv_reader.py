@@ -7,7 +7,7 @@ from itertools import starmap
 import pyarrow as pa
 import pyarrow.csv
 
-from batchner.corpus.columns import RowTexts, TextColumnError, find_text_paths, or_default
+from batchner.corpus.columns import TextColumnError, find_text_paths, or_default
 from batchner.corpus.formats.csv_grammar import BACKSLASH, UNQUOTED, Header, Kind, grammar_of
 from batchner.corpus.formats.csv_records import locate_records, read_top, scan_csv
 from batchner.corpus.formats.stream import BlockReader
@@ -21,6 +21,7 @@ from batchner.corpus.records import (
     Survey,
     pack_schema,
 )
+from batchner.corpus.row_texts import RowTexts
 
 # Arrow's parser takes a while to start.
 _ARROW_FROM_BYTES = 4 << 10

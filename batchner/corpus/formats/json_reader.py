@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.json
 
-from batchner.corpus.columns import RowTexts, or_default, text_fields
+from batchner.corpus.columns import or_default, text_fields
 from batchner.corpus.formats.json_records import (
     LINES,
     JsonTextColumn,
@@ -22,6 +22,7 @@ from batchner.corpus.formats.json_values import split_values
 from batchner.corpus.formats.stream import BlockReader, RawBlock, split_lines
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.records import Block, Chunk, ReadOptions, Reject, Survey
+from batchner.corpus.row_texts import RowTexts
 from batchner.corpus.schema import match_names
 from batchner.corpus.widening import count_leaves
 

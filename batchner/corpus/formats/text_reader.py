@@ -4,7 +4,7 @@ import codecs
 
 import pyarrow as pa
 
-from batchner.corpus.columns import RowTexts, find_text_paths
+from batchner.corpus.columns import find_text_paths
 from batchner.corpus.formats.reader import FormatReader, too_long, undecodable
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.records import (
@@ -16,6 +16,7 @@ from batchner.corpus.records import (
     Survey,
     pack_schema,
 )
+from batchner.corpus.row_texts import RowTexts
 
 _SCHEMA = pa.schema([("path", pa.string()), ("text", pa.string())])
 

@@ -39,8 +39,9 @@ class Crew:
         for worker in workers:
             self._in_thread(worker, self._load, settings)
         answers = [self._next_news() for _ in range(1 if is_elastic else len(workers))]
-        self.settings: Settings = answers[0][0]
-        log.info("%s; %d workers", answers[0][1], len(workers))
+        self.settings: Settings
+        self.settings, description = answers[0]
+        log.info("%s", "; ".join(filter(None, [description, f"{len(workers)} workers"])))
 
     def run(self, tasks: Sequence[Task], layout: Layout, on_progress: OnProgress) -> Outcome:
         queue, total, is_over = _TaskQueue(tasks), Outcome(), threading.Event()

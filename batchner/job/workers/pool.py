@@ -53,7 +53,9 @@ class Pool:
             children = self._running.enter_context(local_workers(job, output, devices))
             return Crew(children, settings, is_elastic=False)
         worker = Worker(job, output, devices[0])
-        log.info("%s", worker.load(settings)[1])
+        _, description = worker.load(settings)
+        if description:
+            log.info("%s", description)
         return worker
 
     def _device(self, settings: Settings) -> str | None:

@@ -1,0 +1,152 @@
+"""Gathering the texts of a table's rows, and putting results back in their shape."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from batchner.corpus.columns import EACH, LISTS, TextPath, in_lists, only_spelling, spellings
+from batchner.corpus.widening import is_string
+from batchner.errors import UsageError
+from batchner.ragged import offsets_of
+
+
+@dataclass(frozen=True)
+class RowTexts:
+    """The texts of a table's rows. They are not checked to be UTF-8."""
+
+    paths: tuple[TextPath, ...]
+    #: For each path, a value a row: a large string, inside as many lists as the path enters.
+    columns: tuple[pa.Array, ...]
+
+    @classmethod
+    def of(cls, table: pa.Table, paths: Sequence[TextPath]) -> "RowTexts":
+        columns = (_texts_at(_whole(table.column(outer)), inner) for outer, *inner in paths)
+        return cls(tuple(paths), tuple(columns))
+
+    @cached_property
+    def flat(self) -> pa.Array:
+        """All the texts, row by row. A null item gives a null text, and a null list none."""
+        leaves = list(map(_leaves, self.columns))
+        return leaves[0] if len(leaves) == 1 else pa.concat_arrays(leaves).take(self._order)
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The row of each of the flat texts."""
+        return np.sort(np.concatenate(self._rows_by_column), kind="stable")
+
+    def slice(self, offset: int, length: int) -> "RowTexts":
+        return RowTexts(self.paths, tuple(column.slice(offset, length) for column in self.columns))
+
+    def nest(self, results: pa.Array | pa.ChunkedArray) -> list[pa.Array]:
+        """From a result for each of the flat texts, a column of the same shape for each path."""
+        results = _whole(results)
+        if len(self.columns) == 1:
+            return [_shaped_like(self.columns[0], results)]
+        places = np.argsort(self._order)
+        edges = offsets_of(np.array([len(rows) for rows in self._rows_by_column]))
+        return [
+            _shaped_like(column, results.take(places[start:stop]))
+            for column, (start, stop) in zip(self.columns, pairwise(edges), strict=True)
+        ]
+
+    def replaced_in(self, table: pa.Table, texts: pa.Array | pa.ChunkedArray) -> pa.Table:
+        """The table with these in place of the flat texts, as large strings."""
+        nested = self.nest(texts.cast(pa.large_string()))
+        for path, column in zip(self.paths, nested, strict=True):
+            if not spellings(table.column_names, path[0]):  # as where every record is a reject
+                continue
+            name = only_spelling(table.column_names, path[0], is_named=True)
+            replaced = _with_texts(_whole(table.column(name)), path[1:], _leaves(column))
+            field = table.field(name).with_type(replaced.type)
+            table = table.set_column(table.schema.get_field_index(name), field, replaced)
+        return table
+
+    @cached_property
+    def _rows_by_column(self) -> list[np.ndarray]:
+        found = []
+        for path, column in zip(self.paths, self.columns, strict=True):
+            rows = np.arange(len(column))
+            for _ in range(path.count(EACH)):
+                rows, column = np.repeat(rows, lengths_of(column)), column.flatten()
+            found.append(rows)
+        return found
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        """For each of the flat texts, its position if they were listed column by column."""
+        return np.argsort(np.concatenate(self._rows_by_column), kind="stable")
+
+
+def _whole(values: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(values, pa.Array):
+        return values
+    return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+
+
+def _texts_at(values: pa.Array, steps: Sequence[str]) -> pa.Array:
+    if pa.types.is_null(values.type):
+        return pa.nulls(len(values), in_lists(pa.large_string(), steps))
+    if not steps:
+        if pa.types.is_dictionary(values.type):
+            values = values.dictionary.cast(pa.large_binary()).take(values.indices)
+        return values.cast(pa.large_binary()).view(pa.large_string())
+    if steps[0] == EACH:
+        return _lists_like(values, _texts_at(values.flatten(), steps[1:]))
+    return _texts_at(values.flatten()[_field_index(values.type, steps[0])], steps[1:])
+
+
+def _with_texts(values: pa.Array, steps: Sequence[str], texts: pa.Array) -> pa.Array:
+    """Built anew, so that no old text lingers in a buffer under a null."""
+    if not steps:
+        return texts
+    if pa.types.is_null(values.type):
+        return values
+    if is_string(values.type):
+        raise UsageError(
+            "An object with texts is stored as JSON text, because it differs so much between "
+            "files, and they cannot be replaced there. Leave it out of --keep-columns."
+        )
+    if steps[0] == EACH:
+        items = _with_texts(values.flatten(), steps[1:], texts)
+        item_field = values.type.value_field.with_type(items.type).with_nullable(True)
+        make = pa.large_list if pa.types.is_large_list(values.type) else pa.list_
+        return _lists_like(values, items).cast(make(item_field))
+    fields, children = list(values.type), values.flatten()
+    index = _field_index(values.type, steps[0])
+    children[index] = _with_texts(children[index], steps[1:], texts)
+    fields[index] = fields[index].with_type(children[index].type)
+    return pa.StructArray.from_arrays(children, fields=fields, mask=values.is_null())
+
+
+def _field_index(kind: pa.StructType, name: str) -> int:
+    """Where this file has only nulls, another may have given the spelling."""
+    return int(kind.get_field_index(only_spelling(kind.names, name, is_named=True)))
+
+
+def _leaves(column: pa.Array) -> pa.Array:
+    while isinstance(column.type, LISTS):
+        column = column.flatten()
+    return column
+
+
+def _shaped_like(column: pa.Array, leaves: pa.Array) -> pa.Array:
+    if not isinstance(column.type, LISTS):
+        return leaves
+    return _lists_like(column, _shaped_like(column.flatten(), leaves))
+
+
+def _lists_like(lists: pa.Array, items: pa.Array) -> pa.Array:
+    return lists_of(lengths_of(lists), items, lists.is_null())
+
+
+def lists_of(lengths: np.ndarray, items: pa.Array, is_null: pa.Array | None = None) -> pa.ListArray:
+    return pa.ListArray.from_arrays(pa.array(offsets_of(lengths), pa.int32()), items, mask=is_null)
+
+
+def lengths_of(lists: pa.Array) -> np.ndarray:
+    return pc.list_value_length(lists).fill_null(0).to_numpy()
