@@ -125,7 +125,7 @@ def _open_delta(root: str) -> Table:
         for field in schema
     ]
     packed = pack_schema(pa.schema(fields))
-    return Table(root, "parquet", sorted(files), packed, table.metadata().id)
+    return Table(root, "parquet", sorted(files), packed, str(table.metadata().id))
 
 
 def _storage_options(root: str) -> dict[str, str]:
