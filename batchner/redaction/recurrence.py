@@ -7,13 +7,15 @@ Only letters and digits are compared, without case or accents, so "Zoë Hart" re
 import unicodedata
 from dataclasses import replace
 from functools import cache
-from itertools import chain
+from itertools import chain, compress, pairwise
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from ahocorasick_rs import AhoCorasick
 
 from batchner.finders.names import PERSON, kind_of
-from batchner.ragged import ranges
+from batchner.ragged import offsets_of, ranges
 from batchner.redaction.escapes import unescaped
 from batchner.text.characters import END_OF_TEXT, Characters
 from batchner.text.classes import CAPITAL, DIGIT, LETTER, MARK, UNSPACED, classes_of, is_hangul
@@ -25,8 +27,20 @@ _EVERYDAY = frozenset(
 )
 #: The marks from here on are vowels and the like, which tell words apart.
 _AFTER_THE_ACCENTS = 0x370
-#: Bounds the arrays and lists in between, for a very long text.
+#: The characters searched at once, which bounds the memory that a long document takes.
 _BLOCK = 1 << 18
+#: What punctuation and white space may add to a value that crosses into the next block.
+_SLACK = 1 << 12
+
+
+class _Letters(NamedTuple):
+    """A stretch of text, as it is compared."""
+
+    #: The class of each of its characters.
+    classes: np.ndarray
+    #: The plain forms of its letters and digits, and where each stands.
+    text: str
+    positions: np.ndarray
 
 
 def recurrences(found: Spans, characters: Characters, rows: np.ndarray) -> Spans:
@@ -42,48 +56,53 @@ def recurrences(found: Spans, characters: Characters, rows: np.ndarray) -> Spans
 
 
 def _recurrences(found: Spans, characters: Characters, rows: np.ndarray) -> Spans:
-    classes, kept, text = _letters_and_digits(characters.code_points)
-
-    is_person = found.has_label([name for name in found.label_names if kind_of(name) == PERSON])
-    sought = Spans.joined([found, _words_of(found.picked(is_person), classes)])
-    firsts, stops = np.searchsorted(kept, np.array([sought.starts, sought.ends], kept.dtype))
-    is_telling = stops - firsts > 1
-    sought, numbers = sought.picked(is_telling), dict[str, int]()
-    edges = zip(firsts[is_telling].tolist(), stops[is_telling].tolist(), strict=True)
-    values = np.array([numbers.setdefault(text[a:b], len(numbers)) for a, b in edges], int)
-    if not numbers:
+    sought, values, has_capital = _sought(found, characters.code_points)
+    if not len(sought):
         return sought
-
-    recurring, starts, ends = _whole_matches(list(numbers), text, kept, classes)
+    distinct = pa.array(values).dictionary_encode()
+    spellings, numbers = distinct.dictionary.to_pylist(), distinct.indices.to_numpy()
+    reach = int((sought.ends - sought.starts).max()) + _SLACK
+    recurring, starts, ends, is_capital = _whole_matches(spellings, characters.code_points, reach)
 
     # One automaton serves all the rows, so a hit counts only if its own row has the value.
-    pairs = rows[sought.texts_in(characters)] * len(numbers) + values
+    pairs = rows[sought.texts_in(characters)] * len(spellings) + numbers
     texts = np.searchsorted(characters.text_offsets, starts, "right") - 1
-    wanted = rows[texts] * len(numbers) + recurring
+    wanted = rows[texts] * len(spellings) + recurring
     pairs, sources = np.unique(pairs, return_index=True)
     places = np.searchsorted(pairs, wanted).clip(max=len(pairs) - 1)
-    originals = sought.picked(sources[places])
+    originals = sources[places]
 
-    is_everyday = np.array([len(value) == 2 or value in _EVERYDAY for value in numbers])
-    lost_capital = (classes[originals.starts] == CAPITAL) & (classes[starts] != CAPITAL)
+    is_everyday = np.array([len(value) == 2 or value in _EVERYDAY for value in spellings])
+    lost_capital = has_capital[originals] & (is_capital == 0)
     is_hidden = (pairs[places] == wanted) & ~(is_everyday[recurring] & lost_capital)
-    return replace(originals, starts=starts, ends=ends).picked(is_hidden)
+    return replace(sought.picked(originals), starts=starts, ends=ends).picked(is_hidden)
 
 
-def _letters_and_digits(code_points: np.ndarray) -> tuple[np.ndarray, np.ndarray, str]:
-    """The class of each character; the positions of those to compare, and their plain forms."""
-    all_classes, positions, texts = [], [], []
-    for first in range(0, len(code_points), _BLOCK):
-        block = code_points[first : first + _BLOCK]
-        classes = classes_of(block)
-        classes[(classes == MARK) & (block >= _AFTER_THE_ACCENTS)] = LETTER
-        # Korean joins its particles to a name.
-        classes[is_hangul(block)] = UNSPACED
-        kept = np.flatnonzero((classes >= UNSPACED) | (block == END_OF_TEXT))
-        all_classes.append(classes)
-        positions.append((kept + first).astype(np.int32))
-        texts.append(_levelled(block[kept]))
-    return np.concatenate(all_classes), np.concatenate(positions), "".join(texts)
+def _sought(found: Spans, code_points: np.ndarray) -> tuple[Spans, list[str], np.ndarray]:
+    """The spans to look for, the plain form of each, and whether it begins with a capital."""
+    is_person = found.has_label([name for name in found.label_names if kind_of(name) == PERSON])
+    sought = Spans.joined([found, _words_of(found.picked(is_person), code_points)])
+    lengths = sought.ends - sought.starts
+    letters, offsets = _letters_of(code_points[ranges(sought.starts, lengths)]), offsets_of(lengths)
+    edges = np.searchsorted(letters.positions, offsets)
+    values = [letters.text[first:stop] for first, stop in pairwise(edges.tolist())]
+    is_telling = np.diff(edges) > 1
+    has_capital = letters.classes[offsets[:-1][is_telling]] == CAPITAL
+    return sought.picked(is_telling), list(compress(values, is_telling)), has_capital
+
+
+def _letters_of(code_points: np.ndarray) -> _Letters:
+    classes = _classes_of(code_points)
+    positions = np.flatnonzero((classes >= UNSPACED) | (code_points == END_OF_TEXT))
+    return _Letters(classes, _levelled(code_points[positions]), positions)
+
+
+def _classes_of(code_points: np.ndarray) -> np.ndarray:
+    classes = classes_of(code_points)
+    classes[(classes == MARK) & (code_points >= _AFTER_THE_ACCENTS)] = LETTER
+    # Korean joins its particles to a name.
+    classes[is_hangul(code_points)] = UNSPACED
+    return classes
 
 
 def _levelled(code_points: np.ndarray) -> str:
@@ -100,31 +119,36 @@ def _plain_letter(code_point: int) -> int:
     return ord(parts.casefold()[0]) if is_one_letter else code_point
 
 
-def _words_of(names: Spans, classes: np.ndarray) -> Spans:
+def _words_of(names: Spans, code_points: np.ndarray) -> Spans:
     """Without the "van" and "de la" of a name that has capitals."""
     lengths = names.ends - names.starts
     positions, owners = ranges(names.starts, lengths), np.repeat(np.arange(len(names)), lengths)
-    in_word = (classes[positions] >= UNSPACED) | (classes[positions] == MARK)
+    classes = _classes_of(code_points[positions])
+    in_word = (classes >= UNSPACED) | (classes == MARK)
     goes_on = np.append(in_word[:-1] & in_word[1:] & (np.diff(owners) == 0), False)[: len(owners)]
     is_first = in_word & ~np.roll(goes_on, 1)
-    starts, whole = positions[is_first], names.picked(owners[is_first])
-    words = replace(whole, starts=starts, ends=positions[in_word & ~goes_on] + 1)
-    return words.picked((classes[starts] == CAPITAL) | (classes[whole.starts] != CAPITAL))
+    whole = names.picked(owners[is_first])
+    words = replace(whole, starts=positions[is_first], ends=positions[in_word & ~goes_on] + 1)
+    has_capitals = _classes_of(code_points[whole.starts]) == CAPITAL
+    return words.picked((classes[is_first] == CAPITAL) | ~has_capitals)
 
 
-def _whole_matches(
-    values: list[str], text: str, positions: np.ndarray, classes: np.ndarray
-) -> np.ndarray:
-    """The number of the value, the start and the end of each match that cuts no word."""
-    automaton, longest, found = AhoCorasick(values), max(map(len, values)), []
-    for first in range(0, len(text), _BLOCK):
-        hits = automaton.find_matches_as_indexes(text[first : first + _BLOCK + longest], True)
+def _whole_matches(values: list[str], code_points: np.ndarray, reach: int) -> np.ndarray:
+    """For each match that cuts no word: its value's number, start, end, and 1 for a capital."""
+    automaton, found = AhoCorasick(values), []
+    for first in range(0, len(code_points), _BLOCK):
+        origin = max(first - 1, 0)
+        block = np.append(code_points[origin : first + _BLOCK + reach], np.uint8(ord(" ")))
+        classes, text, positions = _letters_of(block)
+        hits = automaton.find_matches_as_indexes(text, overlapping=True)
         numbers, firsts, stops = np.fromiter(chain.from_iterable(hits), int).reshape(-1, 3).T
-        starts, ends = positions[first + firsts], positions[first + stops - 1] + 1
+        starts, ends = positions[firsts], positions[stops - 1] + 1
         while (has_mark := classes[ends] == MARK).any():
             ends += has_mark
+        is_own = (first <= origin + starts) & (origin + starts < first + _BLOCK)
         is_whole = _is_edge(classes, starts) & _is_edge(classes, ends)
-        found.append(np.stack([numbers, starts, ends])[:, is_whole])
+        matches = np.stack([numbers, origin + starts, origin + ends, classes[starts] == CAPITAL])
+        found.append(matches[:, is_own & is_whole])
     return np.concatenate(found, axis=1)
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import replace
+from functools import cache
 from itertools import chain
 
 import numpy as np
@@ -13,7 +14,8 @@ from batchner.annotator.pieces import portions_of
 from batchner.finders.finder import OnBatch
 from batchner.redaction.escapes import without_escapes
 from batchner.text.characters import Characters
-from batchner.text.markup import html_edits, link_edits
+from batchner.text.html_edits import html_edits
+from batchner.text.markup import link_edits
 from batchner.text.view import without_markup
 
 #: What parts the words inside a tag or a link. Blanking it leaves nothing that looks like either.
@@ -34,22 +36,23 @@ _PORTION = 1 << 19
 def search(finders: Finders, characters: Characters, on_batch: OnBatch) -> Candidates:
     """A finder may have several lists of spans, one for each way in which it read."""
     found = finders.find(characters, on_batch)
+    of_rules, of_models, counts = [*found.of_rules], [*found.of_models], Counter(found.counts)
     for portion, origins in portions_of(characters, _PORTION):
         for view in (without_markup(portion), without_escapes(portion)):
             if view.characters is not portion:
-                for spans in finders.find_by_rules(view.characters):
-                    found.of_rules.append(view.to_stored(spans).moved(portion, origins))
+                seen = finders.find_by_rules(view.characters)
+                of_rules += [view.to_stored(spans).moved(portion, origins) for spans in seen]
 
         inside = _search_markup(finders, portion, lambda tokens, _: on_batch(tokens, 0))
-        found.of_rules.extend(spans.moved(portion, origins) for spans in inside.of_rules)
-        found.of_models.extend(spans.moved(portion, origins) for spans in inside.of_models)
-        found.counts.update(inside.counts)
-    return found
+        of_rules += [spans.moved(portion, origins) for spans in inside.of_rules]
+        of_models += [spans.moved(portion, origins) for spans in inside.of_models]
+        counts += inside.counts
+    return Candidates(of_rules, of_models, None, counts)
 
 
 def _search_markup(finders: Finders, characters: Characters, on_batch: OnBatch) -> Candidates:
     """Reads the words in each piece of markup as a plain text."""
-    starts, ends = _markup_of(characters.text)
+    starts, ends = _markup_of(characters)
     if not len(starts):
         return Candidates([], [], None, Counter())
     markup = Characters.of(characters.slices(starts, ends))
@@ -66,24 +69,33 @@ def _search_markup(finders: Finders, characters: Characters, on_batch: OnBatch) 
 
 def _blanked(characters: Characters, syntax: re.Pattern[str]) -> Characters:
     offsets = characters.text_offsets
-    texts = characters.slices(offsets[:-1], offsets[1:] - 1).to_pylist()
-    return Characters.of(pa.array([syntax.sub(_as_spaces, text) for text in texts]))
+    texts = characters.slices(offsets[:-1], offsets[1:] - 1).dictionary_encode()
+    blanked = [syntax.sub(_as_spaces, text) for text in texts.dictionary.to_pylist()]
+    return Characters.of(pa.array(blanked).take(texts.indices))
 
 
 def _as_spaces(match: re.Match[str]) -> str:
     return " " * len(match[0])
 
 
-def _markup_of(text: str) -> np.ndarray:
+def _markup_of(characters: Characters) -> tuple[np.ndarray, np.ndarray]:
     """The starts and ends of the tags, comments, scripts and links that say something."""
+    text = characters.text
     closed = set(_CLOSING_TAG.findall(text))
-    edits = chain(html_edits(text, keep_addresses=False), link_edits(text))
-    edges, reached = [], 0
-    for start, end, *_ in sorted(edits, key=lambda edit: (edit.start, -edit.end)):
-        markup = text[max(start, reached) : end]
+
+    @cache
+    def says_something(markup: str) -> bool:
         # In a chat log, <fridtjof> looks like a tag, but nothing closes it.
-        is_speaker = (bare := _BARE_TAG.fullmatch(markup)) and bare[1] not in closed
-        if is_speaker or (_CONTENT.search(markup) and not _EMAIL.fullmatch(markup)):
-            edges.append((max(start, reached), end))
-            reached = end
-    return np.array(edges, int).reshape(-1, 2).T
+        if bare := _BARE_TAG.fullmatch(markup):
+            return bare[1] not in closed
+        return bool(_CONTENT.search(markup)) and not _EMAIL.fullmatch(markup)
+
+    tags, links = html_edits(characters), link_edits(text)
+    edges = chain(zip(*tags[:, :2].T.tolist(), strict=True), (link[:2] for link in links))
+    telling = [(start, end) for start, end in edges if says_something(text[start:end])]
+    starts, ends = np.array(telling, int).reshape(-1, 2).T
+    order = np.lexsort((-ends, starts))
+    starts, ends = starts[order], ends[order]
+    # What lies in an earlier piece, as a link does in its tag, is read with that.
+    starts[1:] = np.maximum(starts[1:], np.maximum.accumulate(ends)[:-1])
+    return starts[starts < ends], ends[starts < ends]
