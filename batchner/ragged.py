@@ -20,6 +20,18 @@ def run_ends(firsts: np.ndarray, total: int) -> np.ndarray:
     return np.append(firsts, total)[1:]
 
 
+def runs_of(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The start and the end of each run of True. The mask must end with False."""
+    edges = np.flatnonzero(np.diff(mask, prepend=False))
+    return edges[::2], edges[1::2]
+
+
+def union(*arrays: np.ndarray) -> np.ndarray:
+    """Sorted, without repeats. On arrays that are sorted already, NumPy's own is far slower."""
+    values = np.sort(np.concatenate(arrays), kind="stable")
+    return values[np.diff(values, prepend=values[:1] - 1) > 0]
+
+
 def mask_of(indices: np.ndarray, total: int) -> np.ndarray:
     """True at `indices`; the index `total` itself, which closes an offsets array, is ignored."""
     mask = np.zeros(total + 1, bool)

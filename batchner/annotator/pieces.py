@@ -47,7 +47,11 @@ def scaled(on_batch: OnBatch, part: float) -> OnBatch:
 def portions_of(characters: Characters, size: int) -> Iterator[tuple[Characters, np.ndarray]]:
     """About `size` characters at a time, as texts and pieces of texts, with where each starts."""
     starts, ends = pieces_of(characters)
-    for rows in buffer_slices(ends - starts + 1, size):
+    portions = buffer_slices(ends - starts + 1, size)
+    if len(portions) == 1 and len(starts) == len(characters.text_offsets) - 1:
+        yield characters, starts
+        return
+    for rows in portions:
         yield Characters.of(characters.slices(starts[rows], ends[rows])), starts[rows]
 
 

@@ -1,9 +1,12 @@
 """What the entities of one document say about each other, and which are none at all."""
 
+import unicodedata
+
 import numpy as np
 import pyarrow.compute as pc
 
 from batchner.text.characters import Characters
+from batchner.text.classes import UNSPACED
 from batchner.text.spans import Spans
 
 # A mention with this score keeps its type, whatever the others have.
@@ -36,5 +39,12 @@ def tidied_types(entities: Spans, documents: np.ndarray, characters: Characters)
     is_outvoted = is_convincing & (entities.scores < _SURE)
     types = np.where(is_outvoted, winners, entities.labels)
 
-    has_content = pc.match_substring_regex(spellings.dictionary, r"[\pL\pN\p{Sc}]")
-    return np.where(has_content.to_numpy(zero_copy_only=False)[spelling_of], types, -1)
+    doubtful = np.flatnonzero(characters.classes[entities.starts] < UNSPACED)
+    is_punctuation = [not _has_content(each) for each in spellings.take(doubtful).to_pylist()]
+    types[doubtful[is_punctuation]] = -1
+    return types
+
+
+def _has_content(spelling: str) -> bool:
+    """A letter, a digit or a currency sign."""
+    return any(each.isalnum() or unicodedata.category(each) == "Sc" for each in spelling)

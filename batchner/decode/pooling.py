@@ -70,7 +70,7 @@ class Pooling:
             best = np.flatnonzero(is_best)
             pooled = logits[best[np.searchsorted(best, firsts)]]
         else:
-            pooled = logits[firsts]
+            pooled = logits.take(firsts, axis=0)
         # Rebinding frees the logits before the words are gathered.
         pooled = log_softmax(pooled)
         if self._reads_last_token or self._ties_letters:

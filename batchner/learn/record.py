@@ -69,13 +69,14 @@ def _suits(step: str, earlier: tuple[str, ...], layout: Layout, tokenizer: Token
         names, types = np.unique(labels, return_inverse=True)
         unsure_scores = np.linspace(0.5, 0.6, len(types))
         gold = Spans(starts, ends, types, unsure_scores, tuple(names))
-        documents = np.searchsorted(stored.text_offsets, starts, "right")
+        documents = stored.text_at(starts)
         tidied = tidied_types(gold, documents, stored)
         return bool((tidied >= 0).all() and (tidied != types).mean() <= _TOLERATED_VOTES)
     if step == "case":
-        view, sentences = clean(stored, (step,), tokenizer)
+        view = clean(stored, (step,), tokenizer)
+        sentences = view.sentences
         # Gold that is written in one case is what the model will meet, too.
         recased = np.unique(np.searchsorted(sentences, view.recased, "right"))
         return len(recased) <= _MOST_RECASED * len(sentences)
-    view, _ = clean(stored, (*earlier, step), tokenizer)
+    view = clean(stored, (*earlier, step), tokenizer)
     return not view.damages(starts, ends).any()

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from batchner.ragged import mask_of, run_ends
+from batchner.ragged import mask_of, run_ends, runs_of
 from batchner.text.characters import Characters
-from batchner.text.classes import CAPITAL, DIGIT, LETTER, SPACE, UNSPACED, classes_of
+from batchner.text.classes import CAPITAL, DIGIT, LETTER, SPACE, UNSPACED
 
 #: What ends a sentence before a space, and what ends one even without a space.
 STOPS, UNSPACED_STOPS = ".!?…؟।", "。！？"
@@ -37,8 +37,7 @@ def find_breaks(
 
     `is_page` marks the texts that are HTML, in which a single line end is only a space.
     """
-    code_points = characters.code_points
-    classes = classes_of(code_points)
+    code_points, classes = characters.code_points, characters.classes
     spaces = np.flatnonzero((classes == SPACE) & (code_points != ord(" ")))
     is_crlf = characters.is_one_of(spaces, "\r") & characters.is_one_of(spaces + 1, "\n")
     line_ends = spaces[characters.is_one_of(spaces, _LINE_ENDS) & ~is_crlf]
@@ -46,8 +45,7 @@ def find_breaks(
     if not len(line_ends) + len(separators):
         return line_ends
 
-    edges = np.flatnonzero(np.diff(classes != SPACE, prepend=False))
-    chunks = _Chunks(edges[::2], edges[1::2])
+    chunks = _Chunks(*runs_of(classes != SPACE))
     count = len(chunks.starts)
     lines_ended = np.bincount(np.searchsorted(chunks.starts, line_ends), minlength=count)[:count]
     opens_text = mask_of(np.searchsorted(chunks.starts, characters.text_offsets), count)
@@ -56,30 +54,30 @@ def find_breaks(
     opens_line = opens_text | (lines_ended > 0)
     if lists and (opens_line != opens_paragraph).any():
         firsts = np.flatnonzero(opens_line)
-        is_wrapped = _continues_line(characters, classes, chunks, firsts, opens_paragraph[firsts])
+        is_wrapped = _continues_line(characters, chunks, firsts, opens_paragraph[firsts])
         is_break[firsts[~is_wrapped]] = True
     if is_page is not None and is_page.any():
         wrapped = np.flatnonzero(lines_ended == 1)
-        texts = np.searchsorted(characters.text_offsets, chunks.starts[wrapped], "right") - 1
+        texts = characters.text_at(chunks.starts[wrapped])
         is_break[wrapped[is_page[texts]]] = False
     return chunks.ends[np.flatnonzero(is_break & ~opens_text) - 1]
 
 
 def _continues_line(
     characters: Characters,
-    classes: np.ndarray,
     chunks: _Chunks,
     firsts: np.ndarray,
     opens_paragraph: np.ndarray,
 ) -> np.ndarray:
     """For each line, given by its first chunk: whether it follows a full line of running text."""
+    classes = characters.classes
     stops = run_ends(firsts, len(chunks.starts))
     widths = chunks.ends[stops - 1] - chunks.starts[firsts]
     first_widths = chunks.ends[firsts] - chunks.starts[firsts]
     paragraphs = np.flatnonzero(opens_paragraph)
     paragraph_of = np.cumsum(opens_paragraph) - 1
     line_counts = run_ends(paragraphs, len(firsts)) - paragraphs
-    is_prose = _is_prose(characters, classes, chunks, firsts[paragraphs], line_counts)
+    is_prose = _is_prose(characters, chunks, firsts[paragraphs], line_counts)
 
     widest = np.maximum.reduceat(widths, paragraphs)[paragraph_of]
     unwrapped_width = np.roll(widths, 1) + 1 + first_widths
@@ -103,13 +101,12 @@ def _continues_line(
 
 def _is_prose(
     characters: Characters,
-    classes: np.ndarray,
     chunks: _Chunks,
     firsts: np.ndarray,
     line_counts: np.ndarray,
 ) -> np.ndarray:
     """For each paragraph: whether it has more words that are not names than a list would."""
-    initials, seconds = classes[chunks.starts], classes[chunks.starts + 1]
+    initials, seconds = characters.classes[chunks.starts], characters.classes[chunks.starts + 1]
     is_in_capitals = (initials == CAPITAL) & (seconds == CAPITAL)
     is_plain = (initials == LETTER) | (initials == UNSPACED) | is_in_capitals
     ends_sentence = characters.is_one_of(chunks.ends - 1, STOPS + UNSPACED_STOPS + '"”')

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from batchner.ragged import mask_of, ranges
+from batchner.ragged import mask_of, ranges, runs_of
 from batchner.text.characters import Characters
-from batchner.text.classes import CAPITAL, LETTER, MARK, UNSPACED, classes_of
+from batchner.text.classes import CAPITAL, LETTER, MARK, UNSPACED
 from batchner.text.tokens import Tokenizer
 
 LOWER, TITLE, UPPER = range(3)
@@ -46,70 +46,63 @@ class _Runs:
     ends: np.ndarray
     sentences: np.ndarray
     texts: np.ndarray
-
-    @property
-    def opens_sentence(self) -> np.ndarray:
-        return np.diff(self.sentences, prepend=-1) > 0
+    opens_sentence: np.ndarray
 
 
 def with_case_restored(
     characters: Characters, sentences: np.ndarray, tokenizer: Tokenizer
-) -> Characters:
-    """Each character keeps its position."""
-    classes = classes_of(characters.code_points)
-    has_one_case = _has_one_case(characters, classes, sentences)
+) -> tuple[Characters, np.ndarray]:
+    """Also the positions that it has changed. Each character keeps its position."""
+    has_one_case = _has_one_case(characters, sentences)
     if not has_one_case.any():
-        return characters
-    runs = _runs_near(characters, classes, sentences, has_one_case)
+        return characters, sentences[:0]
+    runs = _runs_near(characters, sentences, has_one_case)
     is_ordinary = ~has_one_case[runs.sentences]
     # Among ordinary sentences, a stretch in lower case is seldom a fault, and has few names.
-    is_mixed = np.bincount(runs.texts, is_ordinary) > _MOST_ORDINARY * np.bincount(runs.texts)
-    is_mixed = is_mixed[runs.texts]
+    text_sizes = np.bincount(runs.texts)
+    is_mixed = np.bincount(runs.texts, is_ordinary) > _MOST_ORDINARY * text_sizes
     word_counts = np.bincount(runs.sentences, minlength=len(sentences))
-    words_around = np.where(
-        is_mixed, word_counts[runs.sentences], np.bincount(runs.texts)[runs.texts]
-    )
-    rows = np.flatnonzero(~is_ordinary & (words_around >= _FEWEST_WORDS))
+    rows = np.flatnonzero(~is_ordinary)
+    texts = runs.texts[rows]
+    words_around = np.where(is_mixed[texts], word_counts[runs.sentences[rows]], text_sizes[texts])
+    rows = rows[words_around >= _FEWEST_WORDS]
     if not len(rows):
-        return characters
+        return characters, sentences[:0]
 
-    spellings = characters.slices(runs.starts, runs.ends)
-    lower = pc.utf8_lower(spellings).dictionary_encode()
-    word_of = lower.indices.to_numpy()
-    distinct, distinct_of = np.unique(word_of[rows], return_inverse=True)
-    costs, is_known = _costs(lower.dictionary.take(distinct), tokenizer)
-    costs, is_known = costs[distinct_of], is_known[distinct_of]
-
-    keys = runs.texts * len(word_of) + word_of
-    _, key_of, counts = np.unique(keys[rows], return_inverse=True, return_counts=True)
+    words = pc.utf8_lower(characters.slices(runs.starts[rows], runs.ends[rows])).dictionary_encode()
+    word_of = words.indices.to_numpy()
+    costs, is_known = (each[word_of] for each in _costs(words.dictionary, tokenizer))
+    keys = runs.texts[rows] * len(words.dictionary) + word_of
+    _, key_of, counts = np.unique(keys, return_inverse=True, return_counts=True)
     bonuses = np.where(counts[key_of] > 1, _RECURRING_BONUS, _UNKNOWN_BONUS)
     costs[~is_known, TITLE] -= bonuses[~is_known]
-    is_casual = is_mixed[rows] & (classes[runs.starts[rows]] != CAPITAL)
+    is_casual = is_mixed[runs.texts[rows]] & (characters.classes[runs.starts[rows]] != CAPITAL)
     costs[is_casual & ~is_known, TITLE:] = np.inf
 
-    witnesses = _spelled_elsewhere(runs, spellings, keys, rows, is_ordinary)
-    shapes = _shapes(characters, classes, runs, rows, costs, witnesses)
+    witnesses = _spelled_elsewhere(characters, runs, is_ordinary, words.dictionary, keys)
+    shapes = _shapes(characters, runs, rows, costs, witnesses)
     known_counts = np.bincount(runs.sentences[rows], is_known, len(sentences))
     has_reason = (known_counts >= _FEWEST_KNOWN * word_counts)[runs.sentences[rows]]
     has_reason |= witnesses >= 0
     code_points = _respelled(
         characters.code_points, runs, rows[has_reason], shapes[has_reason], witnesses[has_reason]
     )
-    return Characters.from_code_points(code_points, characters.text_offsets)
+    recased = np.flatnonzero(code_points != characters.code_points)
+    return Characters.from_code_points(code_points, characters.text_offsets), recased
 
 
-def _has_one_case(characters: Characters, classes: np.ndarray, sentences: np.ndarray) -> np.ndarray:
+def _has_one_case(characters: Characters, sentences: np.ndarray) -> np.ndarray:
     """Whether each sentence is mostly of letters that have a case, and all in the same one."""
 
     def count(is_counted: np.ndarray) -> np.ndarray:
         return np.add.reduceat(is_counted, sentences, dtype=np.int32)
 
+    classes = characters.classes
     is_capital = classes == CAPITAL
     # People who write in lower case often still write "I".
     pronouns = np.flatnonzero(characters.code_points == ord("I"))
-    is_capital[pronouns[(classes[pronouns - 1] < LETTER) & (classes[pronouns + 1] < LETTER)]] = (
-        False
-    )
+    stands_alone = (classes[pronouns - 1] < LETTER) & (classes[pronouns + 1] < LETTER)
+    is_capital[pronouns[stands_alone]] = False
     capitals, others = count(is_capital), count(classes == LETTER)
     has_one = (capitals == 0) | (others <= _MOST_STRAY_LETTERS * capitals)
     has_one &= capitals + others > 0
@@ -125,23 +118,21 @@ def _has_one_case(characters: Characters, classes: np.ndarray, sentences: np.nda
     return has_one
 
 
-def _runs_near(
-    characters: Characters, classes: np.ndarray, sentences: np.ndarray, is_faulty: np.ndarray
-) -> _Runs:
-    offsets = characters.text_offsets
-    texts = np.unique(np.searchsorted(offsets, sentences[is_faulty], "right") - 1)
-    in_texts = np.repeat(mask_of(texts, len(offsets) - 1), np.diff(offsets))
-    in_run = ((classes >= LETTER) | (classes == MARK)) & in_texts
-    edges = np.flatnonzero(np.diff(in_run, prepend=False))
-    starts, ends = edges[::2], edges[1::2]
-    sentence_of, text_of = (np.searchsorted(e, starts, "right") - 1 for e in (sentences, offsets))
-    return _Runs(starts, ends, sentence_of, text_of)
+def _runs_near(characters: Characters, sentences: np.ndarray, is_faulty: np.ndarray) -> _Runs:
+    offsets, classes = characters.text_offsets, characters.classes
+    text_of_sentence = characters.text_at(sentences)
+    in_texts = np.repeat(mask_of(text_of_sentence[is_faulty], len(offsets) - 1), np.diff(offsets))
+    starts, ends = runs_of(((classes >= LETTER) | (classes == MARK)) & in_texts)
+    firsts = np.searchsorted(starts, sentences)
+    sentence_of = np.repeat(np.arange(len(sentences)), np.diff(firsts, append=len(starts)))
+    opens_sentence = mask_of(firsts, len(starts))
+    return _Runs(starts, ends, sentence_of, text_of_sentence[sentence_of], opens_sentence)
 
 
 def _costs(words: pa.Array, tokenizer: Tokenizer) -> tuple[np.ndarray, np.ndarray]:
     """How unlikely each word is in each shape, and whether it is one token in any."""
     forms = pa.concat_arrays([words, pc.utf8_capitalize(words), pc.utf8_upper(words)])
-    ids, offsets = tokenizer.encode_words(forms.to_pylist())
+    ids, offsets = tokenizer.encode_words(forms)
     ranks = np.where(
         ids < tokenizer.first_word_id, _RANK_OF_A_LETTER, ids - tokenizer.first_word_id
     )
@@ -155,26 +146,29 @@ def _costs(words: pa.Array, tokenizer: Tokenizer) -> tuple[np.ndarray, np.ndarra
 
 
 def _spelled_elsewhere(
-    runs: _Runs, spellings: pa.Array, keys: np.ndarray, rows: np.ndarray, is_ordinary: np.ndarray
+    characters: Characters, runs: _Runs, is_ordinary: np.ndarray, words: pa.Array, keys: np.ndarray
 ) -> np.ndarray:
-    """For each of `rows`, a run of the same text with the word's usual spelling there, or -1."""
-    is_witness = is_ordinary & ~runs.opens_sentence & np.isin(keys, keys[rows])
-    candidates = np.flatnonzero(is_witness & (runs.ends - runs.starts > 1))
+    """For each key, of a text and one of the `words`: a run with its usual spelling there, or -1."""
+    rows = np.flatnonzero(is_ordinary & ~runs.opens_sentence & (runs.ends - runs.starts > 1))
+    spellings = characters.slices(runs.starts[rows], runs.ends[rows])
+    word_of = pc.index_in(pc.utf8_lower(spellings), words).fill_null(-1).to_numpy()
+    own_keys = runs.texts[rows] * len(words) + word_of
+    candidates = np.flatnonzero(word_of >= 0)
+    candidates = candidates[np.isin(own_keys[candidates], keys)]
     if not len(candidates):
-        return np.full(len(rows), -1)
+        return np.full(len(keys), -1)
     spelling_of = spellings.take(candidates).dictionary_encode().indices.to_numpy()
-    pairs = runs.texts[candidates] * len(candidates) + spelling_of
+    pairs = runs.texts[rows[candidates]] * len(candidates) + spelling_of
     _, firsts, counts = np.unique(pairs, return_index=True, return_counts=True)
     # The commonest spelling of each word comes first, and the earliest among equals.
     candidates = candidates[firsts]
-    candidates = candidates[np.lexsort((candidates, -counts, keys[candidates]))]
-    found = candidates.take(np.searchsorted(keys[candidates], keys[rows]), mode="clip")
-    return np.where(keys[found] == keys[rows], found, -1)
+    candidates = candidates[np.lexsort((candidates, -counts, own_keys[candidates]))]
+    found = candidates.take(np.searchsorted(own_keys[candidates], keys), mode="clip")
+    return np.where(own_keys[found] == keys, rows[found], -1)
 
 
 def _shapes(
     characters: Characters,
-    classes: np.ndarray,
     runs: _Runs,
     rows: np.ndarray,
     costs: np.ndarray,
@@ -194,7 +188,7 @@ def _shapes(
     is_acronym = (costs[:, UPPER] - costs[:, LOWER] < _DOUBT) & (shapes == LOWER)
     shapes[follows_article & is_acronym & ~runs.opens_sentence[rows]] = UPPER
     has_witness = witnesses >= 0
-    shapes[has_witness] = classes[runs.starts[witnesses[has_witness]]] == CAPITAL
+    shapes[has_witness] = characters.classes[runs.starts[witnesses[has_witness]]] == CAPITAL
 
     # "new" is about as common as "New", but not before "York".
     touches_next = (starts[1:] - ends[:-1] == 1) & characters.is_one_of(ends[:-1], " \n-")

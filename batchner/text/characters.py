@@ -1,11 +1,13 @@
 """Many texts as one array of code points, with the way back to Arrow strings."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from batchner.text.classes import classes_of
 
 #: A control character, so it parts words as a space does.
 END_OF_TEXT = 0x03
@@ -58,12 +60,23 @@ class Characters:
         """All the texts, each with its `END_OF_TEXT`."""
         return str(self.utf8.data, "utf-8")
 
+    @cached_property
+    def classes(self) -> np.ndarray:
+        return classes_of(self.code_points)
+
+    def texts(self) -> pa.Array:
+        return self.slices(self.text_offsets[:-1], self.text_offsets[1:] - 1)
+
+    def text_at(self, positions: np.ndarray) -> np.ndarray:
+        """The number of the text that each position lies in."""
+        return np.searchsorted(self.text_offsets, positions, "right") - 1
+
     def slices(self, starts: np.ndarray, ends: np.ndarray) -> pa.Array:
         """The stretches must be in text order, and must not overlap."""
         edges = np.zeros(2 * len(starts) + 1, np.int64)
         edges[1::2], edges[2::2] = starts, ends
         if self.byte_offsets is not None:
-            edges[:] = self.byte_offsets[edges]
+            edges[:] = self.byte_offsets.take(edges)
         buffers = [None, pa.py_buffer(edges), pa.py_buffer(self.utf8)]
         gaps_and_slices = pa.Array.from_buffers(pa.large_string(), len(edges) - 1, buffers)
         return gaps_and_slices.take(np.arange(1, len(edges), 2))
@@ -83,9 +96,5 @@ def _table_of(options: str) -> np.ndarray:
 
 
 def _byte_offsets(utf8: np.ndarray) -> np.ndarray:
-    kind = np.min_scalar_type(len(utf8))
-    blocks = [
-        (np.flatnonzero(utf8[first : first + _BLOCK] & 0xC0 != 0x80) + first).astype(kind)
-        for first in range(0, len(utf8), _BLOCK)
-    ]
-    return np.concatenate([*blocks, np.array([len(utf8)], kind)])
+    begins_character = np.append(utf8 & 0xC0 != 0x80, True)
+    return np.arange(len(utf8) + 1, dtype=np.min_scalar_type(len(utf8)))[begins_character]

@@ -85,9 +85,10 @@ _LINKS = (
 _LONGEST_HOST = 64
 _ADDRESS = re.compile(r"://|www\.|@")
 _LETTERS = r"[^\W\d_]"
-_LINE_END_HYPHEN = re.compile(
-    rf"[-‐\xad](?<={_LETTERS}.) ?\r?\n *+(?=(?P<rest>{_LETTERS}{{1,30}}))"
-)
+_LINE_END_HYPHENS = [
+    re.compile(rf"{hyphen}(?<={_LETTERS}.) ?\r?\n *+(?=(?P<rest>{_LETTERS}{{1,30}}))")
+    for hyphen in "-‐\xad"
+]
 _LAST_WORD = re.compile(rf"{_LETTERS}+$")
 
 
@@ -165,7 +166,9 @@ def link_edits(text: str) -> Iterator[Edit]:
 
 def hyphen_edits(text: str, count_tokens: Callable[[Sequence[str]], np.ndarray]) -> Iterator[Edit]:
     """Joins words across lines. The hyphen stays unless the vocabulary prefers the joined word."""
-    matches = list(_LINE_END_HYPHEN.finditer(text))
+    matches = [match for pattern in _LINE_END_HYPHENS for match in pattern.finditer(text)]
+    if not matches:
+        return
     spellings = []
     for match in matches:
         word = _LAST_WORD.search(text, max(match.start() - 30, 0), match.start())

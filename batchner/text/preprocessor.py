@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from batchner.options import default_overlap
+from batchner.ragged import union
 from batchner.text.characters import Characters
-from batchner.text.classes import UNSPACED, classes_of
+from batchner.text.classes import UNSPACED
 from batchner.text.tokens import Tokenizer, Tokens
 from batchner.text.view import View, clean
 from batchner.text.windows import Windows, sentence_windows, sliding_windows
@@ -43,7 +44,7 @@ class Preprocessor:
         steps = () if given else self.cleaning
         if self.reading == "raw":
             steps = tuple(step for step in steps if step in _RAW_CLEANING)
-        view, sentences = clean(stored, steps, self.tokenizer)
+        view = clean(stored, steps, self.tokenizer)
         words = given or find_words(view.characters, self.word_rule)
         if self.reading == "raw":
             tokens = self.tokenizer.raw(view.characters, words)
@@ -53,15 +54,14 @@ class Preprocessor:
         room = self.window - self.tokenizer.special_count
         overlap = default_overlap(self.window) if self.overlap is None else self.overlap
         if self.overlap is None and not given:
-            windows = sentence_windows(tokens, sentences, room, overlap)
+            windows = sentence_windows(tokens, view.sentences, room, overlap)
         else:
             windows = sliding_windows(tokens, room, overlap)
         return Prepared(view, words, tokens, windows, steps)
 
     def _separated(self, tokens: Tokens, view: View) -> Tokens:
         """Word by word, a model would not see a break. It gets punctuation where there is none."""
-        places = np.unique(np.searchsorted(tokens.starts, view.breaks))
-        places = np.setdiff1d(places, tokens.text_offsets)
-        last_characters = view.characters.code_points[tokens.ends[places - 1] - 1]
-        places = places[classes_of(last_characters) >= UNSPACED]
+        places = union(np.searchsorted(tokens.starts, view.breaks))
+        places = np.setdiff1d(places, union(tokens.text_offsets), assume_unique=True)
+        places = places[view.characters.classes[tokens.ends[places - 1] - 1] >= UNSPACED]
         return tokens.with_inserted(places, self.tokenizer.separator_id)

@@ -4,9 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from batchner.ragged import mask_of, union
 from batchner.text.breaks import STOPS, UNSPACED_STOPS, find_breaks
 from batchner.text.characters import Characters
-from batchner.text.classes import DIGIT, LETTER, SPACE, SYMBOL, classes_of
+from batchner.text.classes import DIGIT, LETTER, SPACE, SYMBOL
 
 _CLOSERS = "\"')]”’»」』）"
 _MOST_CLOSERS = 2
@@ -24,7 +25,7 @@ def sentence_starts(characters: Characters, breaks: np.ndarray | None = None) ->
     """
     if breaks is None:
         breaks = find_breaks(characters)
-    classes = classes_of(characters.code_points)
+    classes = characters.classes
     symbols = np.flatnonzero(classes == SYMBOL)
     stops = symbols[characters.is_one_of(symbols, STOPS + UNSPACED_STOPS)]
     ends = stops + 1
@@ -36,17 +37,18 @@ def sentence_starts(characters: Characters, breaks: np.ndarray | None = None) ->
     is_spaced = (classes[ends] == SPACE) & ~goes_on
     is_unspaced = characters.is_one_of(stops, UNSPACED_STOPS)
     is_unspaced &= ~characters.is_one_of(ends, UNSPACED_STOPS)
-    is_end = (is_spaced | is_unspaced) & ~_abbreviates(characters, classes, stops)
+    is_end = (is_spaced | is_unspaced) & ~_abbreviates(characters, stops)
 
     texts = characters.text_offsets
     found = np.concatenate([ends[is_end], breaks])
     # Nothing begins at a text's closing character.
-    return np.union1d(np.setdiff1d(found, texts[1:] - 1), texts[:-1])
+    closes_text = mask_of(texts[1:] - 1, len(classes))
+    return union(found[~closes_text[found]], texts[:-1])
 
 
-def _abbreviates(characters: Characters, classes: np.ndarray, stops: np.ndarray) -> np.ndarray:
+def _abbreviates(characters: Characters, stops: np.ndarray) -> np.ndarray:
     """Whether each stop closes an initial, an ordinal number or a common abbreviation."""
-    starts = stops.copy()
+    classes, starts = characters.classes, stops.copy()
     for _ in range(_LONGEST_ABBREVIATION + 1):
         starts -= classes[starts - 1] >= LETTER
     words = pc.ascii_lower(characters.slices(starts, stops))

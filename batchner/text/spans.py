@@ -52,7 +52,7 @@ class Spans:
 
     def texts_in(self, characters: Characters) -> np.ndarray:
         """The text that each lies in."""
-        return np.searchsorted(characters.text_offsets, self.starts, "right") - 1
+        return characters.text_at(self.starts)
 
     def moved(self, characters: Characters, origins: np.ndarray) -> "Spans":
         """The same spans, if each text of `characters` began at its origin."""

@@ -3,19 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import chain
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import tokenizers
 
-from batchner.ragged import mask_of, offsets_of, ranges, run_ends
+from batchner.ragged import mask_of, offsets_of, run_ends
 from batchner.text.characters import Characters
-from batchner.text.classes import CAPITAL, LETTER, classes_of
+from batchner.text.classes import CAPITAL, LETTER
+from batchner.text.word_cache import WordCache, WordTokens
 from batchner.text.words import NOTHING, SUBWORD, WORD, Words
 
-_CACHED_WORDS = 100_000
-_LONGEST_CACHED_WORD = 64
 _WORDS_PER_CALL = 512
 # Of byte BPE and of SentencePiece.
 _SPACE_MARKERS = "Ġ▁"
@@ -80,7 +81,7 @@ class Tokenizer:
         # "[SEP]" in a document is text.
         self._backend.encode_special_tokens = True
         self.unknown_id = unknown_id
-        self._cache: dict[str, bytes] = {}
+        self._cached = WordCache(self._encode)
 
         framed = self._backend.encode("a")
         content = [index for index, owner in enumerate(framed.sequence_ids) if owner == 0]
@@ -129,13 +130,13 @@ class Tokenizer:
                 (continuations if goes_on else beginnings).append(piece)
         return beginnings, continuations
 
-    def encode_words(self, spellings: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    def encode_words(self, spellings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         """The ids of each word in the middle of a sentence, end to end, and their offsets."""
-        table, counts = self._table([" " * self.needs_spaces + each for each in spellings])
-        return table[:, 0], offsets_of(counts)
+        tokens = self._cached(_spaced(spellings, True) if self.needs_spaces else spellings)
+        return tokens.rows[:, 0], tokens.offsets
 
     def count_tokens(self, spellings: Sequence[str]) -> np.ndarray:
-        return np.diff(self.encode_words(spellings)[1])
+        return np.diff(self.encode_words(pa.array(spellings, pa.large_string()))[1])
 
     def count_unknown(self, tokens: Tokens, characters: Characters) -> int:
         """Tokens for what the vocabulary lacks: its unknown token, bytes, and spelt-out words."""
@@ -143,22 +144,19 @@ class Tokenizer:
         singles = np.flatnonzero(
             (tokens.ends - tokens.starts == 1) & (tokens.boundaries == SUBWORD)
         )
-        classes = classes_of(characters.code_points[tokens.starts[singles]])
+        classes = characters.classes[tokens.starts[singles]]
         letters = singles[(classes == LETTER) | (classes == CAPITAL)]
         is_unknown[letters[1:][np.diff(letters) == 1]] = True
         return int(is_unknown.sum())
 
     def raw(self, characters: Characters, words: Words) -> Tokens:
         """Exactly the ids that the tokenizer gives for each whole text."""
-        origins, text_ends = characters.text_offsets[:-1], characters.text_offsets[1:] - 1
-        texts = characters.slices(origins, text_ends).to_pylist()
+        texts = characters.texts().to_pylist()
         encodings = self._backend.encode_batch(texts, add_special_tokens=False)
         counts = np.fromiter(map(len, encodings), np.int64, len(texts))
         text_offsets = offsets_of(counts)
-        ids = np.fromiter(chain.from_iterable(each.ids for each in encodings), np.int32)
-        pairs = chain.from_iterable(each.offsets for each in encodings)
-        offsets = np.fromiter(chain.from_iterable(pairs), np.int64, 2 * len(ids)).reshape(-1, 2)
-        own_starts, own_ends = offsets.T + np.repeat(origins, counts)
+        ids, offsets = _ids_and_offsets(encodings)
+        own_starts, own_ends = offsets.T + np.repeat(characters.text_offsets[:-1], counts)
 
         inked_starts, inked_ends = words.trimmed(own_starts, own_ends)
         is_blank = inked_starts >= inked_ends
@@ -174,13 +172,16 @@ class Tokenizer:
         return Tokens(ids, starts, ends, boundaries, text_offsets)
 
     def by_word(self, characters: Characters, words: Words) -> Tokens:
-        """Each distinct word meets the tokenizer once."""
-        spellings, spelling_of = self._distinct_words(characters, words)
-        table, counts = self._table(spellings)
-        lengths = counts[spelling_of]
-        word_offsets = offsets_of(lengths)
-        ids, starts, attached = table[ranges(offsets_of(counts)[spelling_of], lengths)].T
-        starts = starts + np.repeat(words.starts, lengths)
+        spellings = characters.slices(words.starts, words.ends)
+        first_words = np.searchsorted(words.starts, characters.text_offsets)
+        if self.needs_spaces:
+            # Any run of white space reaches the model as one space.
+            follows_space = ~mask_of(first_words, len(spellings))
+            follows_space[1:] &= words.starts[1:] > words.ends[:-1]
+            spellings = _spaced(spellings, follows_space)
+        found = self._cached(spellings)
+        word_offsets, (ids, starts, attached) = found.offsets, found.rows.T
+        starts = starts + np.repeat(words.starts, np.diff(word_offsets))
         # Tokens tile their word, whatever the tokenizer's normalizer dropped from it.
         ends = np.empty_like(starts)
         ends[:-1] = starts[1:]
@@ -188,60 +189,41 @@ class Tokenizer:
         boundaries = words.boundaries[starts]
         boundaries[attached != 0] = NOTHING
         boundaries[word_offsets[:-1]] = WORD
-        text_offsets = word_offsets[np.searchsorted(words.starts, characters.text_offsets)]
+        text_offsets = word_offsets[first_words]
         return Tokens(np.ascontiguousarray(ids), starts, ends, boundaries, text_offsets)
 
-    def _distinct_words(self, characters: Characters, words: Words) -> tuple[list[str], np.ndarray]:
-        distinct = characters.slices(words.starts, words.ends).dictionary_encode()
-        spellings, spelling_of = distinct.dictionary.to_pylist(), distinct.indices.to_numpy()
-        if not self.needs_spaces:
-            return spellings, spelling_of
-        # Any run of white space reaches the model as one space.
-        count = len(words.starts)
-        spaced = ~mask_of(np.searchsorted(words.starts, characters.text_offsets), count)
-        spaced[1:] &= words.starts[1:] > words.ends[:-1]
-        keys = spelling_of * 2 + spaced
-        used = mask_of(keys, 2 * len(spellings))
-        spellings = [" " * (key & 1) + spellings[key >> 1] for key in np.flatnonzero(used).tolist()]
-        return spellings, (np.cumsum(used) - 1)[keys]
-
-    def _table(self, spellings: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        """The rows of `_encode` for all the words, and how many each has."""
-        encoded = self._encode_cached(spellings)
-        counts = np.fromiter(map(len, encoded), np.int64, len(encoded)) // 12
-        return np.frombuffer(b"".join(encoded), np.int32).reshape(-1, 3), counts
-
-    def _encode_cached(self, spellings: list[str]) -> list[bytes]:
-        if len(self._cache) > _CACHED_WORDS:
-            self._cache = {}
-        cache = self._cache
-        found = list(map(cache.get, spellings))
-        missing = [spelling for spelling, rows in zip(spellings, found, strict=True) if not rows]
-        fresh = dict(zip(missing, self._encode(missing), strict=True))
-        cache.update((s, rows) for s, rows in fresh.items() if len(s) <= _LONGEST_CACHED_WORD)
-        return [rows or fresh[spelling] for spelling, rows in zip(spellings, found, strict=True)]
-
-    def _encode(self, spellings: list[str]) -> list[bytes]:
-        """For each word, int32 rows of (id, start, whether it shares a character)."""
-        calls = [
-            spellings[first : first + _WORDS_PER_CALL]
-            for first in range(0, len(spellings), _WORDS_PER_CALL)
-        ]
+    def _encode(self, spellings: list[str]) -> WordTokens:
+        firsts = range(0, len(spellings), _WORDS_PER_CALL)
+        calls = [spellings[first : first + _WORDS_PER_CALL] for first in firsts]
         encodings = self._backend.encode_batch(calls, is_pretokenized=True)
-        return list(chain.from_iterable(map(self._rows_by_word, calls, encodings)))
+        ids, offsets = _ids_and_offsets(encodings)
+        word = np.fromiter(chain.from_iterable(each.word_ids for each in encodings), np.int64)
+        word += np.repeat(np.array(firsts, np.int64), [len(each) for each in encodings])
 
-    def _rows_by_word(self, spellings: list[str], encoding: tokenizers.Encoding) -> list[bytes]:
-        word = np.array(encoding.word_ids, np.int64)
-        offsets = np.fromiter(chain.from_iterable(encoding.offsets), np.int64, 2 * len(word))
-        space = np.array([spelling[0] == " " for spelling in spellings])[word]
+        space = np.array([spelling[0] == " " for spelling in spellings], bool)[word]
         last = np.fromiter(map(len, spellings), np.int64)[word] - space - 1
-        starts = np.clip(offsets[::2] - space, 0, last)
+        starts = np.clip(offsets[:, 0] - space, 0, last)
         # The bytes of one character, or a lone space marker and its word, cannot be parted.
         attached = np.zeros(len(word), bool)
-        attached[1:] = (starts[1:] <= starts[:-1]) | (offsets[2::2] < offsets[1:-1:2])
-        bounds = np.searchsorted(word, np.arange(len(spellings) + 1))
+        attached[1:] = (starts[1:] <= starts[:-1]) | (offsets[1:, 0] < offsets[:-1, 1])
+        counts = np.bincount(word, minlength=len(spellings))
+        bounds = offsets_of(counts)
         starts[mask_of(bounds, len(word))] = 0
-        data = np.column_stack([encoding.ids, starts, attached]).astype(np.int32).tobytes()
-        unknown = np.array([self.unknown_id, 0, 0], np.int32).tobytes()
-        edges = (bounds * 12).tolist()
-        return [data[start:end] or unknown for start, end in pairwise(edges)]
+        rows = np.column_stack([ids, starts, attached]).astype(np.int32)
+        # A word of which the normalizer leaves nothing still needs a tag.
+        rows = np.insert(rows, bounds[:-1][counts == 0], (self.unknown_id, 0, 0), axis=0)
+        return WordTokens(rows, offsets_of(np.maximum(counts, 1)))
+
+
+def _ids_and_offsets(encodings: list[tokenizers.Encoding]) -> tuple[np.ndarray, np.ndarray]:
+    """End to end. Each token's start and end count from the start of its own input."""
+    ids = np.fromiter(chain.from_iterable(each.ids for each in encodings), np.int32)
+    pairs = chain.from_iterable(each.offsets for each in encodings)
+    return ids, np.fromiter(chain.from_iterable(pairs), np.int64, 2 * len(ids)).reshape(-1, 2)
+
+
+def _spaced(spellings: pa.Array, follows_space: np.ndarray | bool) -> pa.Array:
+    space, nothing = (pa.scalar(text, spellings.type) for text in (" ", ""))
+    return pc.binary_join_element_wise(
+        pc.if_else(follows_space, space, nothing), spellings, nothing
+    )

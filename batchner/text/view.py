@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from batchner.ragged import ranges
+from batchner.ragged import ranges, union
 from batchner.text.breaks import find_breaks
 from batchner.text.casing import with_case_restored
 from batchner.text.characters import Characters
@@ -32,6 +32,15 @@ class View:
     stored_ends: np.ndarray | None = None
     #: The letters whose case is a guess.
     recased: np.ndarray = field(default_factory=lambda: _NOWHERE)
+    #: Those that the repair of case went by, and which its result must not change.
+    found_sentences: np.ndarray | None = None
+
+    @property
+    def sentences(self) -> np.ndarray:
+        """Where they start."""
+        if self.found_sentences is not None:
+            return self.found_sentences
+        return sentence_starts(self.characters, self.breaks)
 
     def to_stored(self, spans: Spans) -> Spans:
         if self.stored_starts is None or self.stored_ends is None:
@@ -48,18 +57,16 @@ class View:
     def damages(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
         """For each stored stretch: whether an edge of it is hidden, or it is parted."""
         firsts, lasts = self.from_stored(starts), self.from_stored(ends) - 1
-        barriers = np.union1d(self.breaks, self.gaps)
+        barriers = union(self.breaks, self.gaps)
         is_damaged = np.searchsorted(barriers, firsts) < np.searchsorted(barriers, lasts, "right")
         if self.stored_starts is not None and self.stored_ends is not None:
             is_damaged |= (self.stored_starts[firsts] != starts) | (self.stored_ends[lasts] != ends)
         return is_damaged
 
 
-def clean(
-    stored: Characters, steps: tuple[str, ...], tokenizer: Tokenizer
-) -> tuple[View, np.ndarray]:
-    """The view that these steps of `CLEANING` give, and where its sentences start."""
-    text = stored.text
+def clean(stored: Characters, steps: tuple[str, ...], tokenizer: Tokenizer) -> View:
+    """The view that these steps of `CLEANING` give."""
+    text = stored.text if {"markup", "links", "typography"} & set(steps) else ""
     edits: list[Edit] = []
     if "markup" in steps:
         edits += html_edits(text, keep_addresses="links" not in steps)
@@ -75,12 +82,11 @@ def clean(
     view = _edited(stored, edits, breaks, straighten="typography" in steps)
     if "breaks" not in steps:
         view = replace(view, breaks=_NOWHERE)
-    sentences = sentence_starts(view.characters, view.breaks)
-    if "case" in steps:
-        restored = with_case_restored(view.characters, sentences, tokenizer)
-        recased = np.flatnonzero(restored.code_points != view.characters.code_points)
-        view = replace(view, characters=restored, recased=recased)
-    return view, sentences
+    if "case" not in steps:
+        return view
+    sentences = view.sentences
+    restored, recased = with_case_restored(view.characters, sentences, tokenizer)
+    return replace(view, characters=restored, recased=recased, found_sentences=sentences)
 
 
 def without_markup(stored: Characters) -> View:
@@ -107,7 +113,7 @@ def _edited(stored: Characters, edits: list[Edit], breaks: np.ndarray, straighte
 
         text_offsets = np.searchsorted(stored_starts, text_offsets)
         breaks = np.searchsorted(stored_starts, breaks[is_kept[breaks]])
-        breaks = np.union1d(breaks, places[partings == Parting.BREAK])
+        breaks = union(breaks, places[partings == Parting.BREAK])
         view = View(stored, breaks, places[partings == Parting.GAP], stored_starts, stored_ends)
     if straighten:
         code_points = _with_straight_quotes(code_points)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from batchner.ragged import union
 from batchner.text.tokens import Tokens
 from batchner.text.words import WORD
 
@@ -33,7 +34,7 @@ def sentence_windows(tokens: Tokens, sentences: np.ndarray, size: int, overlap: 
     """As many whole sentences as fit. Only within a longer sentence do windows overlap."""
     offsets = tokens.text_offsets
     firsts = np.searchsorted(tokens.ends, sentences, "right")
-    firsts = np.union1d(firsts[np.append(tokens.boundaries, WORD)[firsts] == WORD], offsets)
+    firsts = union(firsts[np.append(tokens.boundaries, WORD)[firsts] == WORD], offsets)
     furthest = np.searchsorted(firsts, firsts + size, "right") - 1
     # From each sentence, the one that opens the next window.
     following = np.maximum(furthest, np.arange(len(firsts)) + 1).tolist()
@@ -43,7 +44,7 @@ def sentence_windows(tokens: Tokens, sentences: np.ndarray, size: int, overlap: 
     for sentence, end in zip(*bounds, strict=True):
         while (sentence := following[sentence]) < end:
             cuts.append(sentence)
-    return _fitted(tokens, np.union1d(offsets, firsts[cuts]), size, overlap)
+    return _fitted(tokens, union(offsets, firsts[cuts]), size, overlap)
 
 
 def _fitted(tokens: Tokens, edges: np.ndarray, size: int, overlap: int) -> Windows:

@@ -52,7 +52,7 @@ class Words:
     @classmethod
     def given(cls, characters: Characters, starts: np.ndarray, ends: np.ndarray) -> "Words":
         """Words that the caller has split already."""
-        boundaries = np.where(classes_of(characters.code_points) == MARK, NOTHING, SUBWORD)
+        boundaries = np.where(characters.classes == MARK, NOTHING, SUBWORD)
         boundaries[starts] = WORD
         return cls(starts, ends, boundaries.astype(np.uint8))
 
@@ -68,7 +68,7 @@ class Words:
 
 def find_words(characters: Characters, rule: str = DEFAULT_WORD_RULE) -> Words:
     code_points = characters.code_points
-    classes = classes_of(code_points)
+    classes = characters.classes.copy()
     attached = _attach_marks(code_points, classes)
 
     alphanumeric = classes >= LETTER

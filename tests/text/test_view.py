@@ -20,7 +20,7 @@ NO_CASE = tuple(step for step in CLEANING if step != "case")
 @pytest.fixture(scope="module")
 def view_of(real_model):
     tokenizer = Tokenizer.of(load_stock_tokenizer(locate(real_model)))
-    return lambda texts, steps=CLEANING: clean(Characters.of(pa.array(texts)), steps, tokenizer)[0]
+    return lambda texts, steps=CLEANING: clean(Characters.of(pa.array(texts)), steps, tokenizer)
 
 
 def bars_in(text):
