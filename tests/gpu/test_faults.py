@@ -147,12 +147,12 @@ def test_a_path_that_fails_mid_job_gives_way_once(
     assert f"Going on with the {following}." in caplog.text
 
 
-def test_a_path_that_disagrees_mid_job_gives_way(load, assert_right, monkeypatch, caplog):
+def test_a_path_that_disagrees_mid_job_ends_it(load, monkeypatch):
     runner = load().runner
     monkeypatch.setattr(giving_way, "_BATCHES_BETWEEN_CHECKS", 1)
     monkeypatch.setattr(FakeGraph, "replay", lambda _: None)
-    assert_right(runner)
-    assert f"Going on with the {FLASH}" in caplog.text
+    with pytest.raises(BatchnerError, match=r"differ from the stock.* since \d{4}-.* may be wrong"):
+        runner.run(mixed_batch([100] * 60))
 
 
 def test_a_path_that_turns_to_nan_gives_way_at_once(load, assert_right, monkeypatch, caplog):
