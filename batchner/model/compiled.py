@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 
 import numpy as np
+import torch
 
 from batchner.errors import UsageError
 from batchner.model.batches import Batch
@@ -15,7 +16,7 @@ from batchner.model.calibration import activation_ranges
 from batchner.model.encoder import Encoder
 from batchner.model.forward import Forward, built_on_first_use
 from batchner.model.hardware import Hardware
-from batchner.model.kernels import Layout
+from batchner.model.kernels import Kernels, Layout
 from batchner.model.kernels.openvino_graph import GraphKernels, Int8GraphKernels, openvino
 
 # Padding goes through the products here, so groups are tighter than for attention alone.
@@ -40,9 +41,15 @@ class CompiledForward:
         graph = GraphKernels(fuses_gelu=in_bf16)
         if self._is_int8:
             graph = Int8GraphKernels(activation_ranges(weights, sample))
-        layout = Layout(graph.mask, 0)
-        logits = Encoder(weights, graph)(graph.ids, graph.positions, layout, graph.wanted)
-        model = openvino.Model([logits], [graph.ids, graph.positions, graph.mask, graph.wanted])
+        encoder, self._classifier = Encoder(weights, graph), None
+        if in_bf16:
+            # OpenVINO would round the last product too, and logits to steps of up to 1/16.
+            encoder.classifier = lambda stream: stream
+            self._classifier = Kernels(hardware.device, hardware.dtype).exact_linear(
+                weights.classifier
+            )
+        output = encoder(graph.ids, graph.positions, Layout(graph.mask, 0), graph.wanted)
+        model = openvino.Model([output], [graph.ids, graph.positions, graph.mask, graph.wanted])
         settings = {
             "NUM_STREAMS": hardware.streams,
             "INFERENCE_NUM_THREADS": hardware.cores,
@@ -82,8 +89,8 @@ class CompiledForward:
         count = len(group.wanted)
         wanted = np.zeros(count - count % _ROW_MULTIPLE + _ROW_MULTIPLE, np.int32)
         wanted[:count] = np.flatnonzero(is_token)[group.wanted]
-        logits: np.ndarray = self._local.request.infer([ids, positions, mask, wanted])[0]
-        return logits[0, :count]
+        rows: np.ndarray = self._local.request.infer([ids, positions, mask, wanted])[0][0, :count]
+        return self._classifier(torch.from_numpy(rows)).numpy() if self._classifier else rows
 
 
 def _never_free_inherited() -> None:

@@ -3,10 +3,12 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from batchner.model.checkpoint import load_checkpoint
 from batchner.model.engine import build_forward
 from batchner.model.hardware import choose_hardware
+from batchner.model.weights import weights_of
 from tests.parity import mixed_batch, one_by_one, relative_error
 
 pytestmark = pytest.mark.skipif(
@@ -31,6 +33,17 @@ def test_the_compiled_encoder_equals_transformers(tiny_model, family, config, pr
     forward, name = build_forward(checkpoint, choose_hardware("cpu", precision), batch)
     assert name == "packed encoder on OpenVINO"
     assert relative_error(forward(batch), one_by_one(checkpoint.stock, batch)) < tolerance
+
+
+def test_in_bf16_the_logits_keep_all_their_digits(tiny_model):
+    from batchner.model.compiled import CompiledForward
+
+    checkpoint, batch = load_checkpoint(tiny_model(**WIDE)), mixed_batch()
+    # Without instructions for bf16, OpenVINO runs the same graph in fp32.
+    hardware = choose_hardware("cpu", "bf16")
+    logits = CompiledForward(weights_of(checkpoint.stock), hardware, batch, lambda: None)(batch)
+    assert relative_error(logits, one_by_one(checkpoint.stock, batch)) < 3e-2
+    assert (torch.from_numpy(logits).bfloat16().float().numpy() != logits).mean() > 0.9
 
 
 def test_int8_covers_electras_projection(tiny_model):
