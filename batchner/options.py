@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from numbers import Integral
+from numbers import Integral, Real
 from os import PathLike
 from typing import Any
 
@@ -53,6 +53,8 @@ class ModelDefaults(msgspec.Struct, frozen=True):
     cleaning: tuple[str, ...] = ()
     #: The types whose entities open with I-, for the scheme "mixed".
     iob1_types: tuple[str, ...] = ()
+    #: Whether the aggregation "auto" parts a name or a word only where the model is sure.
+    prefers_words: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,8 +94,11 @@ class Options:
                 raise UsageError(f"--{name} is {value!r}. Give a whole number of tokens.")
         if self.threads is not None and not (isinstance(self.threads, int) and self.threads > 0):
             raise UsageError(f"--threads is {self.threads!r}. Give a whole number, 1 or more.")
-        if not 0 <= self.min_score <= 1:
-            raise UsageError(f"--min-score is {self.min_score}. Scores lie between 0 and 1.")
+        score: object = self.min_score
+        if not (isinstance(score, Real) and 0 <= float(score) <= 1):
+            raise UsageError(f"--min-score is {score!r}. Scores lie between 0 and 1.")
+        if isinstance(self.terms, Mapping):
+            raise UsageError("--terms takes the paths of CSV files. Write the terms to one.")
         if self.overlap is not None and self.overlap < 0:
             raise UsageError(f"--overlap is {self.overlap}. Give a number of tokens, 0 or more.")
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
@@ -169,8 +174,9 @@ def _one_or_several_models(given: Any) -> str | tuple[str, ...]:
 
 
 def _pattern_names(given: Any) -> tuple[str, ...]:
-    names = {name.strip().upper() for each in _strings(given) for name in each.split(",")}
-    if unknown := names - {*PATTERNS, "ALL", "NONE", ""}:
+    written = {name.strip() for each in _strings(given) for name in each.split(",")}
+    names = {name.upper() for name in written}
+    if unknown := [name for name in written if name.upper() not in (*PATTERNS, "ALL", "NONE", "")]:
         raise UsageError(
             f"--patterns has no {', '.join(sorted(unknown))}. Use all, or some of "
             f"{','.join(PATTERNS)}. Give your own as --pattern LABEL=REGEX."
@@ -180,6 +186,11 @@ def _pattern_names(given: Any) -> tuple[str, ...]:
 
 def _labelled_patterns(given: Any) -> tuple[str, ...]:
     if isinstance(given, Mapping):
+        for label, regex in given.items():
+            if not isinstance(regex, str):
+                raise UsageError(
+                    f"--pattern {label} is {regex!r}. Give the expression as a string."
+                )
         given = [f"{label}={regex}" for label, regex in given.items()]
     patterns = _strings(given)
     for number, pattern in enumerate(patterns, 1):

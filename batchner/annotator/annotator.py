@@ -45,6 +45,9 @@ class Annotator:
     """Finds named entities. The keyword arguments are the fields of `batchner.options.Options`."""
 
     def __init__(self, model: Any = DEFAULT_MODEL, **options: Any) -> None:
+        known = Options.__dataclass_fields__
+        if unknown := [name for name in options if name not in known]:
+            raise UsageError(f"There is no option {unknown[0]!r}. Choose from {', '.join(known)}.")
         self._load(Origin(Options(model, **options)))
 
     @classmethod

@@ -1,6 +1,6 @@
 """A caller's texts, as buffers of Arrow strings."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -16,11 +16,19 @@ from batchner.options import BUFFER_BYTES
 def as_strings(texts: Any) -> pa.Array:
     if isinstance(texts, str | bytes):
         raise UsageError("Expected a list of texts and got one text. Pass [text].")
+    if isinstance(texts, Mapping) or hasattr(texts, "columns"):
+        raise UsageError(
+            "Expected a list of texts and got a table. Pass its text column, or call "
+            "annotator(table)."
+        )
     try:
         texts = array_of(texts)
         kind = getattr(texts.type, "value_type", texts.type)
         if kind not in (pa.string(), pa.large_string(), pa.string_view(), pa.null()):
             raise TypeError(f"these are {texts.type}")
+        if pa.types.is_dictionary(texts.type):
+            # Arrow cannot pick from string views, of which Polars makes its categories.
+            texts = texts.cast(pa.dictionary(pa.int64(), pa.large_string()))
         texts = texts.cast(pa.large_string())
     except (pa.ArrowException, TypeError) as error:
         raise UsageError(f"Each text must be a string or None: {error}.") from None

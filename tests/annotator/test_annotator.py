@@ -1,5 +1,7 @@
 """The Python interface, mostly on a real model."""
 
+import re
+
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -111,11 +113,20 @@ def test_any_column_of_strings_will_do(real_annotator, container):
     assert [row and len(row) for row in result.to_pylist()] == [1, None, [], []]
 
 
+def test_categories_are_texts(real_annotator):
+    texts = ["Oslo", None, "Oslo"]
+    found = real_annotator.annotate(pl.Series(texts, dtype=pl.Categorical))
+    assert found == real_annotator.annotate(texts)
+
+
 def test_no_texts(real_annotator):
     assert real_annotator.annotate([]) == pa.array([], SPANS)
 
 
-@pytest.mark.parametrize("texts", ["Oslo", [1], ["Oslo", 2], [["Oslo"]]])
+@pytest.mark.parametrize(
+    "texts",
+    ["Oslo", [1], ["Oslo", 2], [["Oslo"]], {"text": ["Oslo"]}, pd.DataFrame({"text": ["Oslo"]})],
+)
 def test_what_is_not_a_list_of_strings_is_refused(real_annotator, texts):
     with pytest.raises(UsageError):
         real_annotator.annotate(texts)
@@ -144,6 +155,10 @@ def test_identical_windows_are_computed_once(real_annotator):
         ({"window": 16, "overlap": 14}, "Lower --overlap"),
         ({"types": ["ORG"]}, "Choose from LOC, PER, creative-work"),
         ({"aggregation": "mean"}, "first, simple"),
+        ({"patern": "X=a"}, "no option 'patern'"),
+        ({"min_score": "0.5"}, "between 0 and 1"),
+        ({"pattern": {"X": re.compile("a+")}}, "as a string"),
+        ({"terms": {"Acme": "ORG"}}, "CSV files"),
         ({"labels": {"9": "O"}}, "ids 0 to 6"),
         ({"device": "cuda:99"}, "needs a GPU"),
         ({"device": "cpu", "precision": "fp8"}, "Hopper"),
