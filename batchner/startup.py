@@ -4,15 +4,18 @@ import ctypes
 import gc
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# Python 3.12 freezes a few hundred objects by itself.
+_FROZEN_BY_PYTHON = 1000
 
 
 def tune_process() -> None:
     """The command line and the workers call this first. As a library, batchner never does."""
-    # Importing torch and transformers makes a million lasting objects, and scanning them again and
-    # again would take a fifth of the time.
+    # Imports and plans make many lasting objects, which would be scanned again and again.
     gc.set_threshold(20_000, 20, 50)
     # Arrow's own allocator holds on to a hundred megabytes more, and is no faster here.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
@@ -28,6 +31,22 @@ def tune_process() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 16 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 48 << 20)
+
+
+@contextmanager
+def collection_paused() -> Iterator[None]:
+    """Importing torch and transformers makes a million lasting objects, and hardly any garbage."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if gc.get_freeze_count() < _FROZEN_BY_PYTHON:
+            # This makes them old at once, where they would be scanned once for each generation.
+            gc.freeze()
+            gc.unfreeze()
+        if was_enabled:
+            gc.enable()
 
 
 def cache_folder() -> Path:

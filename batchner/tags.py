@@ -63,6 +63,10 @@ class TagSet:
         self.is_entity = self.type_of >= 0
         #: Whether the label is for an address, which may run over several lines.
         self.is_postal = np.array([bool(_POSTAL_TYPE.search(name or "")) for _, name in parsed])
+        #: Whether it is for CoNLL's MISC, which takes in all of an adjective such as "Paris-based".
+        self.is_miscellaneous = np.array([name == "MISC" for _, name in parsed])
+        #: That type is the mark of CoNLL's corpora: split into words, and full of tables of names.
+        self.is_conll = bool(self.is_miscellaneous.any())
 
         roles = [_role(prefix, name, scheme) for prefix, name in parsed]
         #: Whether the label can extend the span before it, and whether it can be extended.

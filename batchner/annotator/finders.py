@@ -11,6 +11,7 @@ from batchner.errors import UsageError
 from batchner.finders.finder import Finder, OnBatch
 from batchner.finders.merge import merge
 from batchner.options import BUFFER_BYTES, ModelDefaults, Options
+from batchner.startup import collection_paused
 from batchner.text.characters import Characters
 from batchner.text.spans import Spans
 
@@ -93,11 +94,13 @@ def _load_rules(options: Options) -> list[Finder]:
         from batchner.finders.patterns.finder import BuiltInFinder, RegexFinder
 
         rules += [RegexFinder(*pattern.split("=", 1)) for pattern in options.pattern]
-        rules.append(BuiltInFinder(options.patterns))
+        if options.patterns:
+            rules.append(BuiltInFinder(options.patterns))
     return rules
 
 
 def _load_model(options: Options, defaults: ModelDefaults | None) -> "ModelFinder":
-    from batchner.finders.model.finder import ModelFinder
+    with collection_paused():
+        from batchner.finders.model.finder import ModelFinder
 
     return ModelFinder(options, defaults)

@@ -126,8 +126,7 @@ class Pooling:
         after = logits[joints].argmax(axis=1)
         is_sure = np.exp(row_max(log_softmax(logits[joints]))) > _SURE_OF_AN_EDGE
         starts_anew = is_sure & (tags.as_first[after] == after)
-        # CoNLL gives this type to the whole of "Paris-based", and not to the "Paris" in it.
-        is_adjective = np.array([name == "MISC" for name in tags.types])[tags.type_of[before]]
+        is_adjective = tags.is_miscellaneous[before]
         is_adjective &= text.view.characters.is_one_of(tokens.starts[joiners], HYPHENS)
         return joints[ends_name & starts_anew & ~is_adjective]
 

@@ -32,7 +32,7 @@ class HeldOutF1:
         text = record.preprocessor(tokenizer)(self._layout.characters, given)
         decoder = Decoder(Pooling(TagSet(labels, record.scheme), record.aggregation))
         self._decoder = decoder.for_whole_words() if given else decoder
-        self._work = Workload.of(text, self._decoder.pooling.tokens_needed(text), tokenizer)
+        self._work = Workload.serving(text, [self._decoder], tokenizer)
 
     def __call__(self, model: Any) -> float:
         work = self._work

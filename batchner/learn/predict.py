@@ -47,15 +47,15 @@ def predict(
 
         return _predict_buffer(annotator, layout, decodings, strict, on_batch)
 
-    findings = Predictions([[] for _ in decodings])
+    predictions = Predictions([[] for _ in decodings])
     with closing(progress), closing(annotator.map_buffers(work, _buffers(examples))) as results:
         for result in results:
-            for spans, more in zip(findings.spans, result.spans, strict=True):
+            for spans, more in zip(predictions.spans, result.spans, strict=True):
                 spans += more
-            findings.word_ends += result.word_ends
-            findings.counts += result.counts
-            findings.cut_words += result.cut_words
-    return findings
+            predictions.word_ends += result.word_ends
+            predictions.counts += result.counts
+            predictions.cut_words += result.cut_words
+    return predictions
 
 
 def _predict_buffer(
@@ -63,9 +63,10 @@ def _predict_buffer(
 ) -> Predictions:
     models, given = annotator.models, layout.given_words()
     on_own_batch = scaled(on_batch, 1 / max(len(models), 1))
+    texts = [model.preprocessor(layout.characters, given) for model in models]
     by_model = [
-        model.find_each(layout.characters, on_own_batch, True, decodings[1:], given, strict)
-        for model in models
+        model.find_each(text, on_own_batch, True, decodings[1:], strict)
+        for model, text in zip(models, texts, strict=True)
     ]
     of_rules = annotator.finders.find_by_rules(layout.characters)
     merged = (
@@ -77,11 +78,10 @@ def _predict_buffer(
     if not models:
         result.word_ends = layout.ends_by_example(given or find_words(layout.characters))
         return result
-    tagged, first = by_model[0][0].words, models[0]
+    tagged = by_model[0][0].words
     assert tagged is not None
     result.word_ends = layout.ends_by_example(tagged)
-    text = first.tagger.preprocessor(layout.characters, given)
-    result.cut_words = layout.cut_units(text, first.options.aggregation)
+    result.cut_words = layout.cut_units(texts[0], models[0].options.aggregation)
     return result
 
 

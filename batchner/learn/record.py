@@ -1,6 +1,6 @@
 """How a trained model reads text: chosen from the gold, and recorded in its checkpoint."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,6 +25,7 @@ _TOLERATED_MISSES = 0.005
 # The share of spans that may have another type than one spelt alike in the same text.
 _TOLERATED_VOTES = 0.05
 _MOST_RECASED = 0.25
+_SHORTEST_WINDOW = 64
 
 
 @dataclass(frozen=True)
@@ -44,21 +45,25 @@ class Record:
         )
 
 
-def choose_record(layout: Layout, tokenizer: Tokenizer, window: int) -> Record:
+def choose_record(layout: Layout, tokenizer: Tokenizer, longest_window: int) -> Record:
     """The way of reading under which the model can give the gold's spans as they are."""
     cleaning: tuple[str, ...] = ()
     for step in CLEANING:
         if _suits(step, cleaning, layout, tokenizer):
             cleaning = (*cleaning, step)
-    records = [Record(SCHEME, window, rule, "words", name, cleaning) for rule, name in _UNITS]
-    misses = []
-    for record in records:
+    candidates = []
+    for word_rule, aggregation in _UNITS:
+        record = Record(SCHEME, longest_window, word_rule, "words", aggregation, cleaning)
         text = record.preprocessor(tokenizer)(layout.characters)
-        misses.append(layout.cuts_a_unit(text, record.aggregation).mean())
-        if misses[-1] == 0:
+        # A model tags best in windows no longer than the texts that it learnt from.
+        needed = int(np.diff(text.tokens.text_offsets).max()) + tokenizer.special_count
+        window = min(max(needed, _SHORTEST_WINDOW), longest_window)
+        misses = layout.cuts_a_unit(text, aggregation).mean()
+        candidates.append((misses, replace(record, window=window)))
+        if misses == 0:
             break
-    tolerated = min(misses) + _TOLERATED_MISSES
-    return next(record for record, miss in zip(records, misses, strict=False) if miss <= tolerated)
+    tolerated = min(misses for misses, _ in candidates) + _TOLERATED_MISSES
+    return next(record for misses, record in candidates if misses <= tolerated)
 
 
 def _suits(step: str, earlier: tuple[str, ...], layout: Layout, tokenizer: Tokenizer) -> bool:

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from batchner.annotator.annotator import Annotator
 from batchner.errors import UsageError
 from batchner.finders.model.probe import SENTENCE_WINDOW
@@ -25,8 +23,6 @@ from batchner.learn.targets import labels_for, token_labels, training_windows
 from batchner.model.checkpoint import longest_window
 
 log = logging.getLogger(__name__)
-
-_SHORTEST_DEFAULT_WINDOW = 64
 
 
 @dataclass(frozen=True)
@@ -63,8 +59,7 @@ def train(
         start = load_base(base, revision, labels, seed)
         # Raw text is what `annotate` will meet, so even pre-split gold is split by the word rule.
         layout = Layout.of(sorted(training, key=lambda example: (example.text, example.spans)))
-        record = choose_record(layout, start.tokenizer, SENTENCE_WINDOW)
-        record = replace(record, window=_settle_window(window, layout, record, start))
+        record = _record(layout, start, window)
         text = record.preprocessor(start.tokenizer)(layout.characters)
         for place in layout.cut_units(text, record.aggregation):
             notes.add("Spans that cut a word or token, learnt with the whole of it", place)
@@ -108,16 +103,12 @@ def _split(
     return without_held_out(examples, dev, notes), dev
 
 
-def _settle_window(window: int | None, layout: Layout, record: Record, base: Base) -> int:
-    """A model tags best in windows no longer than the texts that it learnt from."""
+def _record(layout: Layout, base: Base, window: int | None) -> Record:
     longest = longest_window(base.model.config)
-    if window is None:
-        tokens = record.preprocessor(base.tokenizer)(layout.characters).tokens
-        needed = int(np.diff(tokens.text_offsets).max()) + base.tokenizer.special_count
-        return min(max(needed, _SHORTEST_DEFAULT_WINDOW), record.window, longest or record.window)
-    if window > (longest or window):
+    if window and longest and window > longest:
         raise UsageError(f"--window is {window}, but the base reads at most {longest} tokens.")
-    return window
+    record = choose_record(layout, base.tokenizer, min(SENTENCE_WINDOW, longest or SENTENCE_WINDOW))
+    return record if window is None else replace(record, window=window)
 
 
 def _describe(base: str, trained: Trained) -> tuple[str, dict[str, Any]]:

@@ -40,14 +40,17 @@ class Batch:
         lengths, first = np.maximum(self.lengths, alike_up_to), 0
         while first < len(lengths):
             count = int((lengths[first:] >= least_fill * lengths[first]).sum())
-            yield slice(first, first := first + count)
+            yield slice(first, first + count)
+            first += count
 
     def split(self, budget: int) -> Iterator["Batch"]:
         """Batches of at most `budget` tokens; a longer sequence goes alone."""
         first = 0
         while first < len(self.offsets) - 1:
             fitting = np.searchsorted(self.offsets, self.offsets[first] + budget, "right") - 1
-            yield self.part(slice(first, first := max(int(fitting), first + 1)))
+            end = max(int(fitting), first + 1)
+            yield self.part(slice(first, end))
+            first = end
 
     def part(self, sequences: slice) -> "Batch":
         offsets = self.offsets[sequences.start : sequences.stop + 1]

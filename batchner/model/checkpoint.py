@@ -16,7 +16,9 @@ from batchner.errors import UsageError
 from batchner.model.config import checked_record, name_labels
 from batchner.model.digest import weights_digest
 from batchner.model.locate import locate
+from batchner.startup import collection_paused
 from batchner.text.tokens import Tokenizer
+from batchner.text.words import DEFAULT_WORD_RULE
 
 #: The key in config.json under which a checkpoint may record how it reads text.
 RECORD_KEY = "batchner"
@@ -52,6 +54,15 @@ class Checkpoint:
     def config(self) -> Any:
         return self.stock.config
 
+    @property
+    def word_rule(self) -> str:
+        return str(self.recorded.get("word_rule", DEFAULT_WORD_RULE))
+
+    def window(self, usual: int) -> int:
+        """The recorded one, or else the `usual`, as far as the model can read it."""
+        window: int = self.recorded.get("window") or usual
+        return min(window, longest_window(self.config) or window)
+
     def fingerprint(self) -> str:
         """The same for a model under any name. Only the head counts: any training changes it."""
         encoder = set(self.stock.base_model.parameters())
@@ -62,7 +73,7 @@ def load_checkpoint(
     model: str, revision: str | None = None, label_names: Mapping[str, str] | None = None
 ) -> Checkpoint:
     folder = locate(model, revision)
-    with loading(model):
+    with loading(model), collection_paused():
         stock, report = load_lean_model(folder)
         stock_tokenizer = load_stock_tokenizer(folder)
         tokenizer = Tokenizer.of(stock_tokenizer)

@@ -148,7 +148,7 @@ def _costs(words: pa.Array, tokenizer: Tokenizer) -> tuple[np.ndarray, np.ndarra
 def _spelled_elsewhere(
     characters: Characters, runs: _Runs, is_ordinary: np.ndarray, words: pa.Array, keys: np.ndarray
 ) -> np.ndarray:
-    """For each key, of a text and one of the `words`: a run with its usual spelling there, or -1."""
+    """For each key (a text and one of `words`), a run with the usual spelling there, or -1."""
     rows = np.flatnonzero(is_ordinary & ~runs.opens_sentence & (runs.ends - runs.starts > 1))
     spellings = characters.slices(runs.starts[rows], runs.ends[rows])
     word_of = pc.index_in(pc.utf8_lower(spellings), words).fill_null(-1).to_numpy()

@@ -26,6 +26,8 @@ class Prepared:
     tokens: Tokens
     windows: Windows
     cleaning: tuple[str, ...]
+    #: Whether the words were given, and so get one tag each.
+    is_presplit: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Preprocessor:
             windows = sentence_windows(tokens, view.sentences, room, overlap)
         else:
             windows = sliding_windows(tokens, room, overlap)
-        return Prepared(view, words, tokens, windows, steps)
+        return Prepared(view, words, tokens, windows, steps, is_presplit=given is not None)
 
     def _separated(self, tokens: Tokens, view: View) -> Tokens:
         """Word by word, a model would not see a break. It gets punctuation where there is none."""

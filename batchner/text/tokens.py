@@ -81,6 +81,7 @@ class Tokenizer:
         # "[SEP]" in a document is text.
         self._backend.encode_special_tokens = True
         self.unknown_id = unknown_id
+        self._size: int = self._backend.get_vocab_size()
         self._cached = WordCache(self._encode)
 
         framed = self._backend.encode("a")
@@ -108,21 +109,21 @@ class Tokenizer:
 
     def spread_of_vocabulary(self, count: int) -> list[str]:
         """Up to `count` words that the tokenizer knows, evenly spread over its ids."""
-        size = self._backend.get_vocab_size()
+        size = self._size
         pieces = (self._backend.decode([i]).strip() for i in range(0, size, -(-size // count)))
         return [piece for piece in pieces if piece.isalpha()]
 
     @cached_property
     def first_word_id(self) -> int:
         """Ids count in order of frequency from here. Single characters may come before."""
-        pieces = (self._backend.decode([i]).strip() for i in range(self._backend.get_vocab_size()))
+        pieces = (self._backend.decode([i]).strip() for i in range(self._size))
         return next((i for i, piece in enumerate(pieces) if len(piece) > 1 and piece.isalpha()), 0)
 
     def common_pieces(self, count: int) -> tuple[list[str], list[str]]:
         """Of the commonest tokens, those of several letters that begin a word, and that go on."""
         beginnings: list[str] = []
         continuations: list[str] = []
-        for index in range(self._backend.get_vocab_size())[self.first_word_id :][:count]:
+        for index in range(self._size)[self.first_word_id :][:count]:
             token = self._backend.id_to_token(index) or " "
             piece = self._backend.decode([index]).strip().removeprefix("##")
             goes_on = token[0] not in _SPACE_MARKERS if self.sees_spaces else token.startswith("##")

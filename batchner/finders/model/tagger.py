@@ -2,17 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
 from batchner.decode.decoder import Decoder
 from batchner.decode.pooling import Pooling
 from batchner.errors import UsageError
-from batchner.finders.model.probe import RAW_WINDOW, SENTENCE_WINDOW, sample_texts, settle_defaults
+from batchner.finders.model.probe import RAW_WINDOW, sample_batch, settle_defaults
 from batchner.finders.model.workload import Workload
-from batchner.model.batches import Batch
 from batchner.model.calibration import calibration_texts
 from batchner.model.checkpoint import Checkpoint, load_checkpoint, longest_window
 from batchner.model.engine import build_forward
@@ -22,8 +19,7 @@ from batchner.options import ModelDefaults, Options
 from batchner.tags import TagSet
 from batchner.text.characters import Characters
 from batchner.text.preprocessor import Preprocessor
-from batchner.text.tokens import Tokens
-from batchner.text.words import DEFAULT_WORD_RULE, JOINT, Words
+from batchner.text.words import Words
 
 
 class Tagger:
@@ -42,25 +38,17 @@ class Tagger:
         self.folder = checkpoint.folder
         self.tokenizer = checkpoint.tokenizer
         self.fingerprint = checkpoint.fingerprint()
-        word_rule = checkpoint.recorded.get("word_rule", DEFAULT_WORD_RULE)
-        longest = longest_window(checkpoint.config)
 
-        window = checkpoint.recorded.get("window", SENTENCE_WINDOW)
-        window = min(window, longest or window)
-        plainly = Preprocessor(self.tokenizer, "words", word_rule, (), window, overlap=0)
-        self.sample = self._sample(plainly)
+        #: What the forward pass is checked on and, for int8, calibrated on.
+        self.sample = sample_batch(
+            checkpoint, calibration_texts() if self.hardware.precision == "int8" else []
+        )
         # The default window is settled only once the model runs, and is seldom above this.
-        checked_window = options.window or checkpoint.recorded.get("window", RAW_WINDOW)
+        checked_window = options.window or checkpoint.window(RAW_WINDOW)
         forward, self.engine = build_forward(checkpoint, self.hardware, self.sample, checked_window)
         self.runner = Runner(forward, self.hardware)
-        if defaults is None:
-            defaults = settle_defaults(checkpoint, partial(self._probe, plainly))
-        self.defaults = defaults
-        is_recorded = "aggregation" in checkpoint.recorded
-        is_guessed = options.aggregation == "auto" and not is_recorded
-        # A model of CoNLL has met many names side by side, in tables of results, and is trusted.
-        knows_tables = defaults.aggregation != "token" and "B-MISC" in checkpoint.labels
-        self._prefers_words = is_guessed and not knows_tables
+        self.defaults = defaults = defaults or settle_defaults(checkpoint, self.runner)
+        is_guessed = options.aggregation == "auto"
 
         self.options = options = replace(
             options.with_defaults(defaults),
@@ -71,50 +59,37 @@ class Tagger:
         self.preprocessor = Preprocessor(
             self.tokenizer,
             options.reading,
-            word_rule,
+            checkpoint.word_rule,
             defaults.cleaning if options.clean else (),
             options.window or defaults.window,
             options.overlap,
         )
-        self._check_window(longest)
+        self._check_window(longest_window(checkpoint.config))
+        self._pooling = Pooling(
+            self.tags,
+            options.aggregation,
+            tags_tokens=defaults.aggregation == "token",
+            prefers_words=is_guessed and defaults.prefers_words,
+        )
 
     def decoder(self, variant: Options | None = None) -> Decoder:
         """The tagger's own, or one with the aggregation and search of a `variant`."""
-        options = variant or self.options
-        pooling = Pooling(
-            self.tags,
-            options.aggregation,
-            tags_tokens=self.defaults.aggregation == "token",
-            prefers_words=self._prefers_words and variant is None,
-        )
-        return Decoder(pooling, options.decode, self.options.min_score)
+        if variant is None:
+            return Decoder(self._pooling, self.options.decode, self.options.min_score)
+        pooling = replace(self._pooling, aggregation=variant.aggregation, prefers_words=False)
+        return Decoder(pooling, variant.decode, self.options.min_score)
 
     def prepare(
         self, characters: Characters, decoders: Sequence[Decoder] = (), given: Words | None = None
     ) -> Workload:
         """The work whose logits serve each of the `decoders`; without any, those of all tokens."""
-        text = self.preprocessor(characters, given)
-        needs = [decoder.pooling.tokens_needed(text) for decoder in decoders]
-        wanted = max(needs, key=len) if needs else np.arange(len(text.tokens))
-        return Workload.of(text, wanted, self.tokenizer)
+        return Workload.serving(self.preprocessor(characters, given), decoders, self.tokenizer)
 
     def score(self, work: Workload, on_batch: OnBatch = lambda *_: None) -> np.ndarray:
         """The logits of `work.tokens`, each from the window that owns it."""
         if not len(work.wanted):
             return np.zeros((0, len(self.tags.labels)), np.float32)
         return self.runner.run(work.batch, on_batch).take(work.rows, axis=0)
-
-    def _sample(self, preprocessor: Preprocessor) -> Batch:
-        """What the forward pass is checked on and, for int8, calibrated on."""
-        extra_texts = calibration_texts() if self.hardware.precision == "int8" else []
-        text = preprocessor(Characters.of(pa.array([*sample_texts(self.tokenizer), *extra_texts])))
-        firsts = np.flatnonzero(text.tokens.boundaries >= JOINT)
-        return Workload.of(text, firsts, self.tokenizer).batch
-
-    def _probe(self, preprocessor: Preprocessor, texts: Characters) -> tuple[Tokens, np.ndarray]:
-        text = preprocessor(texts)
-        work = Workload.of(text, np.arange(len(text.tokens)), self.tokenizer)
-        return work.tokens, self.score(work)
 
     def _check_window(self, longest: int | None) -> None:
         window, overlap = self.preprocessor.window, self.preprocessor.overlap
