@@ -13,7 +13,7 @@ from itertools import chain
 import numpy as np
 
 from batchner.text.characters import Characters
-from batchner.text.markup import Parting
+from batchner.text.markup import Parting, as_rows
 
 _INLINE_TAGS = (
     "a abbr b bdi bdo big cite code data del dfn em font i ins kbd mark nobr q s samp small span "
@@ -56,8 +56,10 @@ _IS_MARKUP, _CLOSES, _IS_BLOCK, _IS_INLINE, _IS_LINK, _HAS_ADDRESS, _IS_CUT_OFF 
 
 
 def html_edits(characters: Characters, keep_addresses: bool = False) -> np.ndarray:
-    """A row for each `Edit`, whose replacement is a code point or 0."""
+    """In the form that `as_rows` gives."""
     text = characters.text
+    if "<" not in text and "&" not in text:
+        return as_rows([])
     tags = _tags(text, characters)
     if keep_addresses:
         tags = tags[tags[:, 2] & _HAS_ADDRESS == 0]

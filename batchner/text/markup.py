@@ -1,13 +1,12 @@
-"""What a reader would not see of a stored text, as edits to it.
+"""Edits to a stored text, and those that hide its links and join its hyphenated words.
 
 No pattern runs past the end of a text, nor past the place where its next attempt would begin,
 which keeps the time linear on markup that is never closed.
 """
 
-import html
 import re
 import string
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -29,37 +28,6 @@ class Edit(NamedTuple):
     parting: Parting = Parting.NONE
 
 
-_INLINE_TAGS = (
-    "a abbr b bdi bdo big cite code data del dfn em font i ins kbd mark nobr q s samp small span "
-    "strike strong time tt u var wbr"
-)
-_BLOCK_TAGS = (
-    "address article aside blockquote body br button caption center dd details div dl dt "
-    "fieldset figcaption figure footer form h1 h2 h3 h4 h5 h6 head header hr html label legend li "
-    "main nav ol option p pre section select summary table tbody td textarea tfoot th thead title "
-    "tr ul"
-)
-_INLINE, _BLOCK = frozenset(_INLINE_TAGS.split()), frozenset(_BLOCK_TAGS.split())
-_WITH_BARE_ATTRIBUTES = ("audio", "iframe", "img", "input", "video")
-_BLANKS = ("", " ", "\n")
-
-_TAG = re.compile(
-    r"""
-    <(?:
-        !-- (?:[^<\-\x03]++|<(?!!--)|-(?!->))*+ -->
-      | (?:(?i:!doctype)|\?xml)\b[^<>\x03]*+>
-      | (?P<closing>/)?(?P<name>[A-Za-z][A-Za-z0-9:_-]*+)
-            (?P<attributes>\s(?:[^<>"'\x03]++|"[^"\x03]*+"|'[^'\x03]*+')*+|/)?>
-    )
-    """,
-    re.VERBOSE,
-)
-_END_OF_CODE = {
-    name: re.compile(rf"</{name}\s*+>|\x03", re.IGNORECASE) for name in ("script", "style")
-}
-_ASSIGNMENT = re.compile(r"""(?<![\w:@.-])[\w:@.-]++\s*+=\s*+(?:"[^"]*+"|'[^']*+'|\S++)""")
-_MOST_BARE_ATTRIBUTES = 3
-_ESCAPE = re.compile(r"&(?:amp;)*(#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z][A-Za-z0-9]{1,31});")
 _MARKDOWN_LINK = re.compile(
     r"""\[[^\[\]\x03]*+(?P<target>\]\((?:[^\s()\[\x03]++|\([^\s()\[\x03]*+\))++
         (?:\ "[^"\[\n\x03]*+")?\))""",
@@ -83,7 +51,6 @@ _LINKS = (
     ),
 )
 _LONGEST_HOST = 64
-_ADDRESS = re.compile(r"://|www\.|@")
 _LETTERS = r"[^\W\d_]"
 _LINE_END_HYPHENS = [
     re.compile(rf"{hyphen}(?<={_LETTERS}.) ?\r?\n *+(?=(?P<rest>{_LETTERS}{{1,30}}))")
@@ -92,61 +59,10 @@ _LINE_END_HYPHENS = [
 _LAST_WORD = re.compile(rf"{_LETTERS}+$")
 
 
-def html_edits(text: str, keep_addresses: bool) -> Iterator[Edit]:
-    """Tags, scripts, styles, comments and escapes."""
-    previous: re.Match[str] | None = None
-    for match, end in _tags(text):
-        start, name = match.start(), (match["name"] or "").lower()
-        if keep_addresses and name and end == match.end() and _ADDRESS.search(match[0]):
-            continue
-        # Two elements side by side are two words, though a bold initial is part of its word.
-        follows_element = previous and previous["closing"] and not match["closing"]
-        between = text[previous.end() : start] if previous and follows_element else None
-        if name in _BLOCK:
-            yield Edit(start, end, " ", Parting.BREAK)
-        elif name == "a" and previous and previous["name"] == match["name"] and between in _BLANKS:
-            yield Edit(start, end, " ", Parting.GAP)
-        else:
-            yield Edit(start, end, "" if name in _INLINE and between != "" else " ")
-        previous = match
-    for match in _ESCAPE.finditer(text):
-        if len(character := html.unescape(f"&{match[1]};")) == 1:
-            yield Edit(*match.span(), character)
-
-
-def _tags(text: str) -> Iterator[tuple[re.Match[str], int]]:
-    """Each tag and where it ends, which for a script or a style is after all of its code."""
-    position = 0
-    last_end = -1
-    while match := _TAG.search(text, position):
-        position = match.end()
-        if not _is_markup(match):
-            continue
-        closer = _END_OF_CODE.get((match["name"] or "").lower())
-        if closer and not match["closing"] and (end := closer.search(text, position)):
-            is_in_a_page = last_end >= 0 and text.find("\x03", last_end, position) < 0
-            if end[0] != "\x03":
-                position = end.end()
-            elif is_in_a_page:
-                # The page was cut off. Alone, the tag is more likely being talked about.
-                position = end.start()
-        yield match, position
-        last_end = position
-
-
-def _is_markup(tag: re.Match[str]) -> bool:
-    """Not so are <Paris>, <Main Street>, and the middle of "a<b and c>d"."""
-    name = tag["name"]
-    if name is None or name.lower() in _END_OF_CODE:
-        return True
-    rest, assignments = _ASSIGNMENT.subn(" ", tag["attributes"] or "")
-    bare_words = len(re.findall(r"[^\s/]+", rest))
-    is_known = name.lower() in _BLOCK or name.lower() in _INLINE or name in _WITH_BARE_ATTRIBUTES
-    if bare_words > assignments:
-        is_plain_name = is_known and len(name) > 1 and not name.istitle()
-        return is_plain_name and bare_words <= _MOST_BARE_ATTRIBUTES
-    is_evident = assignments or tag["closing"] or tag[0].endswith("/>")
-    return bool(is_known or is_evident or name[0].islower())
+def as_rows(edits: Iterable[Edit]) -> np.ndarray:
+    """A row for each, whose replacement is a code point or 0."""
+    rows = [(start, end, ord(new or "\0"), parting) for start, end, new, parting in edits]
+    return np.array(rows, int).reshape(-1, 4)
 
 
 def link_edits(text: str) -> Iterator[Edit]:

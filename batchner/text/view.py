@@ -8,7 +8,8 @@ from batchner.ragged import ranges, union
 from batchner.text.breaks import find_breaks
 from batchner.text.casing import with_case_restored
 from batchner.text.characters import Characters
-from batchner.text.markup import Edit, Parting, html_edits, hyphen_edits, link_edits
+from batchner.text.html_edits import html_edits
+from batchner.text.markup import Parting, as_rows, hyphen_edits, link_edits
 from batchner.text.sentences import sentence_starts
 from batchner.text.spans import Spans
 from batchner.text.tokens import Tokenizer
@@ -66,17 +67,18 @@ class View:
 
 def clean(stored: Characters, steps: tuple[str, ...], tokenizer: Tokenizer) -> View:
     """The view that these steps of `CLEANING` give."""
-    text = stored.text if {"markup", "links", "typography"} & set(steps) else ""
-    edits: list[Edit] = []
+    text = stored.text if {"links", "typography"} & set(steps) else ""
+    found = [as_rows([])]
     if "markup" in steps:
-        edits += html_edits(text, keep_addresses="links" not in steps)
+        found.append(html_edits(stored, keep_addresses="links" not in steps))
     if "links" in steps:
-        edits += link_edits(text)
+        found.append(as_rows(link_edits(text)))
     if "typography" in steps:
-        edits += hyphen_edits(text, tokenizer.count_tokens)
-    breaks = _NOWHERE
+        found.append(as_rows(hyphen_edits(text, tokenizer.count_tokens)))
+    edits, breaks = np.concatenate(found), _NOWHERE
     if "breaks" in steps:
-        blocks = [edit.start for edit in edits if edit.parting == Parting.BREAK]
+        starts, _, _, partings = edits.T
+        blocks = starts[partings == Parting.BREAK]
         is_page = np.diff(np.searchsorted(blocks, stored.text_offsets)) > 0
         breaks = find_breaks(stored, "lists" in steps, is_page)
     view = _edited(stored, edits, breaks, straighten="typography" in steps)
@@ -91,16 +93,14 @@ def clean(stored: Characters, steps: tuple[str, ...], tokenizer: Tokenizer) -> V
 
 def without_markup(stored: Characters) -> View:
     """The texts without their HTML."""
-    edits = list(html_edits(stored.text, keep_addresses=False))
-    return _edited(stored, edits, _NOWHERE, straighten=False)
+    return _edited(stored, html_edits(stored), _NOWHERE, straighten=False)
 
 
-def _edited(stored: Characters, edits: list[Edit], breaks: np.ndarray, straighten: bool) -> View:
+def _edited(stored: Characters, edits: np.ndarray, breaks: np.ndarray, straighten: bool) -> View:
     code_points, view = stored.code_points, View(stored, breaks, _NOWHERE)
     text_offsets = stored.text_offsets
-    if edits:
-        rows = [(start, end, ord(new or "\0"), parting) for start, end, new, parting in edits]
-        starts, ends, replacements, partings = _outermost(np.array(rows)).T
+    if len(edits):
+        starts, ends, replacements, partings = _outermost(edits).T
         is_replaced = replacements > 0
         is_kept = np.ones(len(code_points), bool)
         is_kept[ranges(starts + is_replaced, ends - starts - is_replaced)] = False
