@@ -21,4 +21,8 @@ def __getattr__(name: str) -> object:
         from batchner.report.entities import scan_entities
 
         return scan_entities
+    if name == "__version__":
+        from importlib.metadata import version
+
+        return version("batchner")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -18,10 +18,10 @@ from batchner.errors import UsageError
 )
 @job_options
 def annotate(as_json: bool, **arguments: Any) -> None:
-    """Find the entities in files, folders, globs or s3:// URLs, and write annotated Parquet.
+    """Find entities, and write them as Parquet.
 
-    Reads Parquet, Arrow, Delta, JSONL, JSON, CSV, TSV and .txt files. Running the same command
-    again does only what is missing.
+    INPUT is files, folders, globs or s3:// URLs of Parquet, Arrow, Delta, JSONL, JSON, CSV, TSV
+    or .txt. Running the same command again does only what is missing.
 
     `annotate - -o -` reads JSONL from stdin, and writes each line to stdout with its entities.
     """

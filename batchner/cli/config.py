@@ -64,5 +64,5 @@ config_option = click.option(
     callback=_load,
     is_eager=True,
     expose_value=False,
-    help="Read options from this file, by the same names. Flags win.",
+    help="Read options from this file, by the same names. Those on the command line win.",
 )

@@ -37,11 +37,13 @@ def evaluate(
     as_json: bool,
     **arguments: Any,
 ) -> None:
-    """Score a model on labelled examples: exact spans, as seqeval does by default.
+    """Score a model on labelled examples.
 
-    Reads CoNLL columns; brackets such as [city : Oslo]; tokens with ner_tags; and character spans
-    from doccano, Label Studio, Prodigy, spaCy or batchner. Gold that is split into words is scored
-    on those words, sentence by sentence.
+    GOLD is files of such examples: CoNLL columns; brackets such as [city : Oslo]; tokens with
+    ner_tags; or character spans from doccano, Label Studio, Prodigy, spaCy or batchner.
+
+    Only exact spans count, as in seqeval. Gold that is split into words is scored on those words,
+    sentence by sentence.
     """
     from batchner.report.pages import check_page, evaluation_page, save_page
 

@@ -45,7 +45,7 @@ def export(
     as_json: bool,
     **arguments: Any,
 ) -> None:
-    """Write the entities of OUT as a table, or its documents for correcting and training.
+    """Write entities as a table, or documents for correcting.
 
     The format entities has a row for each entity, with its sentence. The others hold whole texts:
     there --types and --min-score drop entities, while --match and --max-score only choose the
@@ -65,8 +65,7 @@ def export(
     target.publish(job.write, stored)
     documents = counted(job.counts["documents"], "document")
     entities = counted(job.counts["entities"], "entity", "entities")
-    log.info(
-        "Wrote %s: %s.", name, documents if stored.is_redacted else f"{entities} in {documents}"
-    )
+    written = documents if stored.is_redacted else f"{entities} in {documents}"
+    log.info("Wrote %s: %s.", "to stdout" if name == STDOUT else name, written)
     if as_json:
         say_json({"format": target.format, **job.counts})

@@ -21,7 +21,7 @@ gold_options = stacked(
     click.option(
         "--label-column",
         metavar="NAME",
-        help="Where the labels are, by name or CoNLL number.  [default: told by its content]",
+        help="Where the labels are, by name or CoNLL number.  [default: detected]",
     ),
     click.option(
         "--tag-names",
@@ -32,7 +32,7 @@ gold_options = stacked(
     click.option(
         "--offsets",
         type=click.Choice(OFFSET_UNITS),
-        help="What the gold's offsets count.  [default: told by the spans]",
+        help="What the gold's offsets count.  [default: detected]",
     ),
     click.option(
         "--encoding",

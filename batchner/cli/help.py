@@ -1,5 +1,6 @@
 """Help pages that open with an example, and list the options in groups."""
 
+import re
 from typing import Any
 
 import click
@@ -17,7 +18,9 @@ _GROUPS = {
     "Speed and scale": ("device", "precision", "threads", "draft", "part-rows", "shard", "ray"),
 }
 _HEADINGS = {f"--{name}": heading for heading, names in _GROUPS.items() for name in names}
-_FEW_OPTIONS = 10
+_FEW_OPTIONS = 12
+# Click adds the range of a number, as in [x>=1]. A value outside it gets its own message.
+_RANGE = re.compile(r"; [\d.<=]*x[<>]=?[\d.]+(?=\]$)|  \[[\d.<=]*x[<>]=?[\d.]+\]$")
 
 
 class Command(click.Command):
@@ -31,12 +34,12 @@ class Command(click.Command):
         with formatter.section("Example"):
             for line in self._example.splitlines():
                 formatter.write(f"{'':>{formatter.current_indent}}{line}\n")
-        options = self.get_params(context)
+        options = [each for each in self.get_params(context) if isinstance(each, click.Option)]
         groups: dict[str, list[tuple[str, str]]] = {name: [] for name in ("Options", *_GROUPS)}
         for option in options:
             if record := option.get_help_record(context):
                 heading = _HEADINGS.get(option.opts[-1]) if len(options) > _FEW_OPTIONS else None
-                groups[heading or "Options"].append(record)
+                groups[heading or "Options"].append((record[0], _RANGE.sub("", record[1])))
         for heading, records in groups.items():
             if records:
                 with formatter.section(heading):

@@ -12,7 +12,6 @@ from batchner.cli.shared_options import (
     encoding_option,
     json_option,
     stacked,
-    state_dir_option,
     take_options,
     text_columns_option,
 )
@@ -54,13 +53,14 @@ corpus_options = stacked(
     encoding_option,
     click.option(
         "--overwrite/--no-overwrite",
-        help="Replace the rows of a rewritten file, and those made with other settings.",
+        help="Replace the rows of an input file that was rewritten, and rows made with another "
+        "model or options.",
     ),
     click.option("--append/--no-append", help="Keep the earlier rows of a rewritten file."),
     click.option(
         "--accept-missing",
         is_flag=True,
-        help="Complete the output without the rows that no input can give any more.",
+        help="Mark the output complete although rows are missing whose input file is gone.",
     ),
     click.option(
         "--max-rejects",
@@ -69,7 +69,11 @@ corpus_options = stacked(
         show_default=True,
         help="Bad rows to accept before exiting 3.",
     ),
-    state_dir_option,
+    click.option(
+        "--state-dir",
+        metavar="DIR",
+        help="Keep rejects and temporary files here, not beside the output.",
+    ),
     click.option(
         "--limit", type=click.IntRange(min=1), metavar="N", help="Try only the first N rows."
     ),
@@ -82,7 +86,7 @@ corpus_options = stacked(
         metavar="N",
         default=DEFAULT_PART_ROWS,
         show_default=True,
-        help="The most rows in a part.",
+        help="The most rows in each Parquet file of the output.",
     ),
     click.option(
         "--shard", metavar="I/N", help="Do only share I (from 0) of N, as in a job array."
@@ -99,9 +103,10 @@ job_options = stacked(
         metavar="NAME",
         default="entities",
         show_default=True,
-        help="Where the entities go. With several text columns, each adds COLUMN_NAME.",
+        help="Where the entities go. With several text columns, each gets its own, as in "
+        "title_entities.",
     ),
-    click.option("--words/--no-words", help="Also write each word with its tag."),
+    click.option("--words/--no-words", help="Also write each word with the first model's tag."),
     annotator_options,
 )
 

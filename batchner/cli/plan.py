@@ -24,9 +24,10 @@ log = logging.getLogger(__name__)
     help="Time a short random sample here, and give the tokens, hours and output size.",
 )
 def plan(as_json: bool, estimate: bool, **arguments: Any) -> None:
-    """Scan the inputs, say what there is to do, and fix the file list for an array of shards.
+    """Say what a run would do, and what it would cost.
 
-    Takes the options of annotate. With --estimate it loads the model, and fixes nothing.
+    Takes the options of annotate. It also stores the list of files, so that the shards of a job
+    array all work on the same ones. With --estimate it loads the model, and stores no list.
     """
     from batchner.job.estimate import estimate_of, preview_plan
     from batchner.job.pipe import is_pipe
@@ -56,7 +57,8 @@ def plan(as_json: bool, estimate: bool, **arguments: Any) -> None:
     say(f"remaining  {counted(rows, 'row')}, {size / 1e6:,.1f} MB, in {counted(parts, 'part')}")
     say(f"columns    {', '.join(f'{name}: {kind}' for name, kind in columns.items())}")
     if cost:
-        say(f"tokens     about {_rounded(cost.tokens)}")
+        if cost.tokens:
+            say(f"tokens     about {_rounded(cost.tokens)}")
         say(f"time       about {_duration(cost.hours)} on this machine")
         say(f"output     about {_rounded(cost.output_bytes / 1e6)} MB")
 

@@ -32,10 +32,11 @@ if TYPE_CHECKING:
 @corpus_options
 @finder_options(REDACTION_MODELS, patterns="all")
 def redact(style: str, as_json: bool, **arguments: Any) -> None:
-    """Write the text columns as Parquet, with their personal data replaced.
+    """Replace the personal data in a corpus.
 
-    No other column is written unless --keep-columns names it. Some personal data will be missed,
-    so the result is not anonymous. Running the same command again does only what is missing.
+    Writes the text columns as Parquet, and no other column unless --keep-columns names it. Some
+    personal data will be missed, so the result is not anonymous. Running the same command again
+    does only what is missing.
     """
     started = time.monotonic()
     from batchner.redaction.product import Redaction

@@ -16,12 +16,8 @@ json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object on stdout."
 )
 state_dir_option = click.option(
-    "--state-dir",
-    metavar="DIR",
-    help="Keep rejects and temporary files here, not beside the output.",
+    "--state-dir", metavar="DIR", help="The job's --state-dir, if it had one."
 )
-
-
 text_column_option = click.option(
     "--text-column",
     metavar="NAME",
@@ -106,14 +102,15 @@ tuning_options = stacked(
         callback=_read_labels,
         help='Names for the labels, as in {"0": "O", "1": "B-PER"}.',
     ),
-    _choice("reading", "Give the model its tokenizer's own tokens, or the text word by word."),
+    _choice("reading", "raw gives the model the text as it is; words splits it into words first."),
     click.option(
         "--clean/--no-clean",
         default=None,
-        help="Read past markup, links, typography and letter case.  [default: clean]",
+        help="Hide markup and links from the model, and repair quotes and letter case.  "
+        "[default: clean]",
     ),
-    _choice("aggregation", "How subwords become labels. auto is first, or token if it suits."),
-    _choice("decode", "viterbi rules out tag sequences that the scheme forbids."),
+    _choice("aggregation", "How a word gets its tag from its tokens. auto chooses first or token."),
+    _choice("decode", "viterbi finds the likeliest legal sequence of tags; argmax each best tag."),
     _choice("scheme", "The tag scheme of the model."),
     types_option,
     min_score_option,
@@ -142,7 +139,8 @@ tuning_options = stacked(
 draft_option = click.option(
     "--draft",
     metavar="DIR",
-    help="A small model from batchner distill, which tags all that it is sure of.",
+    help="A small model from batchner distill. It does most of the work, and asks the full model "
+    "where it is unsure.",
 )
 #: For a command that works on exactly one model.
 model_options = stacked(
@@ -167,7 +165,7 @@ def finder_options(models: Sequence[str], patterns: str) -> Callable[[Command], 
             default=models,
             show_default=True,
             help="A token-classification checkpoint. May be repeated: --revision, --labels, "
-            "--scheme, --draft and --words then belong to the first.",
+            "--scheme and --draft then belong to the first.",
         ),
         click.option(
             "--terms",

@@ -65,7 +65,9 @@ def show(
     as_json: bool,
     **arguments: Any,
 ) -> None:
-    """Print the documents of OUT with their entities marked, or try a model on --text.
+    """Print documents with their entities marked.
+
+    Reads the output OUT, or tries a model on --text.
 
     --types, --match, --min-score and --max-score choose entities, and leave out the documents
     that have none of them. The options that choose and tune a model go with --text.

@@ -6,7 +6,10 @@ from batchner.cli.config import config_option
 from batchner.cli.help import Command
 from batchner.cli.shared_options import json_option, state_dir_option
 from batchner.cli.terminal import say, say_json
+from batchner.options import CHOICES, NO_MODEL
 from batchner.printable import counted
+
+_FOR_MODELS = (*CHOICES, "words")
 
 
 @click.command(cls=Command, example="batchner status annotated --verify")
@@ -16,9 +19,9 @@ from batchner.printable import counted
 @config_option
 @json_option
 def status(output: str, verify: bool, state_dir: str | None, as_json: bool) -> None:
-    """Show how far a job is, its rejects, and its model and options.
+    """Say how far a job is.
 
-    With the job's --config, OUT may be left out.
+    Also shows its rejects, model and options. With the job's --config, OUT may be left out.
     """
     from batchner.job.status import read_status
 
@@ -42,6 +45,7 @@ def status(output: str, verify: bool, state_dir: str | None, as_json: bool) -> N
     for settings in found.settings:
         say()
         for name, value in settings.items():
-            if value not in (None, []):
+            is_unused = settings["model"] == NO_MODEL and name in _FOR_MODELS
+            if value not in (None, []) and not is_unused:
                 shown = ",".join(value) if isinstance(value, list) else value
                 say(f"{name.replace('_', '-'):<14} {shown}")

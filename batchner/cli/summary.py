@@ -80,7 +80,9 @@ def report_work(
         "with null text": summary.null_text,
         "with a lone surrogate replaced": summary.repaired,
     }
-    log.info("%s.", "; ".join([line, *(f"{n:,} {what}" for what, n in notes.items() if n)]))
+    details = [f"{count:,} {what}" for what, count in notes.items() if count]
+    if summary.documents or details or not summary.failed:
+        log.info("%s.", "; ".join([line, *details]))
     if summary.agreement is not None:
         log.info(
             f"Agreement with the full model at its default precision: {summary.agreement:.1%}, "

@@ -44,7 +44,8 @@ _POSITIVE = click.IntRange(min=1)
     "--patience",
     type=click.IntRange(min=0),
     metavar="N",
-    help="Stop after N checks without a better F1; 0 for never.  [default: 3, or 0 with --epochs]",
+    help="Stop when the held-out F1 has not improved N times in a row; 0 for never.  "
+    "[default: 3, or 0 with --epochs]",
 )
 @click.option(
     "--learning-rate",
@@ -90,10 +91,10 @@ _POSITIVE = click.IntRange(min=1)
 @gold_options
 @json_option
 def train(gold: tuple[str, ...], dev: tuple[str, ...], as_json: bool, **arguments: Any) -> None:
-    """Fine-tune a model on labelled examples, and score it on some that it has not seen.
+    """Fine-tune a model on labelled examples.
 
-    Reads the same formats as evaluate. After an interruption, the same command goes on from the
-    last checkpoint.
+    GOLD is files of such examples, in the formats that evaluate reads. Some are held out, to score
+    the model on. After an interruption, the same command goes on from the last checkpoint.
     """
     started = time.monotonic()
     reading = take_gold_options(arguments)

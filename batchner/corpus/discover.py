@@ -24,9 +24,10 @@ _NEVER_DATA = re.compile(
     r"\..*|~\$.*|.*\.batchner|__MACOSX|lost\+found|Thumbs\.db|desktop\.ini"
     r"|_SUCCESS|_(common_)?metadata|_(started|committed)_\d+"
     r"|dataset_(dict|infos?)\.json|cache-[0-9a-f]{16}.*\.arrow"
-    r"|(readme|licen[cs]e|copying)(\.(txt|md|rst))?",
+    r"|(readme|licen[cs]e|copying)(\.(md|rst))?",
     re.IGNORECASE,
 )
+_ABOUT_THE_DATA = re.compile(r"(readme|licen[cs]e|copying)\.txt", re.IGNORECASE)
 _SPREADSHEETS = dict.fromkeys(("xlsx", "xlsm", "xlsb", "xls", "ods", "numbers"), "spreadsheet")
 _PARTITION = re.compile(r"([^=]+)=(.*)")
 _WILDCARD = re.compile(r"[*?\[]")
@@ -164,6 +165,8 @@ class _Search:
         entry = self._folders.entry(path)
         if _is_bookkeeping(base) and not is_insisted:
             self._pass_over(name, "a name that starts with _ marks a writer's own files")
+        elif _ABOUT_THE_DATA.fullmatch(base) and not is_insisted:
+            self._pass_over(name, "it seems to describe the data; name it as an INPUT to read it")
         elif entry is None:
             self._pass_over(name, "a broken link, or not a regular file")
         elif table := self._table_holding(path, entry, root):

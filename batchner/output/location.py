@@ -46,8 +46,9 @@ class Output:
         if path.exists() and path.is_dir() == self.is_file:
             found = "a folder" if self.is_file else "a file"
             raise UsageError(
-                f"The output {path} is {found}, but a name that ends in .parquet means one file "
-                "and any other a folder of parts. Choose another name."
+                f"{path} is {found}, and no batchner output: a name that ends in .parquet means "
+                "one file, and any other a folder of parts. To read an output, give the path that "
+                "followed -o. To write one, choose another name."
             )
         state = Path(self.state.path)
         self._folder = Folder(path.parent if self.is_file else path, state / "scratch")

@@ -220,6 +220,10 @@ def test_one_column_may_have_a_title_and_only_its_exact_header_is_no_row(tmp_pat
     assert read(write(tmp_path / "a.csv", content)).texts == ["Lyon", "Text"]
 
 
+def test_a_quoted_empty_text_in_one_column_is_a_row_and_a_blank_line_is_none(tmp_path):
+    assert read(write(tmp_path / "a.csv", 'text\nOslo\n""\n\nLyon\n')).texts == ["Oslo", "", "Lyon"]
+
+
 def test_a_title_as_wide_as_the_header_is_named_with_a_remedy_that_works(tmp_path):
     with pytest.raises(UsageError, match=r"line 2 names one.*a blank line"):
         read(write(tmp_path / "a.csv", "Made on,3 May\nid,text\n1,Lyon\n"))

@@ -43,7 +43,8 @@ def test_only_markers_and_notes_are_passed_over_quietly(make, tmp_path, pattern)
     (tmp_path / "in" / "gone.csv").symlink_to("nowhere")
     listing = find_inputs([pattern], ["in/out"])
     assert [file.name for file in listing.files] == ["licence.csv"]
-    assert [name for name, _ in listing.passed_over] == ["_temporary", "gone.csv", "sheet.pdf"]
+    named = [name for name, _ in listing.passed_over]
+    assert named == ["README.txt", "_temporary", "gone.csv", "sheet.pdf"]
 
 
 def test_a_data_file_named_outright_is_read(make):

@@ -130,7 +130,7 @@ def test_nested_text_is_read_whether_kept_or_not(tmp_path, keep, ending):
     ("content", "message"),
     [
         ('{"body": "a", "meta": {"url": "b"}}', "'body', 'meta.url'.*--text-column"),
-        ('{"text": ["a"]}', "not strings"),
+        ('{"text": ["a"]}', "not strings: it holds list"),
         ('{"text": "a"}\n{"Text": "b"}', "'text' or 'Text'"),
         ('{"text": "a"}'.encode("utf-16"), "--encoding"),
         ('[{"text": "a"},\n{"text": b},\n{"text": "a long way from the end"}]', "Line 2"),

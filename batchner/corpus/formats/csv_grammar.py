@@ -120,12 +120,19 @@ class Grammar:
 
     def _judge(self, text: str, start: int, end: int) -> Extent:
         cells = self.cells(text[start:end])
-        if not any(map(str.strip, cells)) or self._repeats_header(text[start:end]):
+        if self._is_blank(text[start:end], cells) or self._repeats_header(text[start:end]):
             return Extent(start, end, Kind.NO_RECORD)
         if len(cells) < self.width or any(map(str.strip, cells[self.width :])):
             problem = f"{counted(len(cells), 'cell')}, but the header has {self.width}."
             return Extent(start, end, Kind.IRREGULAR, problem)
         return Extent(start, end, Kind.IRREGULAR)
+
+    def _is_blank(self, record: str, cells: list[str]) -> bool:
+        """In a table of one column, "" is how pandas and the `csv` module write an empty text."""
+        is_empty_text = self.width == 1 and record.startswith('""')
+        if is_empty_text and self.header.quoting != FORMAT_1_DIALECT:
+            return False
+        return not any(map(str.strip, cells))
 
     def _repeats_header(self, record: str) -> bool:
         """As in files that were joined end to end."""

@@ -33,7 +33,7 @@ class JsonRecord(NamedTuple):
     line: int
     raw: bytes
     value: dict[str, Any]
-    problem: str | None = None  # why it is a reject; the value is then empty
+    problem: str | None = None  # why it is a reject
     repaired: bool = False
 
 
@@ -181,5 +181,5 @@ def with_texts(
         try:
             texts = [column.texts_in(record.value) for column in columns]
         except _NotTextError as error:
-            record, texts = record._replace(value={}, problem=str(error)), []
+            record, texts = record._replace(problem=str(error)), []
         yield record, texts

@@ -40,7 +40,9 @@ def survey_json(file: InputFile, options: ReadOptions) -> Survey:
             scan.add(raw_block)
     schema = pa.schema(scan.fields)
     for column in scan.columns:
-        if column.name in scan.wrong_types - scan.with_text:
+        if column.name in scan.wrong_types and column.name not in scan.with_text:
+            # As a rule this raises, and names the columns of the first such record.
+            find_text_paths(pa.schema(infer_fields([scan.wrong_types[column.name]])), [column.name])
             raise wrong_text_type(column.name, "other JSON values")
     paths = find_text_paths(schema, options.text_columns) if scan.has_good_rows else ()
     for name, line in scan.respelled_lines.items():
@@ -63,7 +65,8 @@ class _Scan:
         self.rows = self.cells_in_a_row = 0
         self.has_good_rows = False
         self.with_text: set[str] = set()
-        self.wrong_types: set[str] = set()
+        #: By text column, the first record that has something else there.
+        self.wrong_types: dict[str, dict[str, Any]] = {}
         self.respelled_lines: dict[str, int] = {}
 
     def add(self, raw: RawBlock) -> None:
@@ -103,7 +106,9 @@ class _Scan:
             rows += 1
             regular = regular and not record.problem and not record.repaired
             if record.problem:
-                self.wrong_types |= {c.name for c in self.columns if c.problem == record.problem}
+                for column in self.columns:
+                    if column.problem == record.problem:
+                        self.wrong_types.setdefault(column.name, record.value)
             else:
                 self._note_texts(record, texts)
                 values.append(record.value)
