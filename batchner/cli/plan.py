@@ -57,8 +57,7 @@ def plan(as_json: bool, estimate: bool, **arguments: Any) -> None:
     say(f"remaining  {counted(rows, 'row')}, {size / 1e6:,.1f} MB, in {counted(parts, 'part')}")
     say(f"columns    {', '.join(f'{name}: {kind}' for name, kind in columns.items())}")
     if cost:
-        if cost.tokens:
-            say(f"tokens     about {_rounded(cost.tokens)}")
+        say(f"tokens     about {_rounded(cost.tokens)}")
         say(f"time       about {_duration(cost.hours)} on this machine")
         say(f"output     about {_rounded(cost.output_bytes / 1e6)} MB")
 

@@ -25,6 +25,8 @@ def find_unpacked(
     job: Job, store: Store, history: History, inputs: Sequence[Input], gone: set[str]
 ) -> dict[str, Source]:
     """By path, the new files that begin with the stored rows of such a source."""
+    if not any(source.content.is_compressed for source in history.sources):
+        return {}
     new = [each for each in inputs if each.file.is_appendable and not history.sources.held_by(each)]
     if not new or not (suspects := _suspects(history, inputs, new, gone)):
         return {}
@@ -46,8 +48,9 @@ def _suspects(
     history: History, inputs: Sequence[Input], new: Sequence[Input], gone: set[str]
 ) -> list[Source]:
     """Those that have just vanished, and those whose path a new file has, but for its codec."""
-    sources = {s.source.id: s.source for s in history.segments if s.source.content.is_compressed}
-    holders = history.sources.holders(inputs) if sources else {}
+    stored = (segment.source for _, segment in history.sources.stored(history.parts))
+    sources = {source.id: source for source in stored if source.content.is_compressed}
+    holders = history.sources.holders(inputs)
     looked_at = gone | {each.path for each in inputs}
     stems = {_CODEC_SUFFIX.sub("", each.path) for each in new}
 
