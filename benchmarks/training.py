@@ -1,6 +1,6 @@
-"""`batchner train` beside the stock Trainer recipe: same base, data, epochs and scorer.
+"""`batchner train` beside the stock Trainer recipe: same base, data, epochs, rate and scorer.
 
-    python benchmarks/training.py TRAIN TEST --base MODEL --epochs 2
+    python -m benchmarks.training TRAIN TEST --base MODEL --epochs 2
 
 Both sides are timed from loading the base to having saved and scored a model. Both train on all
 texts of TRAIN that are not in TEST, and are judged by their last epoch. The scorer is seqeval for
@@ -22,6 +22,7 @@ from seqeval.metrics import f1_score
 
 from batchner.learn.gold.examples import Example, Notes, types_of
 from batchner.learn.gold.read import read_gold
+from batchner.learn.recipe import learning_rate_for
 from batchner.learn.split import without_held_out
 from batchner.learn.targets import labels_for
 from batchner.learn.train import train
@@ -117,9 +118,13 @@ def main() -> None:
     parser.add_argument("--base", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--stock-rate", type=float, default=5e-5, help="the Trainer's default")
+    parser.add_argument("--stock-rate", type=float, help="default: the rate that batchner takes")
     parser.add_argument("--only", choices=sides)
     options = parser.parse_args()
+    if options.stock_rate is None:
+        # The Trainer's default is far too low for a small model.
+        width = transformers.AutoConfig.from_pretrained(options.base).hidden_size
+        options.stock_rate = learning_rate_for(width)
     logging.basicConfig(format="%(message)s")
     logging.getLogger("batchner").setLevel(logging.INFO)
 

@@ -53,7 +53,7 @@ _SHARE = click.FloatRange(0, 1, min_open=True)
 @click.option(
     "--width",
     type=_SHARE,
-    default=0.5,
+    default=0.25,
     show_default=True,
     metavar="X",
     help="The share of feed-forward neurons to keep.",
@@ -117,11 +117,8 @@ def distill(
 
 
 def _show(result: "Distilled") -> None:
-    sent = f"{result.context} tokens each way" if result.context else "their windows"
-    repeats = ", a name once for each document" if result.copies else ""
     say(f"agreement   {result.agreement:.1%} on held-back text with {result.spans:,} entities")
-    say(f"unsure      words at or under {result.threshold}, sent with {sent}{repeats}")
-    say(f"full model  {result.full_model_share:.0%} of tokens")
+    say(f"full model  reads {result.full_model_share:.0%} of the tokens")
     say(f"speed-up    {result.speedup:.2f}x")
     if result.break_even_tokens and result.break_even_bytes:
         size = f"{result.break_even_bytes / 1e6:,.1f} MB of text"

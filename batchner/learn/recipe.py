@@ -46,5 +46,9 @@ def choose_recipe(
         wanted = math.ceil(_WANTED_STEPS * batch_tokens / tokens)
         epochs = min(max(wanted, _FEWEST_EPOCHS), _MOST_EPOCHS)
     if learning_rate is None:
-        learning_rate = min(_BASE_RATE * (_BASE_WIDTH / width) ** 2, _HIGHEST_RATE)
+        learning_rate = learning_rate_for(width)
     return Recipe(epochs, learning_rate, batch_tokens, patience, seed)
+
+
+def learning_rate_for(width: int) -> float:
+    return min(_BASE_RATE * (_BASE_WIDTH / width) ** 2, _HIGHEST_RATE)

@@ -19,7 +19,7 @@ SECTIONS = {
     section.__name__: section
     for section in (headline, sentences, documents, accuracy, startup, memory, host)
 }
-_SHARED = ("corpus", "model", "device", "draft", "seconds", "rounds", "only")
+_SHARED = ("corpus", "model", "device", "drafts", "seconds", "rounds", "only")
 
 
 def main() -> None:
@@ -29,7 +29,14 @@ def main() -> None:
     add("--unlabelled", action="store_true", help="the corpus is any input of batchner annotate")
     add("--model", default=DEFAULT_MODEL)
     add("--random-weights", action="store_true", help="use only the model's config and tokenizer")
-    add("--draft", help="a draft made by batchner distill, from other text than the corpus")
+    add(
+        "--draft",
+        dest="drafts",
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="a draft made from other text than the corpus; may be repeated",
+    )
     add("--device", default="auto")
     add("--seconds", type=float, help="work in each turn (default: 10, or 30 on a GPU)")
     add("--rounds", type=int, default=3, help="turns for each contender; the median is shown")

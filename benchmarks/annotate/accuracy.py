@@ -14,11 +14,10 @@ Spans = set[tuple[int, int, int, str]]
 def accuracy(setup: Setup) -> None:
     texts = [document.text for document in setup.documents]
 
-    def ours(precision: str, **options: Any) -> Spans:
-        annotator = Annotator(setup.model, device=setup.device, precision=precision, **options)
-        return spans_of(annotator.annotate(texts).to_pylist())
+    def ours(**options: Any) -> Spans:
+        return spans_of(Annotator(**options).annotate(texts).to_pylist())
 
-    exact = ours("fp32")
+    exact = ours(model=setup.model, device=setup.device, precision="fp32")
 
     def show(name: str, found: Spans) -> None:
         score = gold_f1(found, setup.documents)
@@ -26,9 +25,9 @@ def accuracy(setup: Setup) -> None:
 
     print(f"\n| {len(exact):,} spans | F1 | shared with fp32 |\n|---|---|---|")
     show("batchner fp32", exact)
-    for name, (precision, _) in setup.variants().items():
-        if setup.hardware(precision).precision != "fp32":
-            show(name, ours(precision, **({"draft": setup.draft} if "draft" in name else {})))
+    for name, options in setup.variants().items():
+        if setup.hardware(options["precision"]).precision != "fp32":
+            show(name, ours(**options))
     for strategy, stride in [("simple", None), ("first", 64), ("average", 64), ("max", 64)]:
         name = f"pipeline, {strategy}" + (f", stride {stride}" if stride else "")
         if setup.is_labelled and setup.wants(name):

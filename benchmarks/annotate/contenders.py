@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from benchmarks.annotate.corpora import write_parquet
-from benchmarks.annotate.measure import run_batchner
+from benchmarks.annotate.measure import as_flags, run_batchner
 from benchmarks.annotate.peers import Entities, Peer, pipeline_peer, torch_loop_peer
 from benchmarks.annotate.setup import Setup
 
@@ -34,8 +34,8 @@ class Contender:
 def contenders(setup: Setup) -> dict[str, Contender]:
     """batchner's default comes first. The peers are loaded and warm."""
     found = {
-        name: Contender(partial(_batchner_turn, setup, options), precision, 0.8)
-        for name, (precision, options) in setup.variants().items()
+        name: Contender(partial(_batchner_turn, setup, options), options["precision"], 0.8)
+        for name, options in setup.variants().items()
     }
     for name, precision, pace, make in _peers(setup):
         if setup.wants(name):
@@ -44,9 +44,10 @@ def contenders(setup: Setup) -> dict[str, Contender]:
     return found
 
 
-def _batchner_turn(setup: Setup, options: list[str], texts: list[str]) -> Turn:
+def _batchner_turn(setup: Setup, options: dict[str, str], texts: list[str]) -> Turn:
     """From file to file, after start-up."""
-    summary = run_batchner(write_parquet(texts, setup.work / "turn.parquet"), *options, read=True)
+    corpus = write_parquet(texts, setup.work / "turn.parquet")
+    summary = run_batchner(corpus, *as_flags(options), read=True)
     seconds = summary["seconds"] - summary["startup_seconds"]
     return Turn(seconds, summary["tokens"], summary["found"])
 

@@ -59,6 +59,10 @@ def run_batchner(
     return json.loads(summary) | extras
 
 
+def as_flags(options: dict[str, str]) -> list[str]:
+    return [f"--{name}={value}" for name, value in options.items()]
+
+
 def rate_of(summary: dict[str, Any]) -> Rate:
     seconds = summary["seconds"] - summary["startup_seconds"]
     return Rate(*(summary[name] / seconds for name in ("tokens", "source_tokens", "documents")))

@@ -9,7 +9,7 @@ import numpy as np
 from batchner.finders.model.tagger import Tagger
 from batchner.model.forward import Forward
 from benchmarks.annotate.corpora import make_texts, write_parquet
-from benchmarks.annotate.measure import rate_of, run_batchner, seconds_to_run
+from benchmarks.annotate.measure import as_flags, rate_of, run_batchner, seconds_to_run
 from benchmarks.annotate.setup import Setup
 
 _READY_LOGITS = "from benchmarks.annotate.overheads import use_ready_logits; use_ready_logits()"
@@ -30,7 +30,7 @@ def startup(setup: Setup) -> None:
 
 def memory(setup: Setup) -> None:
     """With the model on a corpus that it finishes soon, and without it on one of many parts."""
-    _, options = setup.variants()["batchner"]
+    options = as_flags(setup.variants()["batchner"])
     for tokens, before in [(setup.seconds * setup.limit() / 2, ""), (_HOST_TOKENS, _READY_LOGITS)]:
         peaks = []
         for scale in (1, 10):
@@ -45,11 +45,11 @@ def memory(setup: Setup) -> None:
 
 
 def host(setup: Setup) -> None:
-    cores = len(os.sched_getaffinity(0))
+    cores, options = len(os.sched_getaffinity(0)), as_flags(setup.variants()["batchner"])
     for kind in ("sentences", "documents"):
         texts = make_texts(setup.sentences, kind, _HOST_TOKENS)
         corpus = write_parquet(texts, setup.work / "host.parquet")
-        summary = run_batchner(corpus, *setup.variants()["batchner"][1], before=_READY_LOGITS)
+        summary = run_batchner(corpus, *options, before=_READY_LOGITS)
         rate, density = rate_of(summary).tokens, summary["entities"] / summary["source_tokens"]
         print(
             f"Host side on {kind}: {rate:,.0f} tokens/s on {cores} cores, {rate / cores:,.0f} a "

@@ -33,7 +33,7 @@ class Setup:
     corpus: str
     is_labelled: bool
     sentences: list[str]
-    draft: str | None
+    drafts: list[str]
     work: Path
     seconds: float
     rounds: int
@@ -68,20 +68,17 @@ class Setup:
             print(f"Limit in {name}: {self._limits[precision]:,.0f} tokens/s", flush=True)
         return self._limits[precision]
 
-    def variants(self) -> dict[str, tuple[str, list[str]]]:
-        """Each way to run batchner here, with its precision and its command-line options."""
+    def variants(self) -> dict[str, dict[str, str]]:
+        """Each way to run batchner here, with its options."""
         narrow = "fp8" if self.on_gpu else "int8"
-        extras = {"batchner": ("auto", [])}
+        choices = {"batchner": {"precision": "auto"}}
         if not self.on_gpu or torch.cuda.get_device_capability() >= (8, 9):
-            extras[f"batchner {narrow}"] = narrow, []
-            if self.draft:
-                extras[f"batchner {narrow} with the draft"] = narrow, ["--draft", self.draft]
-        common = ["--model", self.model, "--device", str(self.hardware().device)]
-        return {
-            name: (precision, [*common, "--precision", precision, *more])
-            for name, (precision, more) in extras.items()
-            if self.wants(name)
-        }
+            choices[f"batchner {narrow}"] = {"precision": narrow}
+            for draft in self.drafts:
+                name = f"batchner {narrow} with the draft {Path(draft).name}"
+                choices[name] = {"precision": narrow, "draft": draft}
+        common = {"model": self.model, "device": str(self.hardware().device)}
+        return {name: common | own for name, own in choices.items() if self.wants(name)}
 
 
 @torch.no_grad()

@@ -12,6 +12,7 @@ from batchner.finders.finder import OnBatch
 from batchner.finders.model.stretches import owned_tokens
 from batchner.finders.model.tagger import Tagger
 from batchner.finders.model.workload import Workload
+from batchner.model.checkpoint import Checkpoint
 from batchner.options import LOSSY_PRECISIONS
 from batchner.ragged import offsets_of
 from batchner.text.preprocessor import Prepared
@@ -61,9 +62,15 @@ class Audit:
 def audit_for(tagger: Tagger) -> Audit | None:
     """None where the options take no shortcut."""
     options = tagger.options
-    if options.precision in LOSSY_PRECISIONS:
-        return Audit(Tagger(replace(options, precision="auto"), tagger.defaults))
-    return Audit(tagger) if options.draft else None
+    takes_a_shortcut = options.precision in LOSSY_PRECISIONS or options.draft
+    return Audit(exact_twin(tagger)) if takes_a_shortcut else None
+
+
+def exact_twin(tagger: Tagger, checkpoint: Checkpoint | None = None) -> Tagger:
+    """The tagger itself or, if it computes in 8 bits, the same at the default precision."""
+    if tagger.options.precision not in LOSSY_PRECISIONS:
+        return tagger
+    return Tagger(replace(tagger.options, precision="auto"), tagger.defaults, checkpoint)
 
 
 def compare(

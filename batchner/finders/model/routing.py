@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from batchner.decode.pooling import log_softmax, row_max
-from batchner.finders.model.stretches import Stretches, spread_over_runs, stretches_around
+from batchner.finders.model.stretches import Question, Stretches, spread_over_runs, stretches_for
 from batchner.finders.model.workload import Workload
 from batchner.ragged import mask_of, ranges, run_ends
 from batchner.tags import TagSet
@@ -24,10 +24,12 @@ _WORTH_COPYING = 0.9
 class Routing:
     #: A word is unsure if the draft gives no label more than this probability.
     threshold: float
-    #: The tokens on each side of an unsure word that go with it; None for its whole window.
+    #: The tokens on each side of an unsure name that go with it; None for its whole window.
     context: int | None
     #: Whether an unsure name is asked about once in a text, and its repeats copy the answer.
     copies: bool = False
+    #: A window goes whole if that costs no more tokens than this for each error expected in it.
+    tokens_per_error: int = 0
 
 
 @dataclass(frozen=True)
@@ -38,25 +40,27 @@ class Router:
 
     def corrected(self, work: Workload, drafted: np.ndarray, answer: Answer) -> np.ndarray:
         """The draft's logits, with the full model's in their place where the draft is unsure."""
-        logits = drafted.copy()
+        routing, logits = self.routing, drafted.copy()
+        confidence = _confidence(drafted)
+        is_unsure = confidence <= routing.threshold
         is_named = self.tags.is_entity[drafted.argmax(axis=1)]
-        is_open = _confidence(drafted) <= self.routing.threshold
+        allowance = routing.tokens_per_error * (1 - confidence) * is_unsure
+        # Half a name from each model would often be two entities, so a name is asked about whole.
+        runs = _runs(work, is_named | is_unsure)
+        is_open = spread_over_runs(is_unsure, runs)
 
         def ask(is_asked: np.ndarray) -> None:
             if is_asked.any():
-                context = self.routing.context
-                stretches = stretches_around(work, is_asked, is_named, context, self.tokenizer)
+                question = Question(is_asked, is_named, routing.context, allowance * is_asked)
+                stretches = stretches_for(question, work, self.tokenizer)
                 logits[stretches.answered] = answer(stretches)
                 is_open[stretches.answered] = False
 
-        if self.routing.copies:
-            runs = _runs(work, is_named | is_open)
-            is_open = spread_over_runs(is_open, runs)
+        if routing.copies:
             originals = _originals(work, runs, is_open)
             ask(is_open & (originals == np.arange(len(originals))))
-            is_copied = (
-                spread_over_runs(is_open, runs) & self._can_be_copied(logits, runs)[originals]
-            )
+            can_be_copied = self._can_be_copied(logits, runs)[originals]
+            is_copied = spread_over_runs(is_open, runs) & can_be_copied
             logits[is_copied] = logits[originals[is_copied]]
             is_open[is_copied] = False
         ask(is_open)

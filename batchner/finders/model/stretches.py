@@ -6,12 +6,24 @@ import numpy as np
 
 from batchner.finders.model.workload import Workload
 from batchner.model.batches import Batch, frame, pack
-from batchner.ragged import mask_of, ranges, run_ends
+from batchner.ragged import mask_of, offsets_of, ranges, run_ends
 from batchner.text.tokens import Tokenizer
 from batchner.text.windows import Windows
 
 # Beside shorter stretches, the other names cost a fifth more tokens and gain no agreement.
 _LEAST_CONTEXT_WITH_NAMES = 8
+
+
+@dataclass(frozen=True)
+class Question:
+    """What a draft wants to know. Each array has an entry for each of a workload's tokens."""
+
+    is_asked: np.ndarray
+    is_named: np.ndarray
+    #: The tokens to keep on each side of those that are asked about; None for all.
+    context: int | None
+    #: A window is not thinned unless that saves more tokens than its allowances add up to.
+    allowances: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -22,19 +34,13 @@ class Stretches:
     rows: np.ndarray
 
 
-def stretches_around(
-    work: Workload,
-    is_asked: np.ndarray,
-    is_named: np.ndarray,
-    context: int | None,
-    tokenizer: Tokenizer,
-) -> Stretches:
-    """`context` tokens on each side of those that are asked about. The masks are of `work.tokens`.
+def stretches_for(question: Question, work: Workload, tokenizer: Tokenizer) -> Stretches:
+    """The windows that hold a token that is asked about, thinned to its context.
 
     A stretch cut out and read alone often gets other tags than it has in its window. So a thinned
     window keeps each token's position and, unless the stretches are short, its other names.
     """
-    windows = _owners(work.text.windows, work.wanted[is_asked])
+    windows = _owners(work.text.windows, work.wanted[question.is_asked])
     lengths = windows.ends - windows.starts
     prefix, suffix = tokenizer.prefix, tokenizer.suffix
     ids, offsets = frame(work.text.tokens.ids, windows.starts, lengths, prefix, suffix)
@@ -42,19 +48,23 @@ def stretches_around(
     places = work.wanted[owned] + np.repeat(offsets[:-1] + len(prefix) - windows.starts, counts)
     positions = ranges(0, np.diff(offsets))
 
-    if context is None:
-        context = 2 * int(lengths.max())
-    distances = _distances(places[is_asked[owned]], offsets, context)
+    context = 2 * int(lengths.max()) if question.context is None else question.context
+    distances = _distances(places[question.is_asked[owned]], offsets, context)
     is_special = ~mask_of(ranges(offsets[:-1] + len(prefix), lengths), len(ids))
     is_kept = (distances <= context) | is_special
     if context >= _LEAST_CONTEXT_WITH_NAMES:
-        is_kept[places[is_named[owned]]] = True
+        is_kept[places[question.is_named[owned]]] = True
     # A word stays or goes whole; so does a margin that another window answers for.
     begins = mask_of(places, len(ids)) | is_special | np.roll(is_special, 1) | (positions == 0)
-    kept = np.flatnonzero(spread_over_runs(is_kept, np.flatnonzero(begins)))
+    is_kept = spread_over_runs(is_kept, np.flatnonzero(begins))
+
+    savings = np.add.reduceat(~is_kept, offsets[:-1], dtype=np.int64)
+    allowances = np.add.reduceat(question.allowances[owned], offsets_of(counts)[:-1])
+    in_whole_window = np.repeat(savings <= allowances, np.diff(offsets))
+    kept = np.flatnonzero(is_kept | in_whole_window)
 
     # Near the edge of a stretch, the full model sees less than the draft did.
-    is_answered = distances[places] <= context // 2
+    is_answered = (in_whole_window | (distances <= context // 2))[places]
     edges, wanted = (np.searchsorted(kept, each) for each in (offsets, places[is_answered]))
     batch, rows = _packed(ids[kept], positions[kept], edges, wanted)
     return Stretches(batch, owned[is_answered], rows)

@@ -3,13 +3,14 @@
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from batchner.errors import UsageError
+from batchner.finders.model.audit import exact_twin
 from batchner.finders.model.draft import Cascade, DraftFacts, load_cascade
 from batchner.finders.model.routing import Routing
 from batchner.finders.model.tagger import Tagger
@@ -18,10 +19,10 @@ from batchner.learn.card import model_card
 from batchner.learn.destination import open_destination
 from batchner.learn.distill.imitation import imitate, soft_targets
 from batchner.learn.distill.student import first_layers, narrow
-from batchner.learn.distill.tuning import HeldBack, tune
+from batchner.learn.distill.tuning import ROUTINGS, HeldBack, tune
 from batchner.learn.record import Record
 from batchner.model.checkpoint import load_checkpoint, load_stock_tokenizer
-from batchner.options import LOSSY_PRECISIONS, Options
+from batchner.options import Options
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,7 @@ class Distilled:
     threshold: float
     context: int | None
     copies: bool
+    tokens_per_error: int
     agreement: float
     spans: int
     full_model_share: float
@@ -85,8 +87,7 @@ def distill(
             return load_cascade(full, str(folder))
 
         log.info("Choosing what to send to the full model.")
-        untuned = stage(Routing(0, None))
-        best = tune(untuned, held_back, untuned.drafted(held_back.work), agreement)
+        best = tune(stage(ROUTINGS[0]), held_back, agreement)
         tuned = stage(best.routing)
         slow, fast = (_seconds_to_score(each.score, held_back.work) for each in (full, tuned))
         # A busy moment must not make a draft look better than the tokens that it sends allow.
@@ -128,9 +129,7 @@ def _load(options: Options, layers: int | None) -> tuple[Any, Tagger, Tagger]:
     # First, because a tagger may move and round the checkpoint's weights.
     student = first_layers(checkpoint, layers)
     full = Tagger(options, checkpoint=checkpoint)
-    if options.precision not in LOSSY_PRECISIONS:
-        return student, full, full
-    return student, full, Tagger(replace(options, precision="auto"), full.defaults, checkpoint)
+    return student, full, exact_twin(full, checkpoint)
 
 
 def _hold_back(documents: list[str], exact: Tagger) -> HeldBack:
@@ -147,7 +146,7 @@ def _hold_back(documents: list[str], exact: Tagger) -> HeldBack:
 def _record(model: str, full: Tagger, routing: Routing) -> DraftRecord:
     """The draft reads text as the full model did for it, so that it can tag alone."""
     reads = full.preprocessor
-    name = Path(model).name if Path(model).is_dir() else model
+    name = Path(model).name if Path(model).expanduser().is_dir() else model
     return DraftRecord(
         scheme=full.tags.scheme,
         window=reads.window,

@@ -30,9 +30,9 @@ _TEMPERATURE = 2
 # The weight in the loss of a token that is far from any name, against 1 more for one in a name.
 _EASY_WEIGHT = 0.15
 # A model that has just lost most of its weights has further to go than one being fine-tuned.
-_RATE_FACTOR, _HIGHEST_RATE = 4, 1e-3
-_BATCH_TOKENS = 1024
-# Some twenty minutes for a base-size model on two slow cores.
+_RATE_FACTOR, _HIGHEST_RATE = 6, 1e-3
+_BATCH_TOKENS = 512
+# Some ten minutes for a base-size model on two slow cores.
 _TOKENS_IN_ALL_EPOCHS = 1_400_000
 _FEWEST_EPOCHS, _MOST_EPOCHS = 2, 5
 

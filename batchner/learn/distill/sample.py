@@ -29,12 +29,14 @@ def sample_documents(
     size = 0
     for text in _texts(inputs, options, wanted, rng):
         document_ranks |= dict.fromkeys(_pieces(text), rng.random())
-        if (size := size + len(text)) >= wanted * _OVERSAMPLING:
+        size += len(text)
+        if size >= wanted * _OVERSAMPLING:
             break
     sample, size = [], 0
     for piece in rng.sample(list(document_ranks), len(document_ranks)):
         sample.append(piece)
-        if (size := size + len(piece.encode())) >= wanted:
+        size += len(piece.encode())
+        if size >= wanted:
             break
     return sorted(sample, key=document_ranks.__getitem__)
 

@@ -1,9 +1,10 @@
 """Finding the cheapest routing that agrees well enough with the full model."""
 
 import math
+from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, replace
-from itertools import product
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -11,18 +12,36 @@ import pyarrow as pa
 from batchner.annotator.agreement import agreement_of
 from batchner.finders.model.audit import compare
 from batchner.finders.model.draft import Cascade
-from batchner.finders.model.routing import Answer, Router, Routing
+from batchner.finders.model.routing import Routing
 from batchner.finders.model.stretches import Stretches
 from batchner.finders.model.tagger import Tagger
 from batchner.text.characters import Characters
 
-_THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995, 0.999)
-_CONTEXTS = (4, 6, 8, 12, 20, None)
-_EVERYTHING = Routing(1.0, None)
+#: Each sends more to the full model than the one before, and the last sends everything. The
+#: threshold rises first, since the draft's own errors cost accuracy. What a short context changes
+#: are the names that the full model is itself unsure of, which costs little but agreement.
+ROUTINGS = (
+    *(Routing(threshold, 3, True) for threshold in (0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99)),
+    Routing(0.99, 4, True),
+    Routing(0.99, 4, True, 15),
+    Routing(0.99, 4, True, 25),
+    Routing(0.99, 5, True, 25),
+    Routing(0.99, 5, False, 25),
+    Routing(0.99, 5, False, 35),
+    Routing(0.99, 5, False, 50),
+    Routing(0.99, 6, False, 70),
+    Routing(0.995, 8, False, 100),
+    Routing(0.995, 8, False, 200),
+    Routing(0.999, 12, False, 500),
+    Routing(0.999, None),
+    Routing(1, None),
+)
 
 
 @dataclass(frozen=True)
-class Trial:
+class Outcome:
+    """What a routing did on the held-back documents."""
+
     routing: Routing
     #: The tokens that went to the full model, as a share of all.
     share: float
@@ -47,42 +66,25 @@ class HeldBack:
     def counts(self, logits: np.ndarray) -> Counter[str]:
         return compare(self._decoder, self.work.text, self.work.tokens, logits, self.logits)
 
-    def trial(self, router: Router, drafted: np.ndarray, answer: Answer) -> Trial:
+    def outcome(self, cascade: Cascade, drafted: np.ndarray) -> Outcome:
         sent = []
 
-        def counted(stretches: Stretches) -> np.ndarray:
+        def answer(stretches: Stretches) -> np.ndarray:
             sent.append(len(stretches.batch.ids))
-            return answer(stretches)
+            return cascade.answer(stretches)
 
-        counts = self.counts(router.corrected(self.work, drafted, counted))
+        counts = self.counts(cascade.router.corrected(self.work, drafted, answer))
         share = sum(sent) / len(self.work.batch.ids)
-        return Trial(router.routing, share, agreement_of(counts) or 0, counts["audit_expected"])
-
-    def looked_up(self, stretches: Stretches) -> np.ndarray:
-        """An `Answer` that costs nothing, as if a stretch were as good as its window."""
-        return self.logits[stretches.answered]
+        return Outcome(cascade.routing, share, agreement_of(counts) or 0, counts["audit_expected"])
 
 
-def tune(cascade: Cascade, held_back: HeldBack, drafted: np.ndarray, target: float) -> Trial:
-    """If nothing less will do, every window goes to the full model.
+def tune(cascade: Cascade, held_back: HeldBack, target: float) -> Outcome:
+    """The first of the `ROUTINGS` that reaches the target, or else the last."""
+    drafted = cascade.drafted(held_back.work)
 
-    A real trial is slow. So each routing is first forecast with answers that are looked up, and is
-    tried only if it promises to reach the target after what its context lost in the last trial.
-    """
+    @cache
+    def outcome_of(routing: Routing) -> Outcome:
+        return held_back.outcome(replace(cascade, routing=routing), drafted)
 
-    def trial(routing: Routing, answer: Answer) -> Trial:
-        return held_back.trial(replace(cascade, routing=routing).router, drafted, answer)
-
-    forecasts = [
-        trial(Routing(*choices), held_back.looked_up)
-        for choices in product(_THRESHOLDS, _CONTEXTS, (False, True))
-    ]
-    losses: dict[int | None, float] = {}
-    for forecast in sorted(forecasts, key=lambda each: each.share):
-        context = forecast.routing.context
-        if replace(forecast, agreement=forecast.agreement - losses.get(context, 0)).reaches(target):
-            tried = trial(forecast.routing, cascade.answer)
-            if tried.reaches(target):
-                return tried
-            losses[context] = forecast.agreement - tried.agreement
-    return trial(_EVERYTHING, cascade.answer)
+    first = bisect_left(ROUTINGS[:-1], True, key=lambda each: outcome_of(each).reaches(target))
+    return outcome_of(ROUTINGS[first])
