@@ -34,7 +34,7 @@ _SHARE = click.FloatRange(0, 1, min_open=True)
     default=0.98,
     show_default=True,
     metavar="X",
-    help="The span F1 to reach against the full model.",
+    help="The share of entities that must match the full model's (F1).",
 )
 @click.option(
     "--sample-tokens",
@@ -48,7 +48,7 @@ _SHARE = click.FloatRange(0, 1, min_open=True)
     "--layers",
     type=click.IntRange(min=1),
     metavar="N",
-    help="The draft's depth.  [default: a sixth of the model's, and 2 if it can]",
+    help="The draft's depth.  [default: 2, or a sixth of a deep model's]",
 )
 @click.option(
     "--width",
@@ -84,9 +84,10 @@ def distill(
     as_json: bool,
     **arguments: Any,
 ) -> None:
-    """Train a small draft of the model on a sample of an unlabelled corpus, for annotate --draft.
+    """Train a small draft that makes a model faster.
 
-    Give the options that annotate will run with, since agreement and speed are measured with them.
+    It learns from a sample of an unlabelled corpus, and is for annotate --draft. Give the options
+    that annotate will run with, since agreement and speed are measured with them.
     """
     from batchner.corpus.records import ReadOptions
     from batchner.learn.distill.sample import sample_documents

@@ -113,11 +113,12 @@ def distill(
 
 def _split(documents: list[str]) -> tuple[list[str], list[str]]:
     """Those to hold back and those to train on."""
-    if len(documents) < 2:
-        raise UsageError(
-            "distill needs at least two documents, to train on and to measure with. "
-            "Give more of the corpus, or raise --sample-tokens."
-        )
+    if not documents:
+        raise UsageError("The corpus has no text to learn from. Check INPUT and --text-column.")
+    if len(documents) == 1:
+        (text,) = documents
+        cut = int(_HELD_BACK_SHARE * len(text))
+        return [text[:cut]], [text[cut:]]
     sizes = np.cumsum([len(each) for each in documents])
     count = np.searchsorted(sizes[:-2], _HELD_BACK_SHARE * sizes[-1]) + 1
     return documents[:count], documents[count:]

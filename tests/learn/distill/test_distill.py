@@ -35,6 +35,14 @@ def test_a_draft_reaches_its_agreement_on_new_text_and_also_tags_alone(
     assert places(Annotator(draft).annotate(texts)) != expected
 
 
+def test_one_long_text_is_enough(cli, tiny_model, tmp_path):
+    (book := tmp_path / "book.txt").write_text("\n".join(shuffled_texts(60, 0)))
+    options = ["--model", tiny_model(), "--epochs", 1, "--agreement", 0.8, "--json"]
+    facts = cli("distill", book, "-o", tmp_path / "draft", *options).json
+    assert facts["agreement"] >= 0.8
+    assert facts["training_tokens"] > 3 * facts["spans"] > 0
+
+
 def test_a_draft_that_will_not_pay_is_saved_with_a_plain_warning(cli, tiny_model, tmp_path):
     corpus = write_corpus(tmp_path / "corpus.jsonl", shuffled_texts(120, 0))
     options = ["--model", tiny_model(), "--layers", 2, "--width", 0.1, "--epochs", 1]
@@ -48,8 +56,8 @@ def test_a_draft_that_will_not_pay_is_saved_with_a_plain_warning(cli, tiny_model
 @pytest.mark.parametrize(
     ("texts", "family", "options", "message"),
     [
-        (["Oslo"], "bert", [], "at least two documents"),
-        (["Oslo", "Bergen"], "bert", [], "too few to measure"),
+        ([""], "bert", [], "no text to learn from"),
+        (["Oslo"], "bert", [], "too few to measure"),
         (["Oslo", "Bergen"], "bert", ["--layers", 3], "the model has 2"),
         (["Oslo", "Bergen"], "openai_privacy_filter", [], "mixture of experts"),
     ],
