@@ -9,8 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-# Python 3.12 freezes a few hundred objects by itself.
-_FROZEN_BY_PYTHON = 1000
 
 
 def tune_process() -> None:
@@ -35,18 +33,17 @@ def tune_process() -> None:
 
 @contextmanager
 def collection_paused() -> Iterator[None]:
-    """Importing torch and transformers makes a million lasting objects, and hardly any garbage."""
-    was_enabled = gc.isenabled()
+    """Importing torch and transformers makes a million lasting objects: scan them only once."""
+    if not gc.isenabled():
+        yield
+        return
     gc.disable()
     try:
         yield
     finally:
-        if gc.get_freeze_count() < _FROZEN_BY_PYTHON:
-            # This makes them old at once, where they would be scanned once for each generation.
-            gc.freeze()
-            gc.unfreeze()
-        if was_enabled:
-            gc.enable()
+        gc.enable()
+        # Not later: torch leaves cycles that hold the importing frames, and so a whole model.
+        gc.collect(generation=1)
 
 
 def cache_folder() -> Path:

@@ -39,10 +39,11 @@ def tidied_types(entities: Spans, documents: np.ndarray, characters: Characters)
     is_outvoted = is_convincing & (entities.scores < _SURE)
     types = np.where(is_outvoted, winners, entities.labels)
 
-    doubtful = np.flatnonzero(characters.classes[entities.starts] < UNSPACED)
-    is_punctuation = [not _has_content(each) for each in spellings.take(doubtful).to_pylist()]
-    types[doubtful[is_punctuation]] = -1
-    return types
+    # Only those that open with neither a letter nor a digit need a closer look.
+    doubtful = np.unique(spelling_of[characters.classes[entities.starts] < UNSPACED])
+    has_content = np.ones(len(spellings.dictionary), bool)
+    has_content[doubtful] = list(map(_has_content, spellings.dictionary.take(doubtful).to_pylist()))
+    return np.where(has_content[spelling_of], types, -1)
 
 
 def _has_content(spelling: str) -> bool:

@@ -22,9 +22,11 @@ def likeliest_path(
         stand_ins = scores[:, insides] - _COST_OF_OPENING_INSIDE
         eased[:, begins] = np.maximum(scores[:, begins], stand_ins)
     path = viterbi(eased, starts_text, tags)
-    places = np.arange(len(path))
-    stands_in = eased[places, path] > scores[places, path]
-    return path, np.exp(scores[places, np.where(stands_in, tags.as_not_first[path], path)])
+    chosen = scores[np.arange(len(path)), path]
+    named = np.flatnonzero(tags.is_entity[path])
+    stood_in = named[eased[named, path[named]] > chosen[named]]
+    chosen[stood_in] = scores[stood_in, tags.as_not_first[path[stood_in]]]
+    return path, np.exp(chosen)
 
 
 def join_neighbours(
