@@ -1,6 +1,7 @@
 """Speed on other shapes of input, with each option and each model family.
 
-    python -m benchmarks.variety CORPUS [--gold NAME=FILE ...] [--families MODEL ...]
+    python -m benchmarks.variety CORPUS [--model MODEL] [--only GROUP...] [--gold NAME=FILE...]
+        [--families MODEL...]
 
 Every case runs through the command line and through `Annotator`. `--gold` adds the texts of
 labelled files, for other languages. `--families` are hub encoders, which get a random head.
@@ -12,6 +13,8 @@ import json
 import random
 import tempfile
 import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pyarrow as pa
@@ -22,29 +25,53 @@ from batchner import Annotator
 from batchner.learn.gold.read import read_gold
 from batchner.options import DEFAULT_MODEL
 from benchmarks.annotate.corpora import make_texts, read_sentences, write_parquet
-from benchmarks.annotate.measure import rate_of, run_batchner
+from benchmarks.annotate.measure import run_batchner
 from benchmarks.annotate.setup import with_random_weights
+from benchmarks.rules import as_columns, write_terms
 
+SECOND_MODEL = "dslim/distilbert-NER"
+GROUPS = ("shapes", "columns", "finders", "options")
 OPTIONS = [
     {"words": True},
+    {"reading": "raw"},
+    {"clean": False},
     {"aggregation": "average"},
-    {"aggregation": "max"},
     {"aggregation": "token"},
     {"decode": "argmax"},
     {"window": 512},
-    {"precision": "fp32"},
 ]
 
 
-def measure(name: str, texts: list[str], corpus: Path, **options: object) -> None:
-    flags = [f"--{key}" if value is True else f"--{key}={value}" for key, value in options.items()]
-    summary = run_batchner(corpus, *flags)
+@dataclass
+class Case:
+    name: str
+    texts: list[str]
+    options: dict[str, object] = field(default_factory=dict)
+    #: Where the command reads the texts, if not in a plain Parquet file.
+    corpus: Path | None = None
+    text_columns: tuple[str, ...] = ("text",)
+
+
+def measure(case: Case, model: str, work: Path) -> None:
+    """In characters, since cases differ in their tokens. Start-up is left out of the speeds."""
+    options = {"model": model} | case.options
+    corpus = case.corpus or write_parquet(case.texts, work / "texts.parquet")
+    summary = run_batchner(corpus, *flags_of(options | {"text-column": list(case.text_columns)}))
+    table = pq.read_table(corpus) if corpus.is_file() else pa.table({"text": case.texts})
     annotator = Annotator(**options)
     started = time.perf_counter()
-    (annotator.words if options.get("words") else annotator.annotate)(texts)
-    from_python = summary["tokens"] / (time.perf_counter() - started)
-    rates = f"{rate_of(summary).tokens:,.0f} | {from_python:,.0f}"
-    print(f"| {name} | {rates} | {summary['startup_seconds']:.1f} s |", flush=True)
+    annotator(table, text_column=case.text_columns)
+    seconds = (summary["seconds"] - summary["startup_seconds"], time.perf_counter() - started)
+    rates = " | ".join(f"{sum(map(len, case.texts)) / each:,.0f}" for each in seconds)
+    print(f"| {case.name} | {rates} | {summary['startup_seconds']:.1f} s |", flush=True)
+
+
+def flags_of(options: dict[str, object]) -> Iterator[str]:
+    for name, value in options.items():
+        if isinstance(value, bool):
+            yield f"--{name}" if value else f"--no-{name}"
+        else:
+            yield from (f"--{name}={v}" for v in (value if isinstance(value, list) else [value]))
 
 
 def write_wide_table(texts: list[str], path: Path) -> Path:
@@ -62,43 +89,65 @@ def write_small_files(texts: list[str], folder: Path) -> Path:
     return folder
 
 
+def cases(
+    group: str, sentences: list[str], documents: list[str], model: str, work: Path
+) -> list[Case]:
+    match group:
+        case "shapes":
+            wide = write_wide_table(sentences, work / "wide.parquet")
+            files = write_small_files(sentences, work / "files")
+            return [
+                Case("sentences", sentences),
+                Case("one book", [" ".join(documents)]),
+                Case("300 more columns, and 20 kB a row", sentences, corpus=wide),
+                Case("a file for each sentence", sentences, corpus=files),
+            ]
+        case "columns":
+            columns = as_columns(documents, work)
+            return [
+                Case("two columns", documents, {}, columns, ("title", "body")),
+                Case("a list of texts", documents, {}, columns, ("chat[].content",)),
+            ]
+        case "finders":
+            terms = write_terms(work / "terms.csv", 10_000, documents, random.Random(0))
+            rules = {"terms": str(terms), "patterns": "all", "pattern": r"X=\d{4}", "names": True}
+            return [
+                Case("10,000 terms, patterns and names", documents, rules),
+                Case("a second model", documents, {"model": [model, SECOND_MODEL]}),
+            ]
+    return [Case(" ".join(flags_of(options)), documents, options) for options in OPTIONS]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus")
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--only", nargs="*", choices=GROUPS, default=GROUPS)
     parser.add_argument("--gold", nargs="*", default=[], metavar="NAME=FILE")
     parser.add_argument("--families", nargs="*", default=[], metavar="MODEL")
     parser.add_argument("--tokens", type=int, default=20_000)
     arguments = parser.parse_args()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    source = read_sentences(arguments.corpus)
+    source, model = read_sentences(arguments.corpus), arguments.model
     sentences, documents = (
-        make_texts(source, k, arguments.tokens) for k in ("sentences", "documents")
+        make_texts(source, kind, arguments.tokens) for kind in ("sentences", "documents")
     )
-    shapes = {"documents": documents, "sentences": sentences, "one book": [" ".join(documents)]}
-    for name, path in (each.split("=", 1) for each in arguments.gold):
-        shapes[name] = [
-            example.text for example in read_gold([path]).examples[: len(sentences) // 2]
-        ]
 
-    print(
-        f"| {DEFAULT_MODEL} | tokens/s, command | tokens/s, Python | start-up |\n|---|---|---|---|"
-    )
+    print(f"| {model} | characters/s, command | Python | start-up |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
-        for name, texts in shapes.items():
-            measure(name, texts, write_parquet(texts, work / f"{name}.parquet"))
-        measure(
-            "300 more columns, and 20 kB a row",
-            sentences,
-            write_wide_table(sentences, work / "wide.parquet"),
-        )
-        measure("a file for each sentence", sentences, write_small_files(sentences, work / "files"))
-        for options in OPTIONS:
-            measure(f"documents, {options}", documents, work / "documents.parquet", **options)
+        chosen = [Case("documents", documents)]
+        for group in arguments.only:
+            chosen += cases(group, sentences, documents, model, work)
+        for name, path in (each.split("=", 1) for each in arguments.gold):
+            examples = read_gold([path]).examples[: len(sentences) // 2]
+            chosen.append(Case(name, [example.text for example in examples]))
         for number, family in enumerate(arguments.families):
-            model = with_random_weights(family, sentences, work / f"model-{number}")
-            measure(f"documents, {family}", documents, work / "documents.parquet", model=model)
+            weights = with_random_weights(family, sentences, work / f"model-{number}")
+            chosen.append(Case(family, documents, {"model": weights}))
+        for case in chosen:
+            measure(case, model, work)
 
 
 if __name__ == "__main__":
