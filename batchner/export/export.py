@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from batchner.concurrency import ordered_map
 from batchner.errors import UsageError
 from batchner.export.conll import conll_lines
-from batchner.export.json_lines import Tasks, document_lines, json_lines
+from batchner.export.json_lines import LabellingTasks, document_lines, json_lines
 from batchner.export.least_sure import least_sure
 from batchner.export.table import SPREADSHEET_ROWS, EntityTable, csv_header, csv_rows
 from batchner.export.target import Target
@@ -56,9 +56,9 @@ class Export:
             case "conll":
                 _write_lines(sink, self._rendered(conll_lines))
             case "doccano":
-                _write_lines(sink, self._rendered(Tasks(self._stored).doccano))
+                _write_lines(sink, self._rendered(LabellingTasks(self._stored).doccano))
             case "label-studio":
-                _write_array(sink, self._rendered(Tasks(self._stored).label_studio))
+                _write_array(sink, self._rendered(LabellingTasks(self._stored).label_studio))
 
     def _write_entities(self, sink: pa.NativeFile) -> None:
         table_of = EntityTable(self._stored)

@@ -38,7 +38,7 @@ def document_lines(documents: Documents) -> pa.Array:
     return json_lines(table)
 
 
-class Tasks:
+class LabellingTasks:
     """A task for each text that is not blank, with what leads back to its document."""
 
     def __init__(self, stored: Stored) -> None:

@@ -1,7 +1,8 @@
 """Whole postal addresses, from the pieces that models find.
 
 A model often takes the street or the town, and leaves the numbers and words between them. So each
-word is given a letter for its role, and addresses are read off those letters.
+word is given a letter for its role, and addresses are read off those letters: with Oslo found
+as a place, "at 12 Elm St, Oslo" is xNCSL, and NCSL is an address.
 """
 
 import re

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from batchner.finders.patterns.pattern import search
+from batchner.finders.patterns.pattern import matches_of
 from batchner.ragged import ranges
 from batchner.text.characters import END_OF_TEXT, Characters
 from batchner.text.view import View
@@ -26,7 +26,7 @@ _ESCAPES = (
 def unescaped(characters: Characters) -> np.ndarray | None:
     """Each escape becomes its character and fillers, so positions hold. None if there is none."""
     offsets = characters.text_offsets
-    starts, ends = search("|".join(_ESCAPES), characters, offsets[:-1], offsets[1:] - 1)
+    starts, ends = matches_of("|".join(_ESCAPES), characters, offsets[:-1], offsets[1:] - 1)
     escapes = characters.slices(starts, ends).dictionary_encode()
     meanings = np.array(list(map(_meaning, escapes.dictionary.to_pylist())), int)
     meanings = meanings[escapes.indices.to_numpy()]

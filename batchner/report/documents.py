@@ -155,8 +155,10 @@ class Documents:
 
     def narrowed(self, selection: Selection) -> "Documents":
         """With only the selected entities."""
+        if not selection.is_filter:
+            return self
         table = self.table
-        for column in self.text_columns if selection.is_filter else ():
+        for column in self.text_columns:
             position = table.schema.get_field_index(column.entities)
             selected = _selected(table.column(position).combine_chunks(), selection)
             table = table.set_column(position, column.entities, selected)

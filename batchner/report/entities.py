@@ -39,7 +39,8 @@ def scan_entities(path: str | os.PathLike[str], state_dir: str | None = None) ->
 
 def own_columns(stored: Stored) -> list[str]:
     """What there is to say about an entity, apart from its document's input columns."""
-    return [INDEX, *[PLACE] * stored.has_several_texts, *stored.entity_fields]
+    whereabouts = [INDEX, PLACE] if stored.has_several_texts else [INDEX]
+    return whereabouts + stored.entity_fields
 
 
 def without_clashes(names: Sequence[str], reserved: Collection[str]) -> dict[str, str]:
@@ -64,9 +65,11 @@ def _scan(
         needed = {name: new for name, new in inputs.items() if new in wanted}
         for part in parts:
             frame = entity_frame(stored.read(part, needed), wanted, needed)
-            frame = frame if limit is None else frame.head(limit)
+            if limit is not None:
+                frame = frame.head(limit)
+                limit -= len(frame)
             yield frame if predicate is None else frame.filter(predicate)
-            if limit is not None and not (limit := limit - len(frame)):
+            if limit == 0:
                 return
 
     schema = entity_frame(stored.no_documents(parts[0]), columns, inputs).schema

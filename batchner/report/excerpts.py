@@ -47,14 +47,15 @@ def excerpt(whole: Text, length: int, around: int = 0) -> Excerpt:
     position = start
     for span in spans:
         first, last = max(span["start"], start), min(span["end"], end)
-        between = f" {GAP} " * bool(pieces) if text is None else text[position:first]
+        gap = f" {GAP} " if pieces else ""
+        between = gap if text is None else text[position:first]
         inside = span["text"][first - span["start"] : last - span["start"]]
         name = span.get("name") if span.get("name") != span["text"] else None
         pieces += [Piece(between), Piece(inside, span["label"], span["score"], name)]
         position = last
     if text is not None:
-        rest = text[position:end] + GAP * (end < len(text))
-        pieces = [Piece(GAP * (start > 0)), *pieces, Piece(rest)]
+        opening, closing = GAP if start > 0 else "", GAP if end < len(text) else ""
+        pieces = [Piece(opening), *pieces, Piece(text[position:end] + closing)]
     pieces = [replace(p, text=p.text.replace("\r\n", "\n")) for p in pieces if p.text]
     return Excerpt(pieces, start, end, len(entities) - len(spans))
 

@@ -92,7 +92,10 @@ def _quote(document: Document, shown: Text, alone: Text, length: int) -> Quote:
 def _finders(status: Status) -> list[str]:
     found = []
     for settings in status.settings:
-        found += [settings["model"]] * (settings["model"] != "none")
-        found += ["terms"] * bool(settings.get("terms"))
-        found += ["patterns"] * bool(settings.get("patterns") or settings.get("pattern"))
+        if settings["model"] != "none":
+            found.append(settings["model"])
+        if settings.get("terms"):
+            found.append("terms")
+        if settings.get("patterns") or settings.get("pattern"):
+            found.append("patterns")
     return list(dict.fromkeys(found))

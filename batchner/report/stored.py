@@ -87,10 +87,11 @@ class Stored:
         recorded = [each.types for each in settings.values()]
         known = {name for names in recorded for name in names or ()}
         is_certain = None not in recorded
-        for documents in () if is_certain else self.documents(inputs=()):
-            known.update(documents.texts.spans.field("label").unique().to_pylist())
-            if known >= set(types):
-                return
+        if not is_certain:
+            for documents in self.documents(inputs=()):
+                known.update(documents.texts.spans.field("label").unique().to_pylist())
+                if known >= set(types):
+                    return
         if wrong := [name for name in types if name not in known]:
             message = (
                 f"{self.name} has no type {', '.join(wrong)}. "

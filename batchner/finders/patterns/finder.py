@@ -10,7 +10,7 @@ from batchner.errors import UsageError
 from batchner.finders.finder import Findings, OnBatch
 from batchner.finders.merge import NO_ENTITY
 from batchner.finders.patterns.catalogue import BUILT_IN
-from batchner.finders.patterns.pattern import Pattern, search, syntax_error
+from batchner.finders.patterns.pattern import Pattern, matches_of, syntax_error
 from batchner.finders.patterns.sieve import Sieve
 from batchner.text.characters import Characters
 from batchner.text.classes import DIGIT, LETTER, classes_of
@@ -31,7 +31,7 @@ class RegexFinder:
 
     def find(self, characters: Characters, on_batch: OnBatch, words: bool = False) -> Findings:
         offsets = characters.text_offsets
-        starts, ends = search(self._regex, characters, offsets[:-1], offsets[1:] - 1)
+        starts, ends = matches_of(self._regex, characters, offsets[:-1], offsets[1:] - 1)
         return Findings(Spans.labelled(self._label, starts, ends))
 
 
@@ -48,10 +48,10 @@ class BuiltInFinder:
                 if not len(starts):
                     continue
                 if pattern.is_number:
-                    starts, ends = search(pattern.regex, parted, starts, ends)
+                    starts, ends = matches_of(pattern.regex, parted, starts, ends)
                     starts, ends = _checked(pattern, parted, starts, ends)
                 else:
-                    starts, ends = search(pattern.regex, characters, starts, ends)
+                    starts, ends = matches_of(pattern.regex, characters, starts, ends)
                 found.append(Spans.labelled(label, starts, ends))
         return Findings(Spans.joined(found))
 

@@ -43,7 +43,7 @@ def after_cue(cues: Sequence[str]) -> str:
     return rf"\b(?i:(?:{'|'.join(cues)})(?:[ \t.]+(?:{filler})){{0,3}})[ \t.:=#\"']{{1,5}}"
 
 
-def search(
+def matches_of(
     regex: str, characters: Characters, starts: np.ndarray, ends: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The starts and ends of all matches. Each of the stretches is searched as a text."""
