@@ -18,7 +18,9 @@ _SAMPLES = 24
 # Enough that repeats and long documents still leave as many different ones as are shown.
 _CANDIDATES = 2000
 #: Distinct names counted at once, which is what takes memory.
-NAMES_PER_PASS = 2_000_000
+NAMES_PER_PASS = 8_000_000
+#: They are merged in so many lots, as grouping takes several times their size.
+_LOTS = 16
 
 
 @dataclass(frozen=True)
@@ -54,9 +56,10 @@ class Statistics:
 
 
 class _NameCounts:
-    """Exact counts of the names whose hash falls in one of so many shares.
+    """Counts the names whose hash falls in one of so many shares.
 
-    Where share 0 outgrows memory, the shares are doubled. Each other share takes another pass.
+    A name is held as a 64-bit hash and its first mention. Where share 0 outgrows memory, the
+    shares are doubled. Each other share takes another pass.
     """
 
     def __init__(self, share: int = 0, shares: int = 1) -> None:
@@ -64,27 +67,30 @@ class _NameCounts:
         self._counts: list[pl.DataFrame] = []
 
     def add(self, entities: pl.DataFrame) -> None:
-        self._counts.append(_copied(self._own(entities).group_by("label", "name").len()))
+        single = entities.select(
+            pl.col("label").cast(pl.Categorical),
+            key=pl.col("name").hash() ^ pl.col("label").hash(1),
+            count=pl.lit(1, pl.UInt32),
+            first=_mention(),
+        )
+        self._counts.append(_by_key(self._own(single)))
         if sum(map(len, self._counts)) > NAMES_PER_PASS * 1.5:
-            counts = self._merged()
-            while not self.share and len(counts) > NAMES_PER_PASS:
+            self._counts = list(self._merged())
+            while not self.share and sum(map(len, self._counts)) > NAMES_PER_PASS:
                 self.shares *= 2
-                counts = self._own(counts)
-            self._counts = [_copied(counts)]
+                self._counts = list(map(self._own, self._counts))
 
-    def summaries(self) -> list[pl.DataFrame]:
-        """For each type, its commonest names in this share, and how many distinct ones it has."""
-        return [
-            _copied(_commonest(own)).with_columns(distinct=len(own), share=self.share)
-            for own in self._merged().partition_by("label")
-        ]
+    def summaries(self) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+        """For each lot: the commonest names of each type, and how many distinct ones it has."""
+        for counts in self._merged():
+            yield _commonest(counts), counts.group_by("label").len()
 
-    def _own(self, rows: pl.DataFrame) -> pl.DataFrame:
-        key = pl.col("name").hash() ^ pl.col("label").hash(1)
-        return rows.filter(key % self.shares == self.share) if self.shares > 1 else rows
+    def _own(self, counts: pl.DataFrame) -> pl.DataFrame:
+        return counts.filter(pl.col("key") % self.shares == self.share)
 
-    def _merged(self) -> pl.DataFrame:
-        return pl.concat(self._counts).group_by("label", "name").agg(pl.sum("len"))
+    def _merged(self) -> Iterator[pl.DataFrame]:
+        counts, lot = pl.concat(self._counts), pl.col("key") // (2**64 // _LOTS)
+        return (_by_key(counts.filter(lot == number)) for number in range(_LOTS))
 
 
 def compute_statistics(stored: Stored) -> Statistics:
@@ -102,28 +108,31 @@ def compute_statistics(stored: Stored) -> Statistics:
         cells = _with_cells(cells, entities)
         unsure = _with_lowest(unsure, entities.filter(score < 1), score)
         drawn = _with_lowest(drawn, entities, _mention().hash())
-    summaries = counts.summaries()
-    for share in range(1, shares := counts.shares):
+    summaries, shares = list(counts.summaries()), counts.shares
+    for share in range(1, shares):
         counts = _NameCounts(share, shares)
-        for entities in frames("label", "name"):
+        for entities in frames(INDEX, NUMBER, "label", "name"):
             counts.add(entities)
         summaries += counts.summaries()
+    leaders, distinct = map(pl.concat, zip(*summaries, strict=True))
 
     totals = cells.group_by("label").agg(pl.sum("count", "score_sum"), pl.min("first"))
     shown = totals.sort("count", "label", descending=[True, False]).head(TYPES_SHOWN)
-    names = pl.concat(summaries or [pl.DataFrame()])
+    leaders = _commonest(leaders.filter(pl.col("label").is_in(shown["label"].to_list())))
+    names = _names_at(stored, leaders["first"].to_list())
     types = []
     for label, count, score_sum, first in shown.iter_rows():
-        own, own_names = (frame.filter(pl.col("label") == label) for frame in (cells, names))
+        is_own = pl.col("label") == label
+        commonest = leaders.filter(is_own).select("first", "count").rows()
         types.append(
             TypeFigures(
                 label,
                 count,
                 score_sum / count,
-                int(own_names.unique("share")["distinct"].sum()),
-                _commonest(own_names).select("name", "len").rows(),
-                _histogram(own, "score_bin", SCORE_BINS),
-                _histogram(own, "length_bin", LENGTH_BINS),
+                int(distinct.filter(is_own)["len"].sum()),
+                [(names[mention], times) for mention, times in commonest],
+                _histogram(cells.filter(is_own), "score_bin", SCORE_BINS),
+                _histogram(cells.filter(is_own), "length_bin", LENGTH_BINS),
                 _unpacked(first),
             )
         )
@@ -156,10 +165,22 @@ def _with_cells(cells: pl.DataFrame, entities: pl.DataFrame) -> pl.DataFrame:
     return _copied(by_cell.agg(pl.sum("count", "score_sum"), pl.min("first")))
 
 
+def _by_key(counts: pl.DataFrame) -> pl.DataFrame:
+    return counts.group_by("key").agg(pl.first("label"), pl.sum("count"), pl.min("first"))
+
+
 def _commonest(counts: pl.DataFrame) -> pl.DataFrame:
-    return (
-        counts.lazy().sort("len", "name", descending=[True, False]).head(_NAMES_PER_TYPE).collect()
-    )
+    """Those of each type, commonest first. Of equals, the one that was mentioned first wins."""
+    ordered = counts.sort("count", "first", descending=[True, False])
+    return ordered.group_by("label", maintain_order=True).head(_NAMES_PER_TYPE)
+
+
+def _names_at(stored: Stored, mentions: list[int]) -> dict[int, str]:
+    names: dict[int, str] = {}
+    for documents in stored.at(_unpacked(mention).document for mention in mentions):
+        entities = entity_frame(documents, [INDEX, NUMBER, "name"])
+        names.update(entities.filter(_mention().is_in(mentions)).select(_mention(), "name").rows())
+    return names
 
 
 def _with_lowest(lowest: pl.DataFrame, entities: pl.DataFrame, rank: pl.Expr) -> pl.DataFrame:

@@ -97,7 +97,7 @@ def test_figures_are_exact_over_many_passes(tmp_path, monkeypatch):
     for each in found.types:
         own = [span for span in spans if span["label"] == each.label]
         counts = Counter(span["text"] for span in own)
-        assert each.commonest == sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:10]
+        assert each.commonest == counts.most_common(10)
         assert each.distinct == len(counts)
         assert each.scores[0] == sum(span["score"] < 0.05 for span in own)
         assert each.mean_score == pytest.approx(sum(span["score"] for span in own) / len(own))
