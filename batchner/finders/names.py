@@ -32,8 +32,7 @@ class _Mention(NamedTuple):
 def with_names(entities: Spans, characters: Characters, documents: np.ndarray) -> Spans:
     """`documents` has the number of each text's document."""
     stored = Characters.of(characters.slices(entities.starts, entities.ends))
-    plain = without_markup(stored).characters
-    texts = plain.slices(plain.text_offsets[:-1], plain.text_offsets[1:] - 1).to_pylist()
+    texts = without_markup(stored).characters.texts().to_pylist()
     of_terms = [None] * len(texts) if entities.names is None else entities.names.to_pylist()
     mentions = list(map(_mention, texts, of_terms))
 

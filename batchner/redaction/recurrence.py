@@ -66,8 +66,7 @@ def _recurrences(found: Spans, characters: Characters, rows: np.ndarray) -> Span
 
     # One automaton serves all the rows, so a hit counts only if its own row has the value.
     pairs = rows[sought.texts_in(characters)] * len(spellings) + numbers
-    texts = np.searchsorted(characters.text_offsets, starts, "right") - 1
-    wanted = rows[texts] * len(spellings) + recurring
+    wanted = rows[characters.text_at(starts)] * len(spellings) + recurring
     pairs, sources = np.unique(pairs, return_index=True)
     places = np.searchsorted(pairs, wanted).clip(max=len(pairs) - 1)
     originals = sources[places]

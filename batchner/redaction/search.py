@@ -8,6 +8,7 @@ from itertools import chain
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from batchner.annotator.finders import Candidates, Finders
 from batchner.annotator.pieces import portions_of
@@ -16,7 +17,8 @@ from batchner.redaction.escapes import without_escapes
 from batchner.text.characters import Characters
 from batchner.text.html_edits import html_edits
 from batchner.text.markup import link_edits
-from batchner.text.view import without_markup
+from batchner.text.spans import Spans
+from batchner.text.view import View, without_markup
 
 #: What parts the words inside a tag or a link. Blanking it leaves nothing that looks like either.
 _SYNTAX = re.compile(
@@ -30,7 +32,7 @@ _CONTENT = re.compile(r"[ =:.(!]")
 _EMAIL = re.compile(r"[\w.%+-]+@[\w.-]+")
 _BARE_TAG, _CLOSING_TAG = re.compile(r"<([\w-]{3,})>"), re.compile(r"</([\w-]+)")
 #: Reading markup takes up to fifty times the size of the text.
-_PORTION = 1 << 19
+_PORTION = 1 << 20
 
 
 def search(finders: Finders, characters: Characters, on_batch: OnBatch) -> Candidates:
@@ -39,15 +41,24 @@ def search(finders: Finders, characters: Characters, on_batch: OnBatch) -> Candi
     of_rules, of_models, counts = [*found.of_rules], [*found.of_models], Counter(found.counts)
     for portion, origins in portions_of(characters, _PORTION):
         for view in (without_markup(portion), without_escapes(portion)):
-            if view.characters is not portion:
-                seen = finders.find_by_rules(view.characters)
-                of_rules += [view.to_stored(spans).moved(portion, origins) for spans in seen]
+            seen = _search_view(finders, view, portion)
+            of_rules += [spans.moved(portion, origins) for spans in seen]
 
         inside = _search_markup(finders, portion, lambda tokens, _: on_batch(tokens, 0))
         of_rules += [spans.moved(portion, origins) for spans in inside.of_rules]
         of_models += [spans.moved(portion, origins) for spans in inside.of_models]
         counts += inside.counts
     return Candidates(of_rules, of_models, None, counts)
+
+
+def _search_view(finders: Finders, view: View, stored: Characters) -> list[Spans]:
+    """By the rules, in those texts that the view changes."""
+    texts = view.characters.texts()
+    changed = np.flatnonzero(pc.not_equal(texts, stored.texts()))
+    if not len(changed):
+        return []
+    chosen, origins = Characters.of(texts.take(changed)), view.characters.text_offsets[changed]
+    return [view.to_stored(spans.moved(chosen, origins)) for spans in finders.find_by_rules(chosen)]
 
 
 def _search_markup(finders: Finders, characters: Characters, on_batch: OnBatch) -> Candidates:
@@ -68,8 +79,7 @@ def _search_markup(finders: Finders, characters: Characters, on_batch: OnBatch) 
 
 
 def _blanked(characters: Characters, syntax: re.Pattern[str]) -> Characters:
-    offsets = characters.text_offsets
-    texts = characters.slices(offsets[:-1], offsets[1:] - 1).dictionary_encode()
+    texts = characters.texts().dictionary_encode()
     blanked = [syntax.sub(_as_spaces, text) for text in texts.dictionary.to_pylist()]
     return Characters.of(pa.array(blanked).take(texts.indices))
 
