@@ -1,10 +1,14 @@
 """Checkpoints of each family that are small enough to build in a test."""
 
 import json
+import math
+import re
+from functools import partial
 from pathlib import Path
 
 import torch
 import transformers
+from tokenizers.models import Unigram, WordPiece
 
 SAMPLE_DATA = Path(__file__).parent.parent / "sample_data"
 SAMPLE_TEXTS = [
@@ -16,12 +20,12 @@ PACKED_FAMILIES = ["bert", "distilbert", "roberta", "xlm-roberta", "modernbert"]
 
 # WordPiece, byte BPE and Unigram, each with its own special tokens.
 _TOKENIZERS = {
-    "bert": lambda: transformers.BertTokenizer(do_lower_case=False),
-    "distilbert": lambda: transformers.DistilBertTokenizer(do_lower_case=False),
+    "bert": partial(transformers.BertTokenizer, do_lower_case=False),
+    "distilbert": partial(transformers.DistilBertTokenizer, do_lower_case=False),
     "roberta": transformers.RobertaTokenizer,
     "xlm-roberta": transformers.XLMRobertaTokenizer,
     "modernbert": transformers.RobertaTokenizer,
-    "openai_privacy_filter": lambda: transformers.GPT2Tokenizer(pad_token="<|endoftext|>"),
+    "openai_privacy_filter": partial(transformers.GPT2Tokenizer, pad_token="<|endoftext|>"),
 }
 _EXTRAS = {
     "distilbert": {"hidden_dim": 96},
@@ -54,10 +58,29 @@ _EXTRAS = {
 }
 
 
+def train_tokenizer(make, texts, size):
+    """The same in every run, which of the library's own trainers holds only for BPE."""
+    blank = make()
+    train = partial(blank.train_new_from_iterator, texts, size, show_progress=False)
+    match blank.backend_tokenizer.model:
+        case WordPiece():
+            # Ties go by id, and these would get theirs in the order of a hash table.
+            inner_letters = sorted(
+                {f"##{letter}" for letter in re.findall(r"\B\w", " ".join(texts))}
+            )
+            return make(vocab=train(new_special_tokens=inner_letters).get_vocab())
+        case Unigram():
+            # The pieces are steady, but not their order and scores.
+            special = sorted(blank.get_vocab(), key=blank.get_vocab().get)
+            pieces = sorted(set(train().get_vocab()) - set(special))
+            spelt = "".join(f"▁{word}" for text in texts for word in text.split())
+            scores = {piece: math.log(spelt.count(piece) / len(spelt)) for piece in pieces}
+            return make(vocab=list((dict.fromkeys(special, 0.0) | scores).items()))
+    return train()
+
+
 def build_model(folder, family="bert", labels=BIO, seed=0, noise=0.12, **config):
-    tokenizer = _TOKENIZERS.get(family, _TOKENIZERS["bert"])().train_new_from_iterator(
-        SAMPLE_TEXTS, 420, show_progress=False
-    )
+    tokenizer = train_tokenizer(_TOKENIZERS.get(family, _TOKENIZERS["bert"]), SAMPLE_TEXTS, 420)
     settings = {
         "vocab_size": len(tokenizer),
         "hidden_size": 48,

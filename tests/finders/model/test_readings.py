@@ -4,6 +4,7 @@ import json
 import random
 import re
 import shutil
+from functools import partial
 
 import pytest
 import torch
@@ -12,12 +13,8 @@ import transformers
 from batchner import Annotator
 from benchmarks.zoo.scoring import annotator_f1, pipeline_f1s
 from benchmarks.zoo.training import train_tagger
-from tests.tiny_models import build_model
+from tests.tiny_models import build_model, train_tokenizer
 
-TOKENIZERS = {
-    "byte BPE": lambda split: transformers.RobertaTokenizer(add_prefix_space=split),
-    "SentencePiece": lambda split: transformers.XLMRobertaTokenizer(),
-}
 SYLLABLES = ["ka", "ri", "to", "bel", "man", "su", "ne", "dor", "vi", "la", "fen", "gu"]
 PROSE = ["{PER} flew to {LOC}.", "In {LOC}, we met {PER} today.", "My name is {PER} of {LOC}"]
 FORMS = ["Guests:\n{PER}\n{PER}\n{PER}", "Mail: {EMAIL}\nCity: {LOC}.", "{PER} at {EMAIL}"]
@@ -44,7 +41,7 @@ def generated(frames, count, seed):
 
 
 def tokenizer_of_syllables():
-    """The same in every run, unlike a trained one. No token holds a stem and its ending."""
+    """No token holds a stem and its ending."""
     later = [*SYLLABLES, "po", "sen", "ssa", "lle", "sta"]
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
     tokens += sorted(set(re.findall(r"\b[IMa-z][a-z]*\b|[.,]", " ".join(PROSE + ENDINGS))))
@@ -70,9 +67,10 @@ def test_defaults_do_as_well_as_the_best_pipeline(tmp_path, kind, labelling, sch
     if kind == "WordPiece":
         tokenizer = tokenizer_of_syllables()
     else:
-        tokenizer = TOKENIZERS[kind](labelling != "raw").train_new_from_iterator(
-            [text for text, _ in training], 330, show_progress=False
-        )
+        make = transformers.XLMRobertaTokenizer
+        if kind == "byte BPE":
+            make = partial(transformers.RobertaTokenizer, add_prefix_space=labelling != "raw")
+        tokenizer = train_tokenizer(make, [text for text, _ in training], 330)
     train_tagger(tmp_path, tokenizer, training, labelling, scheme, steps=200)
 
     score = annotator_f1(Annotator(tmp_path), test)
