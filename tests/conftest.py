@@ -7,12 +7,18 @@ from pathlib import Path
 
 import pytest
 
+from batchner.startup import tune_process
+
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 # Spinning threads make tiny models very slow on a machine that is busy with something else.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-# Triton reads this once, at import.
 if not Path("/dev/nvidiactl").exists():
+    # Triton reads this once, at import.
     os.environ["TRITON_INTERPRET"] = "1"
+    # A tiny model's operations take less time than waking a second thread does.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+# The command line's settings for memory make the tests quicker too.
+tune_process()
 
 REAL_MODEL = "dslim/distilbert-NER"
 
@@ -51,6 +57,14 @@ def real_annotator():
     return Annotator(REAL_MODEL, device="cpu")
 
 
+@pytest.fixture
+def forked_workers(monkeypatch):
+    """Spares each worker the import of torch. They do not see the test's environment variables."""
+    from tests.job.processes import CONTEXT
+
+    monkeypatch.setattr("batchner.job.workers.local_workers.CONTEXT", CONTEXT)
+
+
 @dataclass
 class Result:
     code: int
@@ -69,6 +83,7 @@ def cli(capsys, monkeypatch):
 
     def run(*arguments):
         logger = logging.getLogger("batchner")
+        level = logger.level
         capsys.readouterr()
         with monkeypatch.context() as patch:
             patch.setattr("sys.argv", ["batchner", *map(str, arguments)])
@@ -77,6 +92,7 @@ def cli(capsys, monkeypatch):
             patch.setattr(logger, "propagate", True)
             with pytest.raises(SystemExit) as ending:
                 main()
+        logger.setLevel(level)
         return Result(ending.value.code, *capsys.readouterr())
 
     return run

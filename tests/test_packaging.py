@@ -7,7 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 
 
-def test_the_wheel_holds_every_file_and_runs_outside_the_checkout(tiny_model, tmp_path):
+def test_the_wheel_holds_every_file_and_runs_outside_the_checkout(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(
         ROOT / "batchner", source / "batchner", ignore=shutil.ignore_patterns("__pycache__")
@@ -21,6 +21,7 @@ def test_the_wheel_holds_every_file_and_runs_outside_the_checkout(tiny_model, tm
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert files <= set(wheel.namelist())
         wheel.extractall(site)
-    job = [ROOT / "sample_data" / "notes.parquet", "-o", tmp_path / "out", "--model", tiny_model()]
+    job = [ROOT / "sample_data" / "notes.parquet", "-o", tmp_path / "out"]
+    job += ["--model", "none", "--patterns", "EMAIL"]
     subprocess.run([sys.executable, "-m", "batchner", "annotate", *job], cwd=site, check=True)
     assert (tmp_path / "out" / "_SUCCESS").exists()

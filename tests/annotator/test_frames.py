@@ -11,6 +11,7 @@ import torch
 
 from batchner import Annotator, UsageError
 from batchner.columns import SPANS
+from batchner.model.hardware import torch_threads
 from tests.tiny_models import SAMPLE_TEXTS, build_model
 
 # The first batch has no entity to infer a type from.
@@ -132,9 +133,10 @@ def test_annotating_after_a_fork(annotator, expected, tiny_model, is_inherited):
         results.put(own.annotate(TEXTS).to_pylist())
 
     model = tiny_model()
-    torch.ones(1 << 22).exp()  # starts this thread's OpenMP team
     context = multiprocessing.get_context("fork")
     results, child = context.Queue(), context.Process(target=work, daemon=True)
-    child.start()
+    with torch_threads(2):
+        torch.ones(1 << 22).exp()  # starts this thread's OpenMP team
+        child.start()
     assert without_scores(results.get(timeout=60)) == expected
     child.join()

@@ -1,7 +1,9 @@
 """The kit's runner, with sections that misbehave."""
 
 import json
+import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -18,12 +20,15 @@ Bench(**json.loads(sys.argv[1])).record("figure", value=1)
 
 def test_a_section_that_hangs_or_fails_keeps_its_figures(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(run, "_SECTION_PROGRAM", SECTION)
-    (tmp_path / "figures.jsonl").touch()
+    (figures := tmp_path / "figures.jsonl").touch()
+    # A second passes with each figure, however slow the machine is.
+    clock = SimpleNamespace(monotonic=lambda: figures.read_text().count("\n"), sleep=time.sleep)
+    monkeypatch.setattr(run, "time", clock)
     bench = Bench("", str(tmp_path), str(tmp_path), True, None)
-    limits = {"replay": 3, "kernels": 60, "peers": 60}
+    limits = {"replay": 1, "kernels": 60, "peers": 60}
     outcomes = [run.run_section(replace(bench, section=name), limits[name]) for name in limits]
     assert outcomes == ["out of time", "failed: see log.txt", "done"]
-    stored = (tmp_path / "figures.jsonl").read_text()
+    stored = figures.read_text()
     assert [json.loads(line)["name"] for line in stored.splitlines()] == ["figure", "end"] * 3
     assert capsys.readouterr().out == stored
     assert "ZeroDivisionError" in (tmp_path / "log.txt").read_text()

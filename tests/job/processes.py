@@ -9,14 +9,18 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-_CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
+CONTEXT = multiprocessing.get_context("forkserver")
+CONTEXT.set_forkserver_preload(
     [
         "pytest",
         "batchner.annotator.annotator",
         "batchner.finders.model.finder",
         "batchner.job.run",
+        "batchner.job.pipe",
         "batchner.cli.main",
+        # Arrow imports these at its first conversion.
+        "pandas",
+        "pyarrow.pandas_compat",
         "transformers.models.bert.modeling_bert",
         "transformers.models.auto.modeling_auto",
         "transformers.models.auto.tokenization_auto",
@@ -26,7 +30,7 @@ _CONTEXT.set_forkserver_preload(
 
 def start(arguments, prepare=None, stderr="stderr.log"):
     """`prepare` runs in the child before the command."""
-    process = _CONTEXT.Process(target=_run, args=(arguments, prepare, stderr))
+    process = CONTEXT.Process(target=_run, args=(arguments, prepare, stderr))
     process.start()
     return process
 

@@ -67,7 +67,8 @@ def test_a_rerun_takes_the_recorded_text_column(annotate):
 
 
 def test_a_line_of_megabytes_is_annotated_to_its_last_word(annotate):
-    text = "Anna met Bo in Lyon. " * 150_000 + "x" * 400_000 + " Malmö"
+    # A very long word is one token, which spares the model a million of them.
+    text = f"Anna met {'o' * 500} in Lyon. " * 6000 + "x" * 400_000 + " Malmö"
     append("in/a.jsonl", json.dumps({"text": text}).encode())
     annotate("--words")
     last = pq.read_table("out")["words"][0][-1].as_py()

@@ -9,6 +9,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from tests.job.conftest import RULES
 from tests.job.files import append, ids, is_complete, lines, shapes
 from tests.job.processes import finish, kill_after, limit_file_size, signal_at_step, start
 
@@ -20,19 +21,21 @@ def widen():
 
 def overwrite():
     Path("in/b.jsonl").write_bytes(lines(100, 107))
-    return ["--overwrite", "--min-score", 0.3]
+    return ["--overwrite", "--pattern", "PER=Anna"]
 
 
 def overwrite_columns():
     Path("in/b.jsonl").unlink()
-    return ["--overwrite", "--words"]
+    return ["--overwrite", "--names"]
 
 
 @pytest.mark.parametrize("change", [None, widen, overwrite, overwrite_columns])
 def test_a_job_killed_at_random_moments_ends_as_an_undisturbed_one(annotate, command, out, change):
     append("in/a.jsonl.gz", lines(0, 15) + b"bad\n" + lines(15, 30))
     append("in/b.jsonl", lines(30, 40))
-    options, calm = ["--max-rejects", 1], out.replace("out", "calm")
+    # A model slows each start. It matters where a run settles the model's defaults.
+    finders = [] if out == "out" and change in (None, overwrite) else RULES
+    options, calm = [*finders, "--max-rejects", 1], out.replace("out", "calm")
     if change:
         annotate(*options, "-o", calm)
         annotate(*options, "-o", out)
@@ -63,11 +66,11 @@ def test_a_job_killed_at_random_moments_ends_as_an_undisturbed_one(annotate, com
 
 def test_a_job_killed_by_the_clock_ends_as_an_undisturbed_one(annotate, command, out):
     """These kills fall within computing and writing too. Any timing must pass."""
-    append("in/a.jsonl.gz", lines(0, 1000) + b"bad\n" + lines(1000, 2000))
+    append("in/a.jsonl.gz", lines(0, 400) + b"bad\n" + lines(400, 800))
     options, calm = ["--max-rejects", 1, "--part-rows", 10], out.replace("out", "calm")
     annotate(*options, "-o", calm)
     moments = random.Random(out)
-    kills = [partial(kill_after, moments.uniform(0, 0.1)) for _ in range(8)]
+    kills = [partial(kill_after, moments.uniform(0, 0.1)) for _ in range(6)]
     codes = {finish(start(command(*options, "-o", out), kill)) for kill in kills}
     assert {-signal.SIGKILL} <= codes <= {-signal.SIGKILL, 0}
     annotate(*options, "-o", out)

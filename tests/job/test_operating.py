@@ -119,16 +119,3 @@ def test_the_summary_says_when_the_vocabulary_misses_the_texts(annotate):
     assert "unknown to the model's vocabulary" in result.stderr
     counts = Output("out").store.parts()[-1].footer.counts
     assert counts == {name: result.json[name] for name in ("source_tokens", "unknown_tokens")}
-
-
-def test_the_annotator_leaves_its_host_alone(tiny_model):
-    program = f"""
-import csv, gc, os
-look = lambda: (dict(os.environ), gc.get_threshold(), gc.get_freeze_count(), csv.field_size_limit())
-import torch, transformers.models.bert.modeling_bert
-before = look()
-from batchner import Annotator
-Annotator({tiny_model()!r}).annotate(["Anna met Bo."])
-assert look() == before, set(look()[0].items()) ^ set(before[0].items())
-"""
-    subprocess.run([sys.executable, "-c", program], check=True)

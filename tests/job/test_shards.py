@@ -135,20 +135,20 @@ def test_the_first_shard_settles_all_but_the_precision_for_the_rest(annotate, ar
     assert (options.precision, len(defaults)) == ("auto", 1)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_shards_that_run_together_and_get_killed(annotate, command, seed):
+@pytest.mark.parametrize(("seed", "finders"), [(0, []), (1, RULES), (2, RULES)])
+def test_shards_that_run_together_and_get_killed(annotate, command, seed, finders):
     append("in/a.jsonl", lines(0, 40) + b"bad\n" + lines(40, 60))
     append("in/b.jsonl.gz", lines(60, 80, late=True))
-    moments = random.Random(seed)
+    moments, options = random.Random(seed), [*finders, "--max-rejects", 1]
 
     def begin(shard, prepare=None):
-        return start(command("--shard", shard, "--max-rejects", 1), prepare, f"{shard[0]}.log")
+        return start(command("--shard", shard, *options), prepare, f"{shard[0]}.log")
 
     kills = [partial(signal_at_step, signal.SIGKILL, moments.randint(5, 70)) for _ in range(4)]
     codes = [finish(each) for each in [begin(f"{i}/4", kill) for i, kill in enumerate(kills)]]
     assert -signal.SIGKILL in codes
     assert [finish(each) for each in [begin(f"{i}/3") for i in range(3)]] == [0, 0, 0]
-    assert_as_one_run(annotate, "--max-rejects", 1)
+    assert_as_one_run(annotate, *options)
     assert not list(Path("out.batchner/scratch").iterdir())
 
 
@@ -216,12 +216,10 @@ def test_wrong_calls_are_refused(annotate, options, message):
     assert [path.name for path in Path().iterdir()] == ["in"]
 
 
-def test_the_slurm_script_runs_its_share(tiny_model):
+def test_the_slurm_script_runs_its_share():
     append("in/a.jsonl", lines(0, 8))
-    append(
-        "job.toml",
-        f'input = "in"\noutput = "out"\npart-rows = 4\nmodel = "{tiny_model()}"'.encode(),
-    )
+    append("job.toml", b'input = "in"\noutput = "out"\npart-rows = 4\n')
+    append("job.toml", b'model = "none"\npattern = "LOC=Lyon"')
     variables = {
         "BATCHNER_COMMAND": str(Path(sys.executable).with_name("batchner")),
         "SLURM_ARRAY_TASK_ID": "1",

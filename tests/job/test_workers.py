@@ -4,16 +4,19 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
+import torch
 
+from tests.job.conftest import RULES
 from tests.job.files import append, ids, is_complete, lines
 from tests.job.processes import descendants, finish, is_running, start, wait_until
 
 
-def test_two_workers_give_the_rows_and_counts_of_one(annotate, out):
+@pytest.mark.parametrize(("out", "finders"), [("out", []), ("out.parquet", RULES)])
+def test_two_workers_give_the_rows_and_counts_of_one(annotate, out, finders):
     append("in/a.jsonl.gz", lines(0, 30) + b"bad\n" + lines(30, 50))
     append("in/b.jsonl", lines(50, 70, late=1))
-    alone = annotate("-o", "calm", "--max-rejects", 1).json
-    crew = annotate("-o", out, "--max-rejects", 1, "--device", "cpu,cpu")
+    alone = annotate(*finders, "-o", "calm", "--max-rejects", 1).json
+    crew = annotate(*finders, "-o", out, "--max-rejects", 1, "--device", "cpu,cpu")
     assert "2 workers" in crew.stderr
     for key in ("documents", "entities", "rejected", "tokens", "source_tokens", "complete"):
         assert crew.json[key] == alone[key]
@@ -22,9 +25,9 @@ def test_two_workers_give_the_rows_and_counts_of_one(annotate, out):
     assert ids(out) == list(range(70))
 
 
-def test_each_gpu_gets_a_worker_whose_error_reaches_the_user(annotate, monkeypatch):
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the error is that there is no GPU")
+def test_each_gpu_gets_a_worker_whose_error_reaches_the_user(annotate, forked_workers, monkeypatch):
     append("in/a.jsonl", lines(0, 20))
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setattr("batchner.model.hardware.gpu_count", lambda: 2)
     error = annotate(code=2).stderr
     assert "--device cuda:0 needs a GPU" in error or "--device cuda:1 needs a GPU" in error
@@ -36,7 +39,7 @@ def test_each_gpu_gets_a_worker_whose_error_reaches_the_user(annotate, monkeypat
 )
 def test_no_process_outlives_a_death(annotate, command, victim, number, code):
     append("in/a.jsonl", lines(0, 2000))
-    job = start(command("--device", "cpu,cpu"))
+    job = start(command(*RULES, "--device", "cpu,cpu"))
     wait_until(lambda: list(Path().glob("out/part-*")))
     workers = descendants(job.pid)
     assert len(workers) == 2
@@ -47,5 +50,5 @@ def test_no_process_outlives_a_death(annotate, command, victim, number, code):
     assert ("died" in log) == (victim == "worker")
     assert "Traceback" not in log
     assert not is_complete()
-    annotate("--part-rows", 1000)
+    annotate(*RULES, "--part-rows", 1000)
     assert ids() == list(range(2000))

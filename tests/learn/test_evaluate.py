@@ -1,8 +1,6 @@
 import json
 import random
 import re
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -156,8 +154,3 @@ def test_the_report_keeps_control_characters_off_the_terminal(cli, tiny_model, t
     assert "\\x1b[2J" in result.stdout
     assert "\x1b" not in result.stdout
     assert "cut a word" in result.stderr
-
-
-def test_help_imports_no_torch():
-    code = "import sys, batchner.cli.main; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

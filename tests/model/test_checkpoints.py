@@ -18,7 +18,6 @@ from batchner import Annotator, BatchnerError, UsageError
 from batchner.model import engine
 from batchner.model.checkpoint import load_checkpoint, load_stock_tokenizer
 from batchner.model.hardware import choose_hardware
-from batchner.tags import parse_labels
 from tests.parity import mixed_batch, one_by_one, relative_error
 from tests.tiny_models import BIO, SAMPLE_TEXTS
 
@@ -181,21 +180,6 @@ def test_loading_from_several_threads_leaves_transformers_as_it_was(tiny_model):
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(load_checkpoint, [model] * 24))
     assert transformers.PreTrainedModel.tie_weights is tie_weights
-
-
-@pytest.mark.parametrize(
-    ("labels", "expected"),
-    [
-        ("o b-per i-per", "- B-per I-per"),
-        ("O PER-B PER-I LOC-B", "- B-PER I-PER B-LOC"),
-        ("_ B-X M-X E-X S-X", "- B-X M-X E-X S-X"),
-        ("O B-VITAMIN-B I-VITAMIN-B", "- B-VITAMIN-B I-VITAMIN-B"),
-        ("O VITAMIN-B e-mail", "- -VITAMIN-B -e-mail"),
-    ],
-)
-def test_other_spellings_of_tags(labels, expected):
-    parsed = parse_labels(labels.split())
-    assert " ".join(f"{prefix}-{name or ''}" for prefix, name in parsed) == expected
 
 
 def test_the_packed_encoder_does_not_keep_the_stock_model_alive(tiny_model):

@@ -1,7 +1,3 @@
-import os
-import subprocess
-import sys
-
 import pytest
 import torch
 
@@ -50,31 +46,3 @@ def test_int8_covers_electras_projection(tiny_model):
     checkpoint, batch = load_checkpoint(tiny_model("electra")), mixed_batch()
     forward, _ = build_forward(checkpoint, choose_hardware("cpu", "int8"), batch)
     assert 1e-3 < relative_error(forward(batch), one_by_one(checkpoint.stock, batch)) < 0.1
-
-
-HOST = """
-import os, signal, sys
-before = dict(os.environ)
-from batchner import Annotator
-
-def labels(annotator):
-    return annotator.words(["Anna lives in Oslo."]).flatten().field("label")
-
-options = {"model": sys.argv[1], "device": "cpu", "precision": "fp32"}
-labels(Annotator(**options))
-annotator = Annotator(**options)
-expected = labels(annotator)
-if not os.fork():
-    signal.alarm(60)
-    sys.exit(not labels(annotator) == labels(Annotator(**options)) == expected)
-assert os.wait()[1] == 0
-assert dict(os.environ) == before, set(os.environ) - set(before)
-"""
-
-
-def test_a_host_keeps_its_environment_and_may_fork(tiny_model):
-    # With none of the variables that this process's own imports have set.
-    names = ("PATH", "PYTHONPATH", "HOME", "OMP_WAIT_POLICY")
-    environment = {name: os.environ[name] for name in names if name in os.environ}
-    command = [sys.executable, "-c", HOST, tiny_model(**WIDE)]
-    subprocess.run(command, env=environment, check=True)

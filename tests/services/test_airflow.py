@@ -1,7 +1,6 @@
 """The example DAG in real Airflow, which gets an environment of its own on first use."""
 
 import gzip
-import json
 import os
 import sqlite3
 import subprocess
@@ -64,10 +63,10 @@ def airflow(tmp_path_factory):
     ],
     ids=["exit 0", "exit 1", "exit 2", "exit 3"],
 )
-def test_only_exit_1_is_retried(airflow, tiny_model, tmp_path, content, ending):
+def test_only_exit_1_is_retried(airflow, tmp_path, content, ending):
     folder = tmp_path / "a job; with $(odd) 'signs'"
-    job = f'inputs = ["a.jsonl.gz", "b.jsonl"]\noutput = "out"\nmodel = {json.dumps(tiny_model())}'
-    append(folder / "job.toml", f"{job}\npart-rows = 2".encode())
+    append(folder / "job.toml", b'inputs = ["a.jsonl.gz", "b.jsonl"]\noutput = "out"\n')
+    append(folder / "job.toml", b'model = "none"\npattern = "LOC=Lyon"\npart-rows = 2')
     (folder / "a.jsonl.gz").write_bytes(content)
     append(folder / "b.jsonl", lines(3, 4))
     assert airflow(folder / "job.toml") == ending

@@ -71,6 +71,7 @@ def test_a_draft_belongs_to_one_model_and_to_the_job_it_began(cli, tiny_model, t
     assert (without.code, "--draft is unset" in without.stderr) == (2, True)
 
 
+@pytest.mark.usefixtures("forked_workers")
 def test_relative_paths_reach_workers_and_shards(cli, tiny_model, tmp_path, monkeypatch):
     distilled(cli, shutil.copytree(tiny_model(), tmp_path / "model"), tmp_path, "--epochs", 1)
     (tmp_path / "below").mkdir()

@@ -21,7 +21,8 @@ TOKENIZER_FAMILIES = ["bert", "roberta", "xlm-roberta"]
 @pytest.mark.parametrize("reading", ["words", "raw"])
 def test_spans_are_clean_slices_of_the_text(tiny_model, family, aggregation, reading):
     annotator = Annotator(tiny_model(family), reading=reading, aggregation=aggregation, window=24)
-    texts = random_texts(len(aggregation)) + random_markup(len(aggregation))
+    seed = f"{family} {aggregation} {reading}"
+    texts = random_texts(seed, count=20) + random_markup(seed, count=20)
     for column in (annotator.annotate(texts), annotator.words(texts)):
         assert len(column.flatten()) > 100
         for text, spans in zip(texts, column.to_pylist(), strict=True):
@@ -76,7 +77,8 @@ def test_the_raw_reading_gives_exactly_the_tokenizers_own_ids(tiny_model, family
 @pytest.mark.parametrize("reading", ["words", "raw"])
 def test_no_entity_crosses_a_break_or_is_only_punctuation(tiny_model, family, labels, reading):
     annotator = Annotator(tiny_model(family, labels=labels), reading=reading)
-    texts = random_texts(3) + random_markup(3)
+    seed = f"{family} {labels} {reading}"
+    texts = random_texts(seed, count=25) + random_markup(seed, count=25)
     entities = annotator.annotate(texts).flatten().field("text").to_pylist()
     assert len(entities) > 100
     for entity in entities:
