@@ -79,10 +79,13 @@ def test_no_entity_crosses_a_break_or_is_only_punctuation(tiny_model, family, la
     annotator = Annotator(tiny_model(family, labels=labels), reading=reading)
     seed = f"{family} {labels} {reading}"
     texts = random_texts(seed, count=25) + random_markup(seed, count=25)
-    entities = annotator.annotate(texts).flatten().field("text").to_pylist()
+    rows = zip(texts, annotator.annotate(texts).to_pylist(), strict=True)
+    entities = [(text, span["text"]) for text, spans in rows for span in spans]
     assert len(entities) > 100
-    for entity in entities:
-        assert "<" in entity or not re.search(r"\t|\n *\n", entity)
+    for text, entity in entities:
+        # In HTML, a line end with its indentation is only a space.
+        shown = re.sub(r"[^\S\n]*\n[^\S\n]*", "\n", entity) if "<" in text else entity
+        assert "<" in entity or not re.search(r"\t|\n *\n", shown)
         assert any(character.isalnum() for character in entity)
 
 
