@@ -106,7 +106,7 @@ def _check_ipv6(match: str) -> tuple[int, int] | None:
 
 def _ssn() -> Pattern:
     grouped = "|".join(rf"\b\d{{3}}{gap}\d\d{gap}\d{{4}}" for gap in (DASH, SPACE))
-    bare = after_cue(["ssn", "social[ \t]security"]) + r"\d{9}"
+    bare = after_cue(["ssn", "social[ \t]?security"]) + r"\d{9}"
     return Pattern(rf"(?:{grouped}|{bare})\b", ("999_99_9999", "999999999"), 9, _check_ssn, ".-")
 
 

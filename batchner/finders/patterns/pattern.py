@@ -39,8 +39,10 @@ class Pattern:
 
 def after_cue(cues: Sequence[str]) -> str:
     """Bare digits could be anything. They count after a word such as "phone" on the same line."""
-    filler = "number|no|nr|is|me|us|on|at|to"
-    return rf"\b(?i:(?:{'|'.join(cues)})(?:[ \t.]+(?:{filler})){{0,3}})[ \t.:=#\"']{{1,5}}"
+    alone = "|".join(cues)
+    in_camel_case = f"[A-Za-z]*[a-z](?:{alone.title()}|{alone.upper()})"
+    fillers = r"(?i:[ \t.]*(?:number|no|nr|is|me|us|on|at|to)){0,3}"
+    return rf"(?:(?i:{alone})|{in_camel_case}){fillers}[ \t.:：=#\"']{{1,5}}"
 
 
 def matches_of(

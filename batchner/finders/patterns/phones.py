@@ -18,8 +18,9 @@ HOME_REGIONS = (
 )
 _KINDS = ("fixed_line", "mobile", "toll_free", "premium_rate", "shared_cost", "voip", "uan")
 _CUES = (
-    *("tel", "telephone", "telefon", "phone", "mobile", "cell", "fax"),
-    *("call", "dial", "whatsapp", "sms"),
+    *("tel", "telephone", "phone", "mobile", "cell", "fax", "call", "dial", "whatsapp", "sms"),
+    *("tél", "téléphone", "telefon", "teléfono", "telefono", "telefone", "telefoon"),
+    *("电话", "手机", "電話", "전화"),
 )
 
 _GAP = f"(?:{SPACE}?(?:{DASH}|/){SPACE}?|{SPACE}|\\.)"
@@ -52,7 +53,7 @@ def _phone(
             end = groups[-1].end() if groups else 0
         return None
 
-    return Pattern(layout + _END, signs, fewest, check, joiners)
+    return Pattern(f"(?:{layout}){_END}", signs, fewest, check, joiners)
 
 
 def _is_international(digits: str) -> bool:
