@@ -4,6 +4,7 @@ import copy
 import logging
 import os
 import threading
+from bisect import bisect_left
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -55,10 +56,7 @@ class Runner:
 
     def run(self, work: Batch, on_batch: OnBatch = lambda *_: None) -> np.ndarray:
         """Logits for the wanted rows. `on_batch` hears of each batch, and may raise to stop."""
-        # Equal batches for all streams, so that none is left to finish alone.
-        count = self._shares * -(-len(work.ids) // (self._shares * self.budget))
-        share = len(work.ids) // (count if self._shares > 1 else 1) + int(work.lengths[0])
-        batches = list(work.split(min(self.budget, max(share, _SMALLEST_SHARE))))
+        batches = list(work.split(self._batch_size(work)))
         futures = [self._pool.submit(self._compute, batch) for batch in batches]
         try:
             for batch, future in zip(batches, futures, strict=True):
@@ -68,6 +66,16 @@ class Runner:
         finally:
             for future in futures:
                 future.cancel()
+
+    def _batch_size(self, work: Batch) -> int:
+        """Equal batches for all streams, so that none is left to finish alone."""
+        budget = self.budget
+        if self._shares == 1:
+            return budget
+        count = self._shares * -(-len(work.ids) // (self._shares * budget))
+        sizes = range(max(len(work.ids) // count, _SMALLEST_SHARE), budget)
+        too_small = bisect_left(sizes, True, key=lambda size: len(list(work.split(size))) <= count)
+        return min(sizes.start + too_small, budget)
 
     def _compute(self, batch: Batch) -> np.ndarray:
         is_divisible, size = len(batch.lengths) > 1, self.budget
