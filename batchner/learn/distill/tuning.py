@@ -29,6 +29,7 @@ ROUTINGS = (
     Routing(0.99, 5, False, 25),
     Routing(0.99, 5, False, 35),
     Routing(0.99, 5, False, 50),
+    Routing(0.99, 6, False, 50),
     Routing(0.99, 6, False, 70),
     Routing(0.995, 8, False, 100),
     Routing(0.995, 8, False, 200),
