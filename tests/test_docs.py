@@ -163,7 +163,9 @@ def test_wrong_output_is_noticed():
 def test_every_option_is_in_the_manual(cli):
     option = re.compile(r"--[a-z-]+")
     commands = re.findall(r"^  (\w+)  ", cli("--help").stdout.partition("Commands:")[2], re.M)
-    offered = {name for each in commands for name in option.findall(cli(each, "--help").stdout)}
+    helps = "".join(cli(command, "--help").stdout for command in commands)
+    # A line may be wrapped at the hyphen of an option.
+    offered = set(option.findall(re.sub(r"(?<=\w-)\n +", "", helps)))
     described = {name for page in MANUAL for name in option.findall(page.read_text())}
     assert "--least-sure" in offered
     assert offered - described <= {"--help"}
