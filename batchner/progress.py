@@ -4,6 +4,7 @@ import logging
 import sys
 import threading
 import time
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from tqdm import tqdm
@@ -11,6 +12,9 @@ from tqdm import tqdm
 from batchner.printable import counted
 
 log = logging.getLogger(__name__)
+
+#: Told of the tokens in each batch, and of the share of the work that it was. It may raise.
+OnBatch = Callable[[int, float], None]
 
 _FIRST_LINE_SECONDS = 5
 LINE_SECONDS = 30

@@ -21,9 +21,9 @@ from batchner.concurrency import ordered_map
 from batchner.corpus.columns import added_fields, check_text_columns
 from batchner.corpus.row_texts import RowTexts
 from batchner.errors import UsageError
-from batchner.finders.finder import OnBatch
 from batchner.finders.names import with_names
 from batchner.options import DEFAULT_MODEL, ModelDefaults, Options
+from batchner.progress import OnBatch
 from batchner.text.characters import Characters
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from batchner.corpus.input_file import InputFile
-from batchner.model.locate import checkpoint_files
+from batchner.model.locate import checkpoint_files, is_local
 from batchner.options import ModelDefaults, Options
 
 if TYPE_CHECKING:
@@ -39,13 +39,13 @@ class Origin:
             terms=tuple(map(_absolute, self.options.terms)),
         )
         local = [*options.models, options.draft]
-        folders = [Path(name) for name in local if name and _is_folder(name)]
+        folders = [Path(name) for name in local if name and is_local(name)]
         paths = [str(path) for folder in folders for path in checkpoint_files(folder)]
         return Origin(
             options,
             tuple(model.defaults for model in models),
             tuple(
-                None if _is_folder(name) else model.folder.name
+                None if is_local(name) else model.folder.name
                 for name, model in zip(options.models, models, strict=True)
             ),
             tuple(
@@ -58,10 +58,6 @@ def _absolute(name: str) -> str:
     """Hub names and URLs stay as they are."""
     path = Path(name).expanduser()
     return str(path.resolve()) if path.exists() else name
-
-
-def _is_folder(name: str) -> bool:
-    return Path(name).expanduser().is_dir()
 
 
 def safely_after_fork(compute: Callable[[], T]) -> T:

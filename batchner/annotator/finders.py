@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 
 from batchner.annotator.pieces import InPieces, scaled
 from batchner.errors import UsageError
-from batchner.finders.finder import Finder, OnBatch
+from batchner.finders.finder import Finder
 from batchner.finders.merge import merge
 from batchner.options import BUFFER_BYTES, ModelDefaults, Options
+from batchner.progress import OnBatch
 from batchner.startup import collection_paused
 from batchner.text.characters import Characters
 from batchner.text.spans import Spans

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from batchner.annotator.texts import buffer_slices
-from batchner.finders.finder import Finder, Findings, OnBatch
+from batchner.finders.finder import Finder, Findings
+from batchner.progress import OnBatch
 from batchner.text.characters import Characters
-from batchner.text.cuts import past_markup
+from batchner.text.html_edits import past_markup
 from batchner.text.spans import Spans
 
 PIECE_CHARACTERS = 128 << 10

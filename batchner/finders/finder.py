@@ -1,15 +1,12 @@
 """What a model, a term list and a pattern have in common."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from batchner.progress import OnBatch
 from batchner.text.characters import Characters
 from batchner.text.spans import Spans
-
-#: Told of the tokens in each batch, and of the share of the texts that it was. It may raise.
-OnBatch = Callable[[int, float], None]
 
 
 @dataclass(frozen=True)

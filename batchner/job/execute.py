@@ -14,7 +14,6 @@ from batchner.concurrency import ordered_map
 from batchner.corpus.read import RowReader
 from batchner.corpus.records import Chunk, ReadOptions
 from batchner.errors import BatchnerError
-from batchner.finders.finder import OnBatch
 from batchner.job.fingerprints import check_content
 from batchner.job.memory import long_document
 from batchner.job.request import Job
@@ -24,6 +23,7 @@ from batchner.job.tasks import Task, Todo
 from batchner.output.footer import Footer, Part, Segment, Settings
 from batchner.output.layout import Layout
 from batchner.output.location import Output
+from batchner.progress import OnBatch
 
 #: Hears of progress in input bytes, documents and computed tokens. Called from several threads.
 OnProgress = Callable[[float, float, int], None]

@@ -12,9 +12,9 @@ from batchner.columns import SPANS, WORDS_COLUMN, entities_type
 from batchner.corpus.columns import added_fields, fold
 from batchner.corpus.records import Chunk
 from batchner.errors import UsageError
-from batchner.finders.finder import OnBatch
 from batchner.options import Options
 from batchner.output.layout import ENTITIES, WORDS, Column, Layout
+from batchner.progress import OnBatch
 
 if TYPE_CHECKING:
     from batchner.annotator.annotator import Annotator

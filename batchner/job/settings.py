@@ -4,7 +4,6 @@ import codecs
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -17,7 +16,7 @@ from batchner.errors import UsageError
 from batchner.finders.identity import pattern_digest, terms_digest
 from batchner.job.fingerprints import files_digest
 from batchner.job.request import Job
-from batchner.model.locate import checkpoint_files, locate
+from batchner.model.locate import checkpoint_files, is_local, locate
 from batchner.options import Options
 from batchner.output.footer import Model, Segment, Settings, Source, encode, release
 from batchner.output.state import State
@@ -41,7 +40,7 @@ def wanted_settings(job: Job, recorded: Sequence[Settings], state: State) -> Set
         **job.product.settings(),
     }
     if options.draft:
-        if not _is_folder(options.draft):
+        if not is_local(options.draft):
             raise UsageError(
                 f"--draft {options.draft} is not a folder. Make one with batchner distill."
             )
@@ -155,14 +154,14 @@ def read_options(job: Job, settings: Settings) -> ReadOptions:
 
 def pinned_revisions(settings: Settings) -> list[str | None]:
     """For each model, the hub commit that it must be loaded at, if any."""
-    return [None if _is_local(model) else model.revision for model in settings.models]
+    return [None if _was_local(model) else model.revision for model in settings.models]
 
 
 def _revision(
     job: Job, name: str, revision: str | None, recorded: Sequence[Settings], state: State
 ) -> str | None:
     """A folder is known by its files, and a hub model by its commit."""
-    if _is_folder(name):
+    if is_local(name):
         paths = checkpoint_files(locate(name, revision))
         return _LOCAL_REVISION + files_digest(
             [InputFile.at(str(p.resolve())) for p in paths], state
@@ -201,16 +200,12 @@ def _has_same_models(wanted: Settings, recorded: Settings) -> bool:
 
 def _is_same(wanted: Model, recorded: Model) -> bool:
     if wanted.revision is None:
-        return wanted.name == recorded.name and not _is_local(recorded)
+        return wanted.name == recorded.name and not _was_local(recorded)
     return wanted.revision == recorded.revision
 
 
-def _is_local(model: Model) -> bool:
+def _was_local(model: Model) -> bool:
     return (model.revision or "").startswith(_LOCAL_REVISION)
-
-
-def _is_folder(name: str) -> bool:
-    return Path(name).expanduser().is_dir()
 
 
 def _text_columns(recorded: Sequence[Settings]) -> Sequence[str]:

@@ -7,24 +7,25 @@ from pathlib import Path
 from typing import Any
 
 from batchner.learn.scores import SCORE_HEADINGS, Score, score_cells
+from batchner.model.locate import is_local
 
 
 def model_card(
     base: str, summary: str, scores: Mapping[str, Score], facts: Mapping[str, Any]
 ) -> str:
     """`summary` says how the model was made and what the `scores`, by row name, were taken on."""
-    is_local = Path(base).expanduser().is_dir()
+    base_name = Path(base).resolve().name if is_local(base) else base
     score_rows = [[name, *score_cells(score)] for name, score in scores.items()]
     lines = [
         "---",
         "library_name: transformers",
         "pipeline_tag: token-classification",
         # A local path means nothing to others, and may give away a user's name.
-        *([] if is_local else [f"base_model: {json.dumps(base)}"]),
+        *([] if is_local(base) else [f"base_model: {json.dumps(base)}"]),
         "tags: [named-entity-recognition, batchner]",
         "---",
         "",
-        f"# Named-entity tagger from {_escaped(Path(base).resolve().name if is_local else base)}",
+        f"# Named-entity tagger from {_escaped(base_name)}",
         "",
         summary,
         "",

@@ -6,8 +6,8 @@ from typing import Any
 from batchner.decode.decoder import Decoder
 from batchner.decode.pooling import Pooling
 from batchner.finders.model.workload import Workload
+from batchner.learn.flat_examples import FlatExamples
 from batchner.learn.gold.examples import Example
-from batchner.learn.layout import Layout
 from batchner.learn.record import Record
 from batchner.learn.scores import score
 from batchner.model.forward import logits_during_training
@@ -27,9 +27,9 @@ class HeldOutF1:
         record: Record,
         hardware: Hardware,
     ) -> None:
-        self._layout, self._hardware = Layout.of(examples), hardware
-        given = self._layout.given_words()
-        text = record.preprocessor(tokenizer)(self._layout.characters, given)
+        self._flat, self._hardware = FlatExamples.of(examples), hardware
+        given = self._flat.given_words()
+        text = record.preprocessor(tokenizer)(self._flat.characters, given)
         decoder = Decoder(Pooling(TagSet(labels, record.scheme), record.aggregation))
         self._decoder = decoder.for_whole_words() if given else decoder
         self._work = Workload.serving(text, [self._decoder], tokenizer)
@@ -38,4 +38,4 @@ class HeldOutF1:
         work = self._work
         logits = logits_during_training(model, work.batch, self._hardware)
         spans, _ = self._decoder(work.text, work.tokens, logits[work.rows])
-        return score(self._layout.examples, self._layout.spans_by_example(spans))[0].f1
+        return score(self._flat.examples, self._flat.spans_by_example(spans))[0].f1

@@ -11,11 +11,10 @@ import numpy as np
 from batchner.annotator.annotator import Annotator
 from batchner.annotator.pieces import scaled
 from batchner.annotator.texts import split_into_buffers
-from batchner.finders.finder import OnBatch
+from batchner.learn.flat_examples import FlatExamples, texts_of
 from batchner.learn.gold.examples import Example, Span
-from batchner.learn.layout import Layout, texts_of
 from batchner.options import Options
-from batchner.progress import Progress
+from batchner.progress import OnBatch, Progress
 from batchner.text.words import find_words
 
 
@@ -38,14 +37,14 @@ def predict(
     progress = Progress(sum(len(example.text) for example in examples), len(examples))
 
     def work(buffer: list[Example], check: Callable[[], None]) -> Predictions:
-        layout = Layout.of(buffer)
-        size = len(layout.characters.code_points)
+        flat = FlatExamples.of(buffer)
+        size = len(flat.characters.code_points)
 
         def on_batch(tokens: int, share: float) -> None:
             check()
             progress.advance(share * size, share * len(buffer), tokens)
 
-        return _predict_buffer(annotator, layout, decodings, strict, on_batch)
+        return _predict_buffer(annotator, flat, decodings, strict, on_batch)
 
     predictions = Predictions([[] for _ in decodings])
     with closing(progress), closing(annotator.map_buffers(work, _buffers(examples))) as results:
@@ -59,29 +58,33 @@ def predict(
 
 
 def _predict_buffer(
-    annotator: Annotator, layout: Layout, decodings: list[Options], strict: bool, on_batch: OnBatch
+    annotator: Annotator,
+    flat: FlatExamples,
+    decodings: list[Options],
+    strict: bool,
+    on_batch: OnBatch,
 ) -> Predictions:
-    models, given = annotator.models, layout.given_words()
+    models, given = annotator.models, flat.given_words()
     on_own_batch = scaled(on_batch, 1 / max(len(models), 1))
-    texts = [model.preprocessor(layout.characters, given) for model in models]
+    texts = [model.preprocessor(flat.characters, given) for model in models]
     by_model = [
         model.find_each(text, on_own_batch, True, decodings[1:], strict)
         for model, text in zip(models, texts, strict=True)
     ]
-    of_rules = annotator.finders.find_by_rules(layout.characters)
+    of_rules = annotator.finders.find_by_rules(flat.characters)
     merged = (
         annotator.finders.merge(of_rules, [found[number].entities for found in by_model])
         for number in range(len(decodings))
     )
-    result = Predictions([layout.spans_by_example(entities) for entities in merged])
+    result = Predictions([flat.spans_by_example(entities) for entities in merged])
     result.counts = sum((found[0].counts for found in by_model), Counter())
     if not models:
-        result.word_ends = layout.ends_by_example(given or find_words(layout.characters))
+        result.word_ends = flat.ends_by_example(given or find_words(flat.characters))
         return result
     tagged = by_model[0][0].words
     assert tagged is not None
-    result.word_ends = layout.ends_by_example(tagged)
-    result.cut_words = layout.cut_units(texts[0], models[0].options.aggregation)
+    result.word_ends = flat.ends_by_example(tagged)
+    result.cut_words = flat.cut_units(texts[0], models[0].options.aggregation)
     return result
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from batchner.decode.mentions import tidied_types
-from batchner.learn.layout import Layout
+from batchner.learn.flat_examples import FlatExamples
 from batchner.text.preprocessor import Preprocessor
 from batchner.text.spans import Spans
 from batchner.text.tokens import Tokenizer
@@ -45,20 +45,20 @@ class Record:
         )
 
 
-def choose_record(layout: Layout, tokenizer: Tokenizer, longest_window: int) -> Record:
+def choose_record(flat: FlatExamples, tokenizer: Tokenizer, longest_window: int) -> Record:
     """The way of reading under which the model can give the gold's spans as they are."""
     cleaning: tuple[str, ...] = ()
     for step in CLEANING:
-        if _suits(step, cleaning, layout, tokenizer):
+        if _suits(step, cleaning, flat, tokenizer):
             cleaning = (*cleaning, step)
     candidates = []
     for word_rule, aggregation in _UNITS:
         record = Record(SCHEME, longest_window, word_rule, "words", aggregation, cleaning)
-        text = record.preprocessor(tokenizer)(layout.characters)
+        text = record.preprocessor(tokenizer)(flat.characters)
         # A model tags best in windows no longer than the texts that it learnt from.
         needed = int(np.diff(text.tokens.text_offsets).max()) + tokenizer.special_count
         window = min(max(needed, _SHORTEST_WINDOW), longest_window)
-        misses = layout.cuts_a_unit(text, aggregation).mean()
+        misses = flat.cuts_a_unit(text, aggregation).mean()
         candidates.append((misses, replace(record, window=window)))
         if misses == 0:
             break
@@ -66,11 +66,11 @@ def choose_record(layout: Layout, tokenizer: Tokenizer, longest_window: int) -> 
     return next(record for misses, record in candidates if misses <= tolerated)
 
 
-def _suits(step: str, earlier: tuple[str, ...], layout: Layout, tokenizer: Tokenizer) -> bool:
+def _suits(step: str, earlier: tuple[str, ...], flat: FlatExamples, tokenizer: Tokenizer) -> bool:
     """Whether this step, after the `earlier` ones, leaves every gold span to be found."""
-    stored, (starts, ends) = layout.characters, layout.span_edges()
+    stored, (starts, ends) = flat.characters, flat.span_edges()
     if step == "entities":
-        labels = [span.label for example in layout.examples for span in example.spans]
+        labels = [span.label for example in flat.examples for span in example.spans]
         names, types = np.unique(labels, return_inverse=True)
         unsure_scores = np.linspace(0.5, 0.6, len(types))
         gold = Spans(starts, ends, types, unsure_scores, tuple(names))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from batchner.learn.batching import TrainingWindows
-from batchner.learn.layout import Layout
+from batchner.learn.flat_examples import FlatExamples
 from batchner.model.batches import frame
 from batchner.ragged import ranges
 from batchner.text.preprocessor import Prepared
@@ -21,7 +21,7 @@ def labels_for(types: Sequence[str]) -> list[str]:
 
 
 def token_labels(
-    layout: Layout, text: Prepared, labels: Sequence[str], aggregation: str
+    flat: FlatExamples, text: Prepared, labels: Sequence[str], aggregation: str
 ) -> np.ndarray:
     """B- on a span's first token and I- on all its others, so no part of a name is taught as O.
 
@@ -29,8 +29,8 @@ def token_labels(
     """
     tokens = text.tokens
     id_of = {label: index for index, label in enumerate(labels)}
-    names = [span.label for example in layout.examples for span in example.spans]
-    starts, ends = map(text.view.from_stored, layout.span_edges())
+    names = [span.label for example in flat.examples for span in example.spans]
+    starts, ends = map(text.view.from_stored, flat.span_edges())
     firsts = np.searchsorted(tokens.ends, starts, "right")
     stops = np.searchsorted(tokens.starts, ends)
     has_tokens = firsts < stops

@@ -13,9 +13,9 @@ from batchner.learn.card import model_card
 from batchner.learn.destination import open_destination
 from batchner.learn.evaluate import Evaluation, evaluate
 from batchner.learn.fit import Fitted, fit, training_hardware
+from batchner.learn.flat_examples import FlatExamples
 from batchner.learn.gold.examples import Example, Notes, types_of
 from batchner.learn.held_out import HeldOutF1
-from batchner.learn.layout import Layout
 from batchner.learn.recipe import Recipe, choose_recipe
 from batchner.learn.record import Record, choose_record
 from batchner.learn.split import hold_out, without_held_out
@@ -58,15 +58,15 @@ def train(
     with open_destination(output, overwrite) as destination:
         start = load_base(base, revision, labels, seed)
         # Raw text is what `annotate` will meet, so even pre-split gold is split by the word rule.
-        layout = Layout.of(sorted(training, key=lambda example: (example.text, example.spans)))
-        record = _record(layout, start, window)
-        text = record.preprocessor(start.tokenizer)(layout.characters)
-        for place in layout.cut_units(text, record.aggregation):
+        flat = FlatExamples.of(sorted(training, key=lambda example: (example.text, example.spans)))
+        record = _record(flat, start, window)
+        text = record.preprocessor(start.tokenizer)(flat.characters)
+        for place in flat.cut_units(text, record.aggregation):
             notes.add("Spans that cut a word or token, learnt with the whole of it", place)
         for line in notes.lines():
             log.warning("%s", line)
 
-        targets = token_labels(layout, text, labels, record.aggregation)
+        targets = token_labels(flat, text, labels, record.aggregation)
         windows = training_windows(start.tokenizer, text, targets, record.aggregation)
         width = start.model.config.hidden_size
         recipe = choose_recipe(len(windows.ids), len(windows.lengths), width, seed=seed, **choices)
@@ -103,11 +103,11 @@ def _split(
     return without_held_out(examples, dev, notes), dev
 
 
-def _record(layout: Layout, base: Base, window: int | None) -> Record:
+def _record(flat: FlatExamples, base: Base, window: int | None) -> Record:
     longest = longest_window(base.model.config)
     if window and longest and window > longest:
         raise UsageError(f"--window is {window}, but the base reads at most {longest} tokens.")
-    record = choose_record(layout, base.tokenizer, min(SENTENCE_WINDOW, longest or SENTENCE_WINDOW))
+    record = choose_record(flat, base.tokenizer, min(SENTENCE_WINDOW, longest or SENTENCE_WINDOW))
     return record if window is None else replace(record, window=window)
 
 

@@ -22,7 +22,7 @@ from batchner.model.kernels import Kernels
 from batchner.model.kernels.cuda import FlashKernels, Fp8Kernels, FusedKernels
 from batchner.model.kernels.onednn import OneDnnKernels
 from batchner.model.overflow import overflow_guard, require_finite
-from batchner.model.probe import GpuProbe, Probe, fault_from, relative_error
+from batchner.model.parity import GpuParityCheck, ParityCheck, fault_from, relative_error
 from batchner.model.weights import UnsupportedModelError, weights_of
 from batchner.options import LOSSY_PRECISIONS
 
@@ -41,16 +41,17 @@ def build_forward(
 ) -> tuple[Forward, str]:
     """A forward pass that never gives non-finite logits, and its name.
 
-    `sample` gives the probe and, for int8, the calibration. A GPU is probed at `window` too.
+    `sample` serves to check it and to calibrate int8. A GPU is checked at `window` too.
     """
     with loading(str(checkpoint.folder)):
         if hardware.on_gpu:
             window = min(window, longest_window(checkpoint.config) or window)
-            probe: Probe = GpuProbe(checkpoint, sample, window, graph_sizes(hardware.budget))
+            sizes = graph_sizes(hardware.budget)
+            check: ParityCheck = GpuParityCheck(checkpoint, sample, window, sizes)
         else:
-            probe = Probe(checkpoint, sample)
-    require_finite(probe.expected)
-    paths = _Paths(checkpoint.folder, hardware, sample, probe)
+            check = ParityCheck(checkpoint, sample)
+    require_finite(check.expected)
+    paths = _Paths(checkpoint.folder, hardware, sample, check)
     forward, name = paths.first_sound(checkpoint.stock)
     if hardware.on_gpu:
         forward = GivingWay((forward, name), paths.fault_of, paths.following)
@@ -63,8 +64,8 @@ class _Paths:
     It lasts as long as the job, and so loads the weights again where it could have kept them.
     """
 
-    def __init__(self, folder: Path, hardware: Hardware, sample: Batch, probe: Probe) -> None:
-        self._folder, self._hardware, self._sample, self._probe = folder, hardware, sample, probe
+    def __init__(self, folder: Path, hardware: Hardware, sample: Batch, check: ParityCheck) -> None:
+        self._folder, self._hardware, self._sample, self._check = folder, hardware, sample, check
         self._tried: set[str] = set()
         self._last_fault = "its last path has failed"
 
@@ -105,12 +106,12 @@ class _Paths:
         return self.first_sound(self._loaded_afresh())
 
     def fault_of(self, forward: Forward) -> str | None:
-        return self._probe.fault_of(forward, self._hardware.precision)
+        return self._check.fault_of(forward, self._hardware.precision)
 
     def stock_in_fp32(self) -> Forward:
         # The checkpoint's own weights may have been narrowed.
         return _stock(
-            self._loaded_afresh(), self._hardware.device, torch.float32, self._probe.batch
+            self._loaded_afresh(), self._hardware.device, torch.float32, self._check.batch
         )
 
     def _loaded_afresh(self) -> Any:
@@ -121,7 +122,7 @@ class _Paths:
         hardware = self._hardware
         yield from _packed(stock, hardware, self._sample)
         if hardware.precision not in LOSSY_PRECISIONS:
-            yield STOCK, partial(_stock, stock, hardware.device, hardware.dtype, self._probe.batch)
+            yield STOCK, partial(_stock, stock, hardware.device, hardware.dtype, self._check.batch)
             if hardware.precision != "fp32":
                 yield f"{STOCK} in fp32", self.stock_in_fp32
 
@@ -181,9 +182,9 @@ def _torch_kernels(device: torch.device, dtype: torch.dtype) -> Kernels:
     return (OneDnnKernels if suits_onednn else Kernels)(device, dtype)
 
 
-def _stock(stock: Any, device: torch.device, dtype: torch.dtype, probe: Batch) -> Forward:
+def _stock(stock: Any, device: torch.device, dtype: torch.dtype, sample: Batch) -> Forward:
     """Convolutions read padding despite the mask, so that a text would depend on its neighbours."""
-    ids = probe.ids[: probe.offsets[1]]
+    ids = sample.ids[: sample.offsets[1]]
     uneven = Batch.of([ids, ids[:-1]])
     padded, alone = (stock_forward(stock, _CPU, torch.float32, p)(uneven) for p in (True, False))
     return stock_forward(stock, device, dtype, relative_error(padded, alone) < _SAME_IN_FP32)

@@ -12,7 +12,7 @@ import torch
 from batchner.errors import BatchnerError
 from batchner.model.batches import Batch
 from batchner.model.forward import Forward
-from batchner.model.probe import fault_from
+from batchner.model.parity import fault_from
 
 log = logging.getLogger(__name__)
 

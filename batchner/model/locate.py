@@ -14,9 +14,15 @@ _PATIENCE_SECONDS = 3
 _WEIGHTS = ["model.safetensors", "pytorch_model.bin"]
 
 
+def is_local(model: str) -> bool:
+    """Whether it names a folder, and not a model on the hub."""
+    return Path(model).expanduser().is_dir()
+
+
 def locate(model: str, revision: str | None = None) -> Path:
     """A local folder as it is, or the hub cache's snapshot, which is named after its commit."""
-    if (folder := Path(model).expanduser()).is_dir():
+    if is_local(model):
+        folder = Path(model).expanduser()
         if revision is not None:
             raise UsageError(f"--revision is for hub models, and {model} is a folder. Drop it.")
     else:

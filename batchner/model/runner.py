@@ -5,7 +5,6 @@ import logging
 import os
 import threading
 from bisect import bisect_left
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -15,11 +14,9 @@ from batchner.errors import BatchnerError, UsageError
 from batchner.model.batches import Batch
 from batchner.model.forward import Forward
 from batchner.model.hardware import Hardware
+from batchner.progress import OnBatch
 
 log = logging.getLogger(__name__)
-
-#: Hears the tokens of each finished batch, and the share of the call's work that they were.
-OnBatch = Callable[[int, float], None]
 
 # Below this, reading the weights costs more than the arithmetic.
 _SMALLEST_SHARE = 128

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from batchner.corpus.records import Chunk
 from batchner.errors import UsageError
-from batchner.finders.finder import OnBatch
 from batchner.job.product import Product, texts_of
 from batchner.options import KEY_VARIABLE, Options
 from batchner.output.layout import Column, Layout
+from batchner.progress import OnBatch
 from batchner.redaction.hiding import spans_to_hide
 from batchner.redaction.search import search
 from batchner.redaction.styles import check_value, key_from_environment, replaced, replacements

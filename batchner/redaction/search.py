@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from batchner.annotator.finders import Candidates, Finders
 from batchner.annotator.pieces import portions_of
-from batchner.finders.finder import OnBatch
+from batchner.progress import OnBatch
 from batchner.redaction.escapes import without_escapes
 from batchner.text.characters import Characters
 from batchner.text.html_edits import html_edits

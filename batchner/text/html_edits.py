@@ -79,6 +79,16 @@ def html_edits(characters: Characters, keep_addresses: bool = False) -> np.ndarr
     )
 
 
+def past_markup(cuts: np.ndarray, characters: Characters) -> np.ndarray:
+    """A cut inside a tag, comment or script moves to its end: the rest would be read as prose."""
+    if not len(cuts):
+        return cuts
+    edits = html_edits(characters)
+    starts, ends, _, _ = edits[np.argsort(edits[:, 0])].T
+    reach = np.append(0, np.maximum.accumulate(ends))
+    return np.unique(np.maximum(cuts, reach[np.searchsorted(starts, cuts)]))
+
+
 def _tags(text: str, characters: Characters) -> np.ndarray:
     """The start, end and traits of each piece of markup, in order."""
     tags = _judged(_MARKUP.finditer(text), _traits_of, characters)

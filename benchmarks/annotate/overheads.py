@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from batchner.annotator import finders
 from batchner.finders.model.tagger import Tagger
 from batchner.model.forward import Forward
 from benchmarks.annotate.corpora import make_texts, write_parquet
@@ -59,7 +60,8 @@ def host(setup: Setup) -> None:
 
 
 def use_ready_logits() -> None:
-    """After start-up, answer each batch, at a GPU's size, from a stock of plausible logits."""
+    """Cut the text up as for a GPU, and answer each batch from a stock of plausible logits."""
+    finders._CPU_PORTION = finders._GPU_PORTION
     load = Tagger.__init__
 
     def load_and_replace(tagger: Tagger, *arguments: Any) -> None:

@@ -5,8 +5,8 @@ import pytest
 from batchner.errors import UsageError
 from batchner.learn.base_model import load_base
 from batchner.learn.batching import Batches
+from batchner.learn.flat_examples import FlatExamples
 from batchner.learn.gold.examples import Example, Notes, Span
-from batchner.learn.layout import Layout
 from batchner.learn.record import Record, choose_record
 from batchner.learn.split import hold_out, without_held_out
 from batchner.learn.targets import labels_for, token_labels, training_windows
@@ -22,10 +22,10 @@ def example(text, *phrases, label="PER", document=None):
 
 
 def tokenized(folder, examples, window=128, rule="compound", aggregation="first"):
-    tokenizer, layout = load_base(folder, None, LABELS, 0).tokenizer, Layout.of(examples)
+    tokenizer, flat = load_base(folder, None, LABELS, 0).tokenizer, FlatExamples.of(examples)
     record = Record("iob2", window, rule, "words", aggregation, CLEANING)
-    text = record.preprocessor(tokenizer)(layout.characters)
-    return tokenizer, text, token_labels(layout, text, LABELS, aggregation)
+    text = record.preprocessor(tokenizer)(flat.characters)
+    return tokenizer, text, token_labels(flat, text, LABELS, aggregation)
 
 
 def names_taught(text, targets):
@@ -67,7 +67,9 @@ def test_long_texts_are_learnt_whole_and_once_an_epoch(tiny_model):
 
 
 def record_for(folder, *examples):
-    return choose_record(Layout.of(examples), load_base(folder, None, LABELS, 0).tokenizer, 128)
+    return choose_record(
+        FlatExamples.of(examples), load_base(folder, None, LABELS, 0).tokenizer, 128
+    )
 
 
 @pytest.mark.parametrize(

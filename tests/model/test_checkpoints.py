@@ -154,7 +154,7 @@ def test_a_model_that_needs_more_than_text_is_refused(tiny_model):
         Annotator(tiny_model("xmod"))
 
 
-def test_an_encoder_that_gives_nan_fails_the_probe(tiny_model, monkeypatch):
+def test_an_encoder_that_gives_nan_fails_the_check(tiny_model, monkeypatch):
     def broken(encoder):
         return lambda batch: np.full((len(batch.wanted), len(BIO)), np.nan, np.float32)
 

@@ -14,7 +14,7 @@ from batchner.model.forward import packed_forward, stock_forward
 from batchner.model.hardware import choose_hardware, has_onednn
 from batchner.model.kernels import Kernels, Layout
 from batchner.model.kernels.onednn import OneDnnKernels
-from batchner.model.probe import Probe
+from batchner.model.parity import ParityCheck
 from batchner.model.weights import weights_of
 from tests.parity import mixed_batch, one_by_one, relative_error
 from tests.tiny_models import PACKED_FAMILIES, SAMPLE_TEXTS, build_model
@@ -92,7 +92,7 @@ def test_padded_stock_model_equals_one_sequence_at_a_time(tiny_model):
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_each_family_passes_the_probe(tiny_model, family, precision):
+def test_each_family_passes_the_check(tiny_model, family, precision):
     checkpoint, hardware = load_checkpoint(tiny_model(family)), choose_hardware("cpu", precision)
     assert build_forward(checkpoint, hardware, mixed_batch())[1].startswith("packed encoder")
 
@@ -109,7 +109,7 @@ def test_other_models_run_as_they_are(tiny_model, caplog, family, config, reason
     assert any(annotator.annotate(SAMPLE_TEXTS).to_pylist())
 
 
-def test_probe_falls_back_when_the_encoder_disagrees(tiny_model, caplog, monkeypatch):
+def test_the_stock_model_takes_over_when_the_encoder_disagrees(tiny_model, caplog, monkeypatch):
     options = {"device": "cpu", "precision": "fp32"}
     expected = Annotator(tiny_model("roberta"), **options).words(SAMPLE_TEXTS).flatten()
     monkeypatch.setattr(Batch, "positions", property(lambda batch: np.zeros(len(batch.ids), int)))
@@ -120,13 +120,13 @@ def test_probe_falls_back_when_the_encoder_disagrees(tiny_model, caplog, monkeyp
 
 
 @pytest.mark.parametrize(("share", "passes"), [(0.2, True), (0.9, False)])
-def test_the_probe_lets_a_few_tokens_go_to_other_experts(tiny_model, share, passes):
-    probe = Probe(load_checkpoint(tiny_model("openai_privacy_filter")), mixed_batch())
-    logits = probe.expected.copy()
+def test_the_check_lets_a_few_tokens_go_to_other_experts(tiny_model, share, passes):
+    check = ParityCheck(load_checkpoint(tiny_model("openai_privacy_filter")), mixed_batch())
+    logits = check.expected.copy()
     logits[: int(share * len(logits))] *= 2
-    assert (probe.fault_of(lambda _: logits, "bf16") is None) == passes
+    assert (check.fault_of(lambda _: logits, "bf16") is None) == passes
     logits[0] = np.nan
-    assert "not finite" in probe.fault_of(lambda _: logits, "bf16")
+    assert "not finite" in check.fault_of(lambda _: logits, "bf16")
 
 
 def edited(folder, change):
@@ -141,7 +141,7 @@ def edited(folder, change):
 
 def test_fp16_overflow_is_computed_again(tmp_path, caplog):
     def inflate(bert, tokenizer):
-        # Beyond the probe's reach.
+        # Beyond the check's reach.
         bert.embeddings.position_embeddings.weight[80:] *= 1e6
 
     model, texts = edited(tmp_path, inflate), ["Scott met " + "a " * 100]
@@ -150,7 +150,7 @@ def test_fp16_overflow_is_computed_again(tmp_path, caplog):
     assert "overflow fp16" in caplog.text
 
 
-def test_non_finite_logits_are_an_error_even_when_the_probe_misses_them(tmp_path):
+def test_non_finite_logits_are_an_error_even_when_the_check_misses_them(tmp_path):
     def poison(bert, tokenizer):
         bert.embeddings.position_embeddings.weight[200] = torch.nan
 

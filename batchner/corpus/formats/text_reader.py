@@ -40,7 +40,8 @@ def _read_as_utf8(file: InputFile, encoding: str) -> bytes:
     with file.open() as stream:
         try:
             while data := stream.read(BLOCK_BYTES):
-                if (size := size + len(data)) > MAX_DOCUMENT_BYTES:
+                size += len(data)
+                if size > MAX_DOCUMENT_BYTES:
                     raise too_long("The text")
                 pieces.append(decoder.decode(data).encode())
             pieces.append(decoder.decode(b"", final=True).encode())

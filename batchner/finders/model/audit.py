@@ -8,12 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from batchner.decode.decoder import Decoder
-from batchner.finders.finder import OnBatch
 from batchner.finders.model.stretches import owned_tokens
 from batchner.finders.model.tagger import Tagger
 from batchner.finders.model.workload import Workload
 from batchner.model.checkpoint import Checkpoint
 from batchner.options import LOSSY_PRECISIONS
+from batchner.progress import OnBatch
 from batchner.ragged import offsets_of
 from batchner.text.preprocessor import Prepared
 from batchner.text.tokens import Tokens

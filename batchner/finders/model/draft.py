@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -14,7 +13,9 @@ from batchner.finders.model.tagger import Tagger
 from batchner.finders.model.workload import Workload
 from batchner.model.checkpoint import load_checkpoint
 from batchner.model.engine import build_forward
-from batchner.model.runner import OnBatch, Runner
+from batchner.model.locate import is_local
+from batchner.model.runner import Runner
+from batchner.progress import OnBatch
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Cascade:
 
 def load_cascade(full: Tagger, folder: str) -> Cascade:
     remedy = "Make one for this model with batchner distill."
-    if not Path(folder).expanduser().is_dir():
+    if not is_local(folder):
         raise UsageError(f"--draft {folder} is not a folder. {remedy}")
     checkpoint = load_checkpoint(folder)
     if "draft" not in checkpoint.recorded:

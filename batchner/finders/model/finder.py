@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from batchner.decode.pooling import log_softmax, row_max
-from batchner.finders.finder import Findings, OnBatch
+from batchner.finders.finder import Findings
 from batchner.finders.model.audit import audit_for
 from batchner.finders.model.draft import load_cascade
 from batchner.finders.model.tagger import Tagger
 from batchner.finders.model.workload import Workload
 from batchner.options import ModelDefaults, Options
+from batchner.progress import OnBatch
 from batchner.text.characters import Characters
 from batchner.text.preprocessor import Prepared
 from batchner.text.spans import Spans

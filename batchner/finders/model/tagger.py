@@ -14,8 +14,9 @@ from batchner.model.calibration import calibration_texts
 from batchner.model.checkpoint import Checkpoint, load_checkpoint, longest_window
 from batchner.model.engine import build_forward
 from batchner.model.hardware import choose_hardware
-from batchner.model.runner import OnBatch, Runner
+from batchner.model.runner import Runner
 from batchner.options import ModelDefaults, Options
+from batchner.progress import OnBatch
 from batchner.tags import TagSet
 from batchner.text.characters import Characters
 from batchner.text.preprocessor import Preprocessor

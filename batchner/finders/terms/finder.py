@@ -6,13 +6,14 @@ import numpy as np
 import pyarrow as pa
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
-from batchner.finders.finder import Findings, OnBatch
+from batchner.finders.finder import Findings
 from batchner.finders.merge import NO_ENTITY
 from batchner.finders.terms.folding import EDGE, Folded, fold, is_korean
+from batchner.progress import OnBatch
 from batchner.ragged import offsets_of, ranges
 from batchner.text.characters import END_OF_TEXT, Characters
 from batchner.text.classes import MARK, UNSPACED, classes_of
-from batchner.text.cuts import past_markup
+from batchner.text.html_edits import past_markup
 from batchner.text.spans import Spans
 from batchner.text.view import without_markup
 

@@ -22,6 +22,7 @@ from batchner.learn.distill.student import first_layers, narrow
 from batchner.learn.distill.tuning import ROUTINGS, HeldBack, tune
 from batchner.learn.record import Record
 from batchner.model.checkpoint import load_checkpoint, load_stock_tokenizer
+from batchner.model.locate import is_local
 from batchner.options import Options
 
 log = logging.getLogger(__name__)
@@ -147,7 +148,7 @@ def _hold_back(documents: list[str], exact: Tagger) -> HeldBack:
 def _record(model: str, full: Tagger, routing: Routing) -> DraftRecord:
     """The draft reads text as the full model did for it, so that it can tag alone."""
     reads = full.preprocessor
-    name = Path(model).name if Path(model).expanduser().is_dir() else model
+    name = Path(model).name if is_local(model) else model
     return DraftRecord(
         scheme=full.tags.scheme,
         window=reads.window,

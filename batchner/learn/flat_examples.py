@@ -15,12 +15,12 @@ from batchner.text.words import JOINT, SUBWORD, WORD, Words
 
 
 @dataclass(frozen=True)
-class Layout:
+class FlatExamples:
     examples: Sequence[Example]
     characters: Characters
 
     @classmethod
-    def of(cls, examples: Sequence[Example]) -> "Layout":
+    def of(cls, examples: Sequence[Example]) -> "FlatExamples":
         return cls(examples, Characters.of(texts_of(examples)))
 
     def given_words(self) -> Words | None:
@@ -28,10 +28,10 @@ class Layout:
         given = [example.words for example in self.examples if example.words is not None]
         if len(given) < len(self.examples):
             return None
-        return Words.given(self.characters, *self._flat(given))
+        return Words.given(self.characters, *self._edges(given))
 
     def span_edges(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._flat([[span[:2] for span in example.spans] for example in self.examples])
+        return self._edges([[span[:2] for span in example.spans] for example in self.examples])
 
     def cuts_a_unit(self, text: Prepared, aggregation: str) -> np.ndarray:
         """For each gold span, whether whole words, or tokens under "token", cannot give it."""
@@ -55,8 +55,8 @@ class Layout:
         bounds, origins = self._owners(spans.starts)
         labels = (spans.label_names[label] for label in spans.labels.tolist())
         edges = (spans.starts - origins).tolist(), (spans.ends - origins).tolist()
-        flat = list(map(Span, *edges, labels))
-        return [flat[first:end] for first, end in pairwise(bounds.tolist())]
+        all_spans = list(map(Span, *edges, labels))
+        return [all_spans[first:end] for first, end in pairwise(bounds.tolist())]
 
     def ends_by_example(self, words: Spans | Words) -> list[np.ndarray]:
         bounds, origins = self._owners(words.starts)
@@ -66,7 +66,7 @@ class Layout:
         bounds = np.searchsorted(starts, self.characters.text_offsets)
         return bounds, np.repeat(self.characters.text_offsets[:-1], np.diff(bounds))
 
-    def _flat(self, pairs: Sequence[Sequence[tuple[int, int]]]) -> tuple[np.ndarray, np.ndarray]:
+    def _edges(self, pairs: Sequence[Sequence[tuple[int, int]]]) -> tuple[np.ndarray, np.ndarray]:
         edges = np.array([pair for each in pairs for pair in each], np.int64).reshape(-1, 2)
         origins = np.repeat(self.characters.text_offsets[:-1], [len(each) for each in pairs])
         return edges[:, 0] + origins, edges[:, 1] + origins

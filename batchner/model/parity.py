@@ -28,7 +28,7 @@ _REROUTED_SHARE = 0.4
 _TOLERANCE_FACTOR_WITH_EXPERTS = 3
 
 
-class Probe:
+class ParityCheck:
     """Runs on one thread: on a busy machine, several would wait for each other at every step."""
 
     def __init__(self, checkpoint: Checkpoint, sample: Batch) -> None:
@@ -58,7 +58,7 @@ class Probe:
         return None
 
 
-class GpuProbe(Probe):
+class GpuParityCheck(ParityCheck):
     """Also checks a full batch of each of the `sizes`, with sequences as long as `window`.
 
     The batches repeat a few sequences, so that the stock model has little to compute.
