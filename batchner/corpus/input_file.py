@@ -104,6 +104,13 @@ class InputFile(msgspec.Struct, frozen=True, omit_defaults=True):
             return None
         return _suffix_and_codec(self.path.rpartition("/")[2])[1]
 
+    @property
+    def is_rotated(self) -> bool:
+        """Whether its name is that of an older log, such as app.jsonl.1 or app.jsonl.2.gz."""
+        name = self.path.rpartition("/")[2].lower()
+        names = [name, name.rpartition(".")[0]] if self.compression else [name]
+        return any(map(_ROTATION.search, names))
+
     def is_unchanged(self) -> bool:
         """Whether size and time are still those of the listing."""
         try:

@@ -48,7 +48,7 @@ class Plan:
         return not (self.tasks or self.failures or self.is_trial)
 
     @property
-    def dropped(self) -> dict[str, int]:
+    def dropped_rows(self) -> dict[str, int]:
         return self.tracing.dropped_rows
 
     def done_rows(self, part: str | None = None) -> int:

@@ -64,7 +64,7 @@ class _Run:
         # Before any stored row is dropped, in case the model does not load.
         settings = self.pool.start(plan.settings, len(plan.tasks))
         make_repairs(plan.repairs, self._output.store)
-        self._summary.dropped = plan.dropped
+        self._summary.dropped = plan.dropped_rows
         if not (plan.tasks or plan.repairs or self._job.shard):
             self._idle_plan = plan
         return replace(plan, settings=settings)

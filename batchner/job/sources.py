@@ -117,13 +117,13 @@ def _displaced(
 def _rotated_onto(
     inputs: Mapping[str, Input], held: Mapping[str, list[Input]], history: History
 ) -> set[str]:
-    """The paths to which known content has moved, to make room for other content. What lay there
-    was the oldest of a set of rotated logs: it was removed, not rewritten."""
+    """The paths to which a rotation has moved known content. What lay there was the oldest log:
+    it was removed, not rewritten."""
     found: set[str] = set()
     for key, holders in held.items():
         before, now = set(history.places(key)), {each.path for each in holders}
-        if any(path in inputs for path in before - now):
-            found |= now - before
+        is_refilled = any(path in inputs for path in before - now)
+        found |= {path for path in now - before if is_refilled or inputs[path].file.is_rotated}
     return found
 
 
@@ -141,10 +141,12 @@ def _left_tables(
     for root, table in scan.listing.tables.items():
         inside, current = f"{job.recorded(root)}/", set(map(job.recorded, table.files))
         for source in unheld:
+            places = history.places(source.content.key)
+            # A copy of a table has its id too.
+            has_moved = source.table == table.id and scan.gone.issuperset(places)
             # Format 1 records no table, and one that is made anew in its place has another id.
-            paths = [source.path, *history.places(source.content.key)]
-            was_member = source.table == table.id or any(p.startswith(inside) for p in paths)
-            if was_member and current.isdisjoint(_endings(source.path)):
+            lay_inside = any(path.startswith(inside) for path in [source.path, *places])
+            if (has_moved or lay_inside) and current.isdisjoint(_endings(source.path)):
                 left[root].append(source)
     return left
 

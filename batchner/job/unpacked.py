@@ -47,7 +47,7 @@ def find_unpacked(
 def _suspects(
     history: History, inputs: Sequence[Input], new: Sequence[Input], gone: set[str]
 ) -> list[Source]:
-    """Those that have just vanished, and those whose path a new file has, but for its codec."""
+    """Those just vanished or unpacked, and those whose path a new file has, but for its codec."""
     stored = (segment.source for _, segment in history.sources.stored(history.parts))
     sources = {source.id: source for source in stored if source.content.is_compressed}
     holders = history.sources.holders(inputs)
@@ -56,6 +56,8 @@ def _suspects(
 
     def is_suspect(source: Source) -> bool:
         key = source.content.key
+        if any(not each.file.compression for each in holders.get(key, ())):
+            return True
         paths = [source.path, *(each.path for each in holders.get(key, ()))]
         if any(_CODEC_SUFFIX.sub("", path) in stems for path in paths):
             return True
@@ -112,8 +114,10 @@ class _StoredRows:
 
     def _reader(self, file: InputFile, part: Part, segment: Segment) -> RowReader:
         options = read_options(self._job, segment.settings)
-        found = survey(file, options, segment.source.dialect)
-        return RowReader(file, found, part.footer.layout.inputs, options)
+        found, columns = survey(file, options, segment.source.dialect), part.footer.layout.inputs
+        if not set(found.schema.names) <= set(columns.names):
+            raise BatchnerError(f"{file.path} has a column that the stored rows lack.")
+        return RowReader(file, found, columns, options)
 
 
 def _spelt(rows: pa.Table, part: Part) -> str:

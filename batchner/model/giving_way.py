@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from batchner.errors import BatchnerError
+from batchner.errors import BatchnerError, UsageError
 from batchner.model.batches import Batch
 from batchner.model.forward import Forward
 from batchner.model.parity import fault_from
@@ -65,7 +65,8 @@ class GivingWay:
             return
         if fault := self._fault_of(forward):
             since = time.strftime("%Y-%m-%d %H:%M:%S", self._last_checked)
-            raise BatchnerError(
+            # Not an error that is worth a retry, which would complete the output.
+            raise UsageError(
                 f"The {name} has gone wrong: {fault}. What this device has annotated since "
                 f"{since} may be wrong too. Check the device, then annotate into a new output."
             )

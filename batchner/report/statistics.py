@@ -177,7 +177,7 @@ def _commonest(counts: pl.DataFrame) -> pl.DataFrame:
 
 def _names_at(stored: Stored, mentions: list[int]) -> dict[int, str]:
     names: dict[int, str] = {}
-    for documents in stored.at(_unpacked(mention).document for mention in mentions):
+    for documents in stored.at((_unpacked(mention).document for mention in mentions), inputs=()):
         entities = entity_frame(documents, [INDEX, NUMBER, "name"])
         names.update(entities.filter(_mention().is_in(mentions)).select(_mention(), "name").rows())
     return names

@@ -104,14 +104,16 @@ class Stored:
     def documents(self, inputs: Collection[str] | None = None) -> Iterator[Documents]:
         return (self.read(part, inputs) for part in self.parts)
 
-    def at(self, indices: Iterable[int]) -> Iterator[Documents]:
-        """In order, each once."""
+    def at(
+        self, indices: Iterable[int], inputs: Collection[str] | None = None
+    ) -> Iterator[Documents]:
+        """In order, each once, with the columns that `read` gives."""
         wanted = np.unique(np.fromiter(indices, np.int64))
         for part in self.parts:
             first = self._firsts[part.name]
             low, high = np.searchsorted(wanted, [first, first + part.footer.rows])
             if low < high:
-                yield self.read(part).take(wanted[low:high] - first)
+                yield self.read(part, inputs).take(wanted[low:high] - first)
 
     def read(self, part: Part, inputs: Collection[str] | None = None) -> Documents:
         """Every column, or else the entities and the input columns that `inputs` names."""

@@ -95,7 +95,7 @@ def _tags(text: str, characters: Characters) -> np.ndarray:
     starts, _, traits = tags.T
     # Code without an end is that of a page that was cut off. With no markup before it, though,
     # the tag is more likely being talked about.
-    is_first = np.diff(np.searchsorted(characters.text_offsets, starts, "right"), prepend=0) > 0
+    is_first = np.diff(characters.text_at(starts), prepend=-1) > 0
     is_mention = is_first & (traits & _IS_CUT_OFF > 0)
     if not is_mention.any():
         return tags

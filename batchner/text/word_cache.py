@@ -53,7 +53,8 @@ class WordCache:
         known, new = np.flatnonzero(places >= 0), np.flatnonzero(places < 0)
         new_words = words.take(new)
         new_tokens = self._encode(new_words.to_pylist())
-        self._learn(new_words, new_tokens, spellings)
+        if len(new):
+            self._learn(new_words, new_tokens, spellings)
         order = np.argsort(np.append(known, new), kind="stable")
         return tokens.picked(places[known]).followed_by(new_tokens).picked(order)
 

@@ -37,10 +37,11 @@ class Rule:
         }
 
     def _was_moved_to(self, path, files):
+        is_rotated = path.startswith("in/old.")
         return any(
             begins_with(files[path], old)
             and not begins_with(self.last_seen[path], old)
-            and not begins_with(files.get(origin, old), old)
+            and (is_rotated or not begins_with(files.get(origin, old), old))
             for origin, old in self.last_seen.items()
         )
 

@@ -91,10 +91,10 @@ def test_other_content_at_a_known_path_needs_the_users_word(output):
     new = file("a.jsonl", "xy")
     stopped = output.plan(new)
     assert (list(stopped.failures), stopped.tasks, stopped.repairs) == (["a.jsonl"], [], [])
-    assert output.plan(new, overwrite=True).dropped == {"a.jsonl": 2}
-    assert output.plan(new, append=True).dropped == {}
+    assert output.plan(new, overwrite=True).dropped_rows == {"a.jsonl": 2}
+    assert output.plan(new, append=True).dropped_rows == {}
     rotated = output.plan(new, file("a1.jsonl", "ab"), overwrite=True)
-    assert (work(rotated), rotated.dropped) == (["xy"], {})
+    assert (work(rotated), rotated.dropped_rows) == (["xy"], {})
 
 
 def test_a_path_that_was_seen_empty_is_free_even_without_the_manifest(output):
@@ -102,7 +102,7 @@ def test_a_path_that_was_seen_empty_is_free_even_without_the_manifest(output):
     output.run(gone=["a.jsonl"])
     output.manifest = Manifest()
     plan = output.plan(file("a.jsonl", "xy"), overwrite=True)
-    assert (work(plan), plan.dropped) == (["xy"], {})
+    assert (work(plan), plan.dropped_rows) == (["xy"], {})
 
 
 def test_a_path_that_a_run_was_not_given_stays_known(output):
@@ -115,21 +115,21 @@ def test_overwrite_drops_only_what_no_other_file_has_or_had(output):
     output.run(file("a.jsonl", "ab"))
     output.run(file("a.jsonl", "abc", "ab"), file("b.jsonl", "abx", "ab"))
     plan = output.plan(file("a.jsonl", "y"), gone=["b.jsonl"], overwrite=True)
-    assert plan.dropped == {"a.jsonl": 1}
+    assert plan.dropped_rows == {"a.jsonl": 1}
 
 
 def test_overwrite_drops_the_rows_of_only_one_of_two_identical_files(output):
     output.run(file("a.jsonl", "ab"), file("b.jsonl", "ab"))
     output.manifest = output.plan(file("a.jsonl", "y"), gone=["b.jsonl"], overwrite=True).manifest
     plan = output.run(file("a.jsonl", "y"), gone=["b.jsonl"], overwrite=True)
-    assert plan.dropped == {"a.jsonl": 2}
-    assert output.plan(file("a.jsonl", "y"), overwrite=True).dropped == {}
+    assert plan.dropped_rows == {"a.jsonl": 2}
+    assert output.plan(file("a.jsonl", "y"), overwrite=True).dropped_rows == {}
 
 
 def test_a_replacement_that_does_not_fit_costs_no_rows(output):
     output.run(file("a.jsonl", "ab"))
     plan = output.plan(file("a.jsonl", "xy", columns=("text", "entities")), overwrite=True)
-    assert (list(plan.failures), plan.dropped, plan.repairs) == (["a.jsonl"], {}, [])
+    assert (list(plan.failures), plan.dropped_rows, plan.repairs) == (["a.jsonl"], {}, [])
 
 
 def test_a_new_column_is_a_repair_and_other_settings_are_refused(output):

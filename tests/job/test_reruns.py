@@ -314,6 +314,15 @@ def test_a_delta_table_that_was_moved_has_no_row_doubled(annotate, is_seen_moved
     assert sorted(ids()) == [0, 1]
 
 
+def test_a_copy_of_a_delta_table_is_another_table(annotate):
+    deltalake.write_deltalake("eu", pa.table({"id": [0], "text": ["Lyon"]}))
+    shutil.copytree("eu", "us")
+    for id, name in enumerate(["eu", "us"], 1):
+        deltalake.write_deltalake(name, pa.table({"id": [id], "text": ["Lyon"]}), mode="append")
+        annotate("--overwrite", source=name)
+    assert sorted(ids()) == [0, 1, 2]
+
+
 def test_a_partition_of_a_moved_delta_table_leaves_the_others_alone(annotate):
     rows = pa.table({"id": [0, 1], "day": ["mon", "tue"], "text": ["Lyon"] * 2})
     deltalake.write_deltalake("old", rows, partition_by="day")
@@ -370,6 +379,15 @@ def test_a_file_moved_over_another_is_a_rewrite_unless_it_is_a_rotation(annotate
     assert "a.jsonl: It was rewritten" in annotate(code=2).stderr
     annotate("--overwrite")
     assert ids() == [2]
+
+
+def test_the_oldest_log_keeps_its_rows_before_a_new_one_is_begun(annotate):
+    append("in/app.jsonl.1", lines(0, 1))
+    append("in/app.jsonl", lines(1, 2))
+    annotate()
+    Path("in/app.jsonl").replace("in/app.jsonl.1")
+    assert annotate("--overwrite").json["dropped"] == {}
+    assert sorted(ids()) == [0, 1]
 
 
 def test_a_rewrite_is_noticed_though_size_and_time_are_set_back(annotate):

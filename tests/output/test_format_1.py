@@ -89,6 +89,16 @@ def test_a_decompressed_copy_beside_its_original_repeats_nothing(resume):
     resume("finished")
     append("in/b.jsonl", lines(10, 15))
     assert resume("finished").json["documents"] == 0
+    shutil.copy("in/b.jsonl", "in/backup.jsonl")
+    assert resume("finished").json["documents"] == 0
+
+
+def test_a_compressed_file_with_a_new_column_is_rewritten(resume):
+    resume("finished")
+    Path("in/b.jsonl.gz").unlink()
+    append("in/b.jsonl.gz", lines(10, 15).replace(b"}\n", b', "lang": "en"}\n'))
+    assert resume("finished", "--overwrite").json["documents"] == 5
+    assert "lang" in pq.read_table("finished").column_names
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,6 @@ from batchner.progress import OnBatch
 from batchner.tags import TagSet
 from batchner.text.characters import Characters
 from batchner.text.preprocessor import Preprocessor
-from batchner.text.words import Words
 
 
 class Tagger:
@@ -80,11 +79,9 @@ class Tagger:
         pooling = replace(self._pooling, aggregation=variant.aggregation, prefers_words=False)
         return Decoder(pooling, variant.decode, self.options.min_score)
 
-    def prepare(
-        self, characters: Characters, decoders: Sequence[Decoder] = (), given: Words | None = None
-    ) -> Workload:
+    def prepare(self, characters: Characters, decoders: Sequence[Decoder] = ()) -> Workload:
         """The work whose logits serve each of the `decoders`; without any, those of all tokens."""
-        return Workload.serving(self.preprocessor(characters, given), decoders, self.tokenizer)
+        return Workload.serving(self.preprocessor(characters), decoders, self.tokenizer)
 
     def score(self, work: Workload, on_batch: OnBatch = lambda *_: None) -> np.ndarray:
         """The logits of `work.tokens`, each from the window that owns it."""

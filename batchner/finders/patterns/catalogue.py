@@ -27,7 +27,7 @@ _luhn_sum = cache(luhn.checksum)
 def _email() -> Pattern:
     mailbox = rf"[{_ALPHANUMERIC}_%+\-]+(?:[.'’][{_ALPHANUMERIC}_%+\-]+)*"
     ending = r"(?:xn--[a-z0-9]+|[A-Za-z]{2,}|[\x{430}-\x{44F}]{2,})"
-    return Pattern(rf"{mailbox}@(?:[{_ALPHANUMERIC}\-]+\.)+{ending}", ("@",))
+    return Pattern(rf"{mailbox}@(?:[{_ALPHANUMERIC}\-]+\.)+{ending}", ("@",), is_number=False)
 
 
 def _url() -> Pattern:
@@ -38,7 +38,8 @@ def _url() -> Pattern:
     rest = f"(?:{inner}|{bracketed})*(?:{last}|{bracketed})"
     bare_host = r"(?:[a-z0-9\-]+\.)+(?:com|org|net|edu|gov|io|ly|me|co|uk|de|fr|eu)/"
     opening = rf"(?i:(?:https?|s?ftp)://|\bwww\.)|\b{bare_host}"
-    return Pattern(f"(?:{opening}){rest}", ("://", "www.", ".AA/", ".AAA/"))
+    signs = ("://", "www.", ".AA/", ".AAA/")
+    return Pattern(f"(?:{opening}){rest}", signs, is_number=False)
 
 
 def _card() -> Pattern:

@@ -30,18 +30,15 @@ class Pattern:
     check: Callable[[str], tuple[int, int] | None] | None = None
     #: A match that one of these joins to a further digit is a piece of some longer number.
     joiners: str = ""
-
-    @property
-    def is_number(self) -> bool:
-        """As opposed to a link or an e-mail address, of which an underscore may be part."""
-        return bool(self.check or self.joiners)
+    #: As opposed to a link or an e-mail address, of which an underscore may be part.
+    is_number: bool = True
 
 
 def after_cue(cues: Sequence[str]) -> str:
     """Bare digits could be anything. They count after a word such as "phone" on the same line."""
     alone = "|".join(cues)
-    in_camel_case = f"[A-Za-z]*[a-z](?:{alone.title()}|{alone.upper()})"
-    fillers = r"(?i:[ \t.]*(?:number|no|nr|is|me|us|on|at|to)){0,3}"
+    in_camel_case = f"[A-Za-z0-9]*[a-z0-9](?:{alone.title()}|{alone.upper()})"
+    fillers = r"(?i:[ \t.]*(?:number|no|nr)|[ \t.]+(?:is|me|us|on|at|to)){0,3}"
     return rf"(?:(?i:{alone})|{in_camel_case}){fillers}[ \t.:：=#\"']{{1,5}}"
 
 

@@ -20,8 +20,10 @@ _KINDS = ("fixed_line", "mobile", "toll_free", "premium_rate", "shared_cost", "v
 _CUES = (
     *("tel", "telephone", "phone", "mobile", "cell", "fax", "call", "dial", "whatsapp", "sms"),
     *("tél", "téléphone", "telefon", "teléfono", "telefono", "telefone", "telefoon"),
-    *("电话", "手机", "電話", "전화"),
+    *("cellphone", "homephone", "workphone", "mobilephone"),
 )
+#: These languages may join a word to the one before it, and to the number.
+_JOINED_CUE = r"(?:[电電][话話]|手[机機]|\p{Hangul}*전화)(?:号码|番号|번호)?[ \t:：]{0,5}"
 
 _GAP = f"(?:{SPACE}?(?:{DASH}|/){SPACE}?|{SPACE}|\\.)"
 _SEVEN_OR_MORE = rf"\(?\d(?:(?:{_GAP}|{SPACE}?\(|\){_GAP}?)?\d){{6,16}}"
@@ -117,5 +119,5 @@ PHONES = [
         _is_national,
         _APART,
     ),
-    _phone(after_cue(_CUES) + _SEVEN_OR_MORE, ("9",), 7, _is_national),
+    _phone(f"(?:{after_cue(_CUES)}|{_JOINED_CUE}){_SEVEN_OR_MORE}", ("9",), 7, _is_national),
 ]
