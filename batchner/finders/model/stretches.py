@@ -32,6 +32,8 @@ class Stretches:
     #: The workload's tokens that they answer for, and each one's row among the batch's logits.
     answered: np.ndarray
     rows: np.ndarray
+    #: For each of those, whether some of its window was left out.
+    is_thinned: np.ndarray
 
 
 def stretches_for(question: Question, work: Workload, tokenizer: Tokenizer) -> Stretches:
@@ -67,7 +69,7 @@ def stretches_for(question: Question, work: Workload, tokenizer: Tokenizer) -> S
     is_answered = (in_whole_window | (distances <= context // 2))[places]
     edges, wanted = (np.searchsorted(kept, each) for each in (offsets, places[is_answered]))
     batch, rows = _packed(ids[kept], positions[kept], edges, wanted)
-    return Stretches(batch, owned[is_answered], rows)
+    return Stretches(batch, owned[is_answered], rows, ~in_whole_window[places[is_answered]])
 
 
 def owned_tokens(work: Workload, windows: Windows) -> tuple[np.ndarray, np.ndarray]:

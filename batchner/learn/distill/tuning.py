@@ -17,18 +17,14 @@ from batchner.finders.model.stretches import Stretches
 from batchner.finders.model.tagger import Tagger
 from batchner.text.characters import Characters
 
-#: Each sends more to the full model than the one before, and the last sends everything. The
-#: threshold rises first, since the draft's own errors cost accuracy. What a short context changes
-#: are the names that the full model is itself unsure of, which costs little but agreement.
+#: Each sends more to the full model than the one before, and the last sends everything. Copies
+#: and a very short context cost accuracy as well as agreement, so only the cheapest have them.
 ROUTINGS = (
-    *(Routing(threshold, 3, True) for threshold in (0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99)),
-    Routing(0.99, 4, True),
-    Routing(0.99, 4, True, 15),
-    Routing(0.99, 4, True, 25),
-    Routing(0.99, 5, True, 25),
-    Routing(0.99, 5, False, 25),
-    Routing(0.99, 5, False, 35),
-    Routing(0.99, 5, False, 50),
+    *(Routing(threshold, 3, True) for threshold in (0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98)),
+    Routing(0.98, 4, True),
+    Routing(0.99, 6),
+    Routing(0.99, 6, False, 20),
+    Routing(0.99, 6, False, 35),
     Routing(0.99, 6, False, 50),
     Routing(0.99, 6, False, 70),
     Routing(0.995, 8, False, 100),
