@@ -18,8 +18,6 @@ Answer = Callable[[Stretches], np.ndarray]
 
 # Where the full model is less sure of a name, it tends to tag each mention differently.
 _WORTH_COPYING = 0.9
-# The draft has read the whole window, which is worth something where the full model has not.
-_SAY_OF_THE_DRAFT = 0.15
 
 
 @dataclass(frozen=True)
@@ -55,9 +53,7 @@ class Router:
             if is_asked.any():
                 question = Question(is_asked, is_named, routing.context, allowance * is_asked)
                 stretches = stretches_for(question, work, self.tokenizer)
-                say = _SAY_OF_THE_DRAFT * stretches.is_thinned[:, None]
-                own = drafted[stretches.answered]
-                logits[stretches.answered] = (1 - say) * answer(stretches) + say * own
+                logits[stretches.answered] = answer(stretches)
                 is_open[stretches.answered] = False
 
         if routing.copies:

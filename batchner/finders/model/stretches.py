@@ -32,8 +32,6 @@ class Stretches:
     #: The workload's tokens that they answer for, and each one's row among the batch's logits.
     answered: np.ndarray
     rows: np.ndarray
-    #: For each of those, whether some of its window was left out.
-    is_thinned: np.ndarray
 
 
 def stretches_for(question: Question, work: Workload, tokenizer: Tokenizer) -> Stretches:
@@ -69,7 +67,7 @@ def stretches_for(question: Question, work: Workload, tokenizer: Tokenizer) -> S
     is_answered = (in_whole_window | (distances <= context // 2))[places]
     edges, wanted = (np.searchsorted(kept, each) for each in (offsets, places[is_answered]))
     batch, rows = _packed(ids[kept], positions[kept], edges, wanted)
-    return Stretches(batch, owned[is_answered], rows, ~in_whole_window[places[is_answered]])
+    return Stretches(batch, owned[is_answered], rows)
 
 
 def owned_tokens(work: Workload, windows: Windows) -> tuple[np.ndarray, np.ndarray]:

@@ -17,18 +17,14 @@ from batchner.finders.model.stretches import Stretches
 from batchner.finders.model.tagger import Tagger
 from batchner.text.characters import Characters
 
-#: Each sends more to the full model than the one before, and the last sends everything. Copies
-#: and a very short context cost accuracy as well as agreement, so only the cheapest have them.
+#: Each sends more to the full model than the one before, and the last sends everything. Copies, a
+#: very short context and a low threshold cost accuracy too, so only the cheapest have them.
 ROUTINGS = (
     *(Routing(threshold, 3, True) for threshold in (0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98)),
     Routing(0.98, 4, True),
-    Routing(0.99, 6),
-    Routing(0.99, 6, False, 20),
-    Routing(0.99, 6, False, 35),
-    Routing(0.99, 6, False, 50),
-    Routing(0.99, 6, False, 70),
-    Routing(0.995, 8, False, 100),
-    Routing(0.995, 8, False, 200),
+    *(Routing(0.997, 6, False, tokens_per_error) for tokens_per_error in (0, 20, 35, 50, 70)),
+    Routing(0.997, 8, False, 100),
+    Routing(0.997, 8, False, 200),
     Routing(0.999, 12, False, 500),
     Routing(0.999, None),
     Routing(1, None),

@@ -116,16 +116,3 @@ def test_a_window_goes_whole_only_where_an_error_is_likely(taggers):
     text, routing = "so it is Oslo and so on", Routing(0.999, 0, tokens_per_error=40)
     assert answered_words(taggers["sentences"], text, {"Oslo": 2}, routing) == text
     assert answered_words(taggers["sentences"], text, {"Oslo": 7}, routing) == "Oslo"
-
-
-@pytest.mark.parametrize(("context", "label"), [(0, PERSON), (None, PLACE)])
-def test_the_draft_breaks_a_near_tie_only_in_a_thinned_window(taggers, context, label):
-    tagger = taggers["sentences"]
-    work = prepared(tagger, ["Oslo and so on"])
-    drafted = np.zeros((len(work.wanted), len(tagger.tags.labels)), np.float32)
-    drafted[1:, 0], drafted[0, PERSON] = 20, 3
-    answers = drafted.copy()
-    answers[0, PERSON], answers[0, PLACE] = 5, 5.1
-    router = Router(Routing(0.9, context), tagger.tags, tagger.tokenizer)
-    logits = router.corrected(work, drafted, lambda stretches: answers[stretches.answered])
-    assert logits[0].argmax() == label
