@@ -13,7 +13,6 @@ import json
 import random
 import tempfile
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,7 +24,7 @@ from batchner import Annotator
 from batchner.learn.gold.read import read_gold
 from batchner.options import DEFAULT_MODEL
 from benchmarks.annotate.corpora import make_texts, read_sentences, write_parquet
-from benchmarks.annotate.measure import run_batchner
+from benchmarks.annotate.measure import flags_of, run_batchner
 from benchmarks.annotate.setup import with_random_weights
 from benchmarks.rules import as_columns, write_terms
 
@@ -64,14 +63,6 @@ def measure(case: Case, model: str, work: Path) -> None:
     seconds = (summary["seconds"] - summary["startup_seconds"], time.perf_counter() - started)
     rates = " | ".join(f"{sum(map(len, case.texts)) / each:,.0f}" for each in seconds)
     print(f"| {case.name} | {rates} | {summary['startup_seconds']:.1f} s |", flush=True)
-
-
-def flags_of(options: dict[str, object]) -> Iterator[str]:
-    for name, value in options.items():
-        if isinstance(value, bool):
-            yield f"--{name}" if value else f"--no-{name}"
-        else:
-            yield from (f"--{name}={v}" for v in (value if isinstance(value, list) else [value]))
 
 
 def write_wide_table(texts: list[str], path: Path) -> Path:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from benchmarks.annotate.corpora import write_parquet
-from benchmarks.annotate.measure import as_flags, run_batchner
+from benchmarks.annotate.measure import flags_of, run_batchner
 from benchmarks.annotate.peers import Entities, Peer, pipeline_peer, torch_loop_peer
 from benchmarks.annotate.setup import Setup
 
@@ -47,7 +47,7 @@ def contenders(setup: Setup) -> dict[str, Contender]:
 def _batchner_turn(setup: Setup, options: dict[str, str], texts: list[str]) -> Turn:
     """From file to file, after start-up."""
     corpus = write_parquet(texts, setup.work / "turn.parquet")
-    summary = run_batchner(corpus, *as_flags(options), read=True)
+    summary = run_batchner(corpus, *flags_of(options), read=True)
     seconds = summary["seconds"] - summary["startup_seconds"]
     return Turn(seconds, summary["tokens"], summary["found"])
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,8 +59,12 @@ def run_batchner(
     return json.loads(summary) | extras
 
 
-def as_flags(options: dict[str, str]) -> list[str]:
-    return [f"--{name}={value}" for name, value in options.items()]
+def flags_of(options: Mapping[str, object]) -> Iterator[str]:
+    for name, value in options.items():
+        if isinstance(value, bool):
+            yield f"--{name}" if value else f"--no-{name}"
+        else:
+            yield from (f"--{name}={v}" for v in (value if isinstance(value, list) else [value]))
 
 
 def rate_of(summary: dict[str, Any]) -> Rate:

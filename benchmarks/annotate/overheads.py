@@ -10,7 +10,7 @@ from batchner.annotator import finders
 from batchner.finders.model.tagger import Tagger
 from batchner.model.forward import Forward
 from benchmarks.annotate.corpora import make_texts, write_parquet
-from benchmarks.annotate.measure import as_flags, rate_of, run_batchner, seconds_to_run
+from benchmarks.annotate.measure import flags_of, rate_of, run_batchner, seconds_to_run
 from benchmarks.annotate.setup import Setup
 
 _READY_LOGITS = "from benchmarks.annotate.overheads import use_ready_logits; use_ready_logits()"
@@ -31,7 +31,7 @@ def startup(setup: Setup) -> None:
 
 def memory(setup: Setup) -> None:
     """With the model on a corpus that it finishes soon, and without it on one of many parts."""
-    options = as_flags(setup.variants()["batchner"])
+    options = list(flags_of(setup.variants()["batchner"]))
     for tokens, before in [(setup.seconds * setup.limit() / 2, ""), (_HOST_TOKENS, _READY_LOGITS)]:
         peaks = []
         for scale in (1, 10):
@@ -46,7 +46,7 @@ def memory(setup: Setup) -> None:
 
 
 def host(setup: Setup) -> None:
-    cores, options = len(os.sched_getaffinity(0)), as_flags(setup.variants()["batchner"])
+    cores, options = len(os.sched_getaffinity(0)), list(flags_of(setup.variants()["batchner"]))
     for kind in ("sentences", "documents"):
         texts = make_texts(setup.sentences, kind, _HOST_TOKENS)
         corpus = write_parquet(texts, setup.work / "host.parquet")
