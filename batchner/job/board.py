@@ -13,13 +13,13 @@ from msgspec import Struct, structs
 from batchner.corpus.discover import Listing
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.s3 import is_url
-from batchner.errors import BatchnerError, UsageError
+from batchner.errors import BatchnerError
 from batchner.job.plan import Plan
 from batchner.job.request import Job, Shard
 from batchner.job.scan import list_inputs
 from batchner.job.shares import StoredShare, read_share, write_shares
 from batchner.job.tasks import Task
-from batchner.output.footer import Settings, digest_of
+from batchner.output.footer import Settings
 from batchner.output.layout import Layout
 from batchner.output.location import Output
 from batchner.output.store import PartFolder
@@ -58,16 +58,12 @@ class Board:
     """A private job posts only digests of its paths, and each shard finds the files itself."""
 
     def __init__(self, job: Job, output: Output) -> None:
-        if not isinstance(output.store, PartFolder):
-            raise UsageError(
-                f"The output {output.path} is one file, which shards cannot share. "
-                "Give a folder: a name that does not end in .parquet."
-            )
+        assert isinstance(output.store, PartFolder)
         self.store = output.store
         self._job, self._output, self._is_private = job, output, job.product.is_private
         self._state, self._folder = output.state, output.state.folder.subfolder("plans")
         inputs = [n if is_url(n) else str(Path(n).expanduser().absolute()) for n in job.inputs]
-        self.inputs = digest_of(ascii(inputs))
+        self.inputs = job.digest(ascii(inputs))
         self._shape = repr(
             (job.part_rows, job.limit, job.sample, job.overwrite, job.append, job.accept_missing)
         )
@@ -95,7 +91,7 @@ class Board:
         posted = PostedPlan(
             uuid.uuid4().hex,
             self.inputs,
-            None if is_fixed else _digest(listing),
+            None if is_fixed else self._digest(listing),
             self._shape,
             plan.settings,
             plan.layout,
@@ -120,7 +116,7 @@ class Board:
 
     def has_same_work(self, posted: PostedPlan) -> bool:
         """Whether it is for the files that are there now, cut as this job would cut them."""
-        has_same_files = posted.listed is None or posted.listed == _digest(self._own_listing)
+        has_same_files = posted.listed is None or posted.listed == self._digest(self._own_listing)
         return has_same_files and posted.shape == self._shape
 
     def share(self, posted: PostedPlan, shard: Shard) -> StoredShare:
@@ -150,6 +146,9 @@ class Board:
     def _own_files(self) -> dict[str, InputFile]:
         return {self._job.recorded(file.path): file for file in self._own_listing.files}
 
+    def _digest(self, listing: Listing) -> str:
+        return self._job.digest(ascii((listing.files, sorted(listing.failures))))
+
     def _hidden(self, file: InputFile) -> InputFile:
         return InputFile(self._job.recorded(file.path), "", file.size, file.mtime_ns, file.format)
 
@@ -161,7 +160,3 @@ class Board:
 
 def _report_name(posted: PostedPlan, shard: Shard) -> str:
     return f"{posted.id}-{shard.number}-of-{shard.of}"
-
-
-def _digest(listing: Listing) -> str:
-    return digest_of(ascii((listing.files, sorted(listing.failures))))

@@ -252,7 +252,7 @@ class _Stages:
     def _is_unchanged(self, todo: Todo) -> bool:
         """Whether the segment was read from the content that the scan found."""
         try:
-            check_content(todo.input.file, todo.input.content)
+            check_content(todo.input.file, todo.input.content, self._job.salt)
         except BatchnerError as error:
             self._failures[todo.input.path] = error
             return False

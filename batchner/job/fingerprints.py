@@ -24,8 +24,9 @@ _HEAD_LENGTHS = [1 << power for power in range(48)]
 class Recogniser:
     """Finds, in one pass over a file, which of many known contents it begins with."""
 
-    def __init__(self, known: Iterable[Content]) -> None:
+    def __init__(self, known: Iterable[Content], salt: str) -> None:
         known = list(known)
+        self._salt = salt.encode()
         self._keys = {content.key for content in known}
         self._has_compressed = any(content.is_compressed for content in known)
         self._lengths: dict[str, set[int]] = defaultdict(set)
@@ -62,7 +63,7 @@ class Recogniser:
 
     def _digests(self, stream: pa.NativeFile, stored_size: int) -> dict[int, str]:
         """By length: those of the whole, of every head, and wherever a known head leads."""
-        running, position = hashlib.sha256(), 0
+        running, position = hashlib.sha256(self._salt), 0
         digests = {0: running.hexdigest()[:DIGEST_LENGTH]}
         stops = self._heads.copy()
         while data := memoryview(stream.read(min(8 * stored_size + 1, BLOCK_BYTES))):
@@ -93,22 +94,22 @@ def files_digest(files: Sequence[InputFile], state: State) -> str:
     stamps = [digest_of(f"{file.path} {file.size} {file.mtime_ns}") for file in files]
     if unread := {s: file for s, file in zip(stamps, files, strict=True) if s not in known}:
         wait_for_stamps(unread.values())
-        known |= {stamp: _digest(file, None) for stamp, file in unread.items()}
+        known |= {stamp: _digest(file, None, "") for stamp, file in unread.items()}
         state.save("digests", known)
     return digest_of("".join(known[stamp] for stamp in stamps))
 
 
-def check_content(file: InputFile, content: Content) -> None:
+def check_content(file: InputFile, content: Content, salt: str) -> None:
     """Fail unless the file still begins with the bytes that it had when it was listed."""
     if file.is_unchanged():
         return
     with errors_naming(file):
         now = InputFile.at(file.path)
-    if content.is_compressed or _digest(file, now) != content.digest:
+    if content.is_compressed or _digest(file, now, salt) != content.digest:
         raise BatchnerError(f"{file.path}: It changed while it was being read. Run again.")
 
 
 # Each part of a growing file asks, and the answer holds for as long as it is as it is `now`.
 @lru_cache(maxsize=16)
-def _digest(file: InputFile, now: InputFile | None) -> str:
-    return Recogniser(()).read(file, "")[0].digest
+def _digest(file: InputFile, now: InputFile | None, salt: str) -> str:
+    return Recogniser((), salt).read(file, "")[0].digest

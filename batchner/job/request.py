@@ -49,6 +49,9 @@ class Job:
     ray: str | None = None
     #: A worker's device each, where there are several. `options.device` is then their kind.
     devices: tuple[str, ...] = ()
+    #: The secret in all that a private job hashes. Without one, a short input could be found
+    #: from its hash by trying every name or number in the places that were redacted.
+    salt: str = field(default="", repr=False)
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\d+|\d*\.?\d+%", self.max_rejects):
@@ -68,7 +71,10 @@ class Job:
         """A path or name as the output may store it."""
         if not self.product.is_private:
             return path
-        return "/".join(digest_of(step)[:12] for step in path.split("/"))
+        return "/".join(self.digest(step)[:12] for step in path.split("/"))
+
+    def digest(self, text: str) -> str:
+        return digest_of(self.salt + text)
 
     def recorded_failures(self, failures: Mapping[str, BatchnerError]) -> dict[str, BatchnerError]:
         """As they may be stored: the messages name files."""

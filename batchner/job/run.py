@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, closing
 from dataclasses import replace
+from functools import cache, partial
 
 from batchner.corpus.discover import Listing
 from batchner.errors import BatchnerError, UsageError
@@ -14,7 +15,7 @@ from batchner.job.plan import Plan, make_plan
 from batchner.job.rejects import judge_rejects
 from batchner.job.repairs import make_repairs
 from batchner.job.request import Job
-from batchner.job.scan import Scanner
+from batchner.job.scan import Scanner, list_inputs
 from batchner.job.settings import outdated, read_options, wanted_settings
 from batchner.job.shards import Array
 from batchner.job.summary import Summary, UnfinishedError
@@ -33,12 +34,17 @@ _FAILURES_SHOWN = 20
 def run_job(job: Job, started: float | None = None) -> Summary:
     """Annotate what the output still lacks. `started` is a `time.monotonic()` to count from."""
     output = Output(job.output, job.state_dir)
-    team = Array(job, output, job.shard) if job.shard else Alone(job, output)
-    run = _Run(job, output, time.monotonic() if started is None else started)
-    with _holding(job, output, team.listing, shared=bool(job.shard)), closing(run.pool):
-        share = team.start(run.open)
-        run.work(share)
-        team.finish(run.close, has_failed=bool(run.failures))
+    started = time.monotonic() if started is None else started
+    listing = cache(partial(list_inputs, job, output))
+    with _holding(job, output, listing, shared=bool(job.shard)):
+        if job.product.is_private:
+            job = replace(job, salt=_salt(output, listing))
+        team = Array(job, output, job.shard) if job.shard else Alone(output, listing())
+        run = _Run(job, output, started)
+        with closing(run.pool):
+            share = team.start(run.open)
+            run.work(share)
+            team.finish(run.close, has_failed=bool(run.failures))
         is_complete = output.store.is_complete()
     return run.outcome(is_complete)
 
@@ -113,13 +119,13 @@ class _Run:
 def fix_plan(job: Job, summary: Summary) -> Plan:
     """Plan a job, and fix its files for the shards that follow. Files that fail are only noted."""
     output = Output(job.output, job.state_dir)
-    board, listing = Board(job, output), Alone(job, output).listing
+    listing = cache(partial(list_inputs, job, output))
     with _holding(job, output, listing, shared=True), output.locks.turn(lambda: True):
         # A call that says nothing of the model leaves judging it to the shards.
         is_silent = job.options == Options() and not job.overwrite
         plan = plan_for(job, output, listing(), as_recorded=is_silent)
         _announce(plan, output, summary)
-        board.fix_listing(listing())
+        Board(job, output).fix_listing(listing())
     if not plan.tasks and (problem := failure_of(plan.failures.values())):
         raise problem
     summary.note_failures(plan.failures)
@@ -165,8 +171,21 @@ def failure_of(errors: Iterable[BatchnerError]) -> BatchnerError | None:
 def _holding(
     job: Job, output: Output, listing: Callable[[], Listing], shared: bool
 ) -> AbstractContextManager[None]:
+    if shared and output.is_file:
+        raise UsageError(
+            f"The output {output.path} is one file, which shards cannot share. "
+            "Give a folder: a name that does not end in .parquet."
+        )
     log.info("Scanning the inputs.")
     return output.writing(job.inputs, lambda: (file.path for file in listing().files), shared)
+
+
+def _salt(output: Output, listing: Callable[[], Listing]) -> str:
+    """Of shards that start together, only one makes it."""
+    with output.locks.turn(lambda: not output.state.salt()) as is_missing:
+        if is_missing:
+            output.state.make_salt(file.path for file in listing().files)
+    return output.state.salt()
 
 
 def _announce(plan: Plan, output: Output, summary: Summary) -> None:

@@ -147,7 +147,8 @@ class Scanner:
             if path in inodes and not (memo and memo.inode == inodes[path]):
                 continue
             if memo and memo.stamp == stamp:
-                if memo.content.key in sources.by_key or memo.content.columns == _columns(file):
+                is_known = memo.content.key in sources.by_key
+                if is_known or memo.content.columns == self._columns(file):
                     self._memos[path] = memo
             elif content := recorded.get((path, stamp)):
                 self._memos[path] = _Memo(stamp, content)
@@ -156,7 +157,7 @@ class Scanner:
         if not files:
             return
         history, sources = self._history, self._history.sources
-        recogniser = Recogniser(source.content for source in sources)
+        recogniser = Recogniser((source.content for source in sources), self._job.salt)
         # A file that stays where it is keeps its columns, whichever folder above it is given.
         columns_at = {
             path: found[0].content.columns
@@ -169,12 +170,12 @@ class Scanner:
         def read(path: str) -> None:
             file = files[path]
             was_plain = file.table and path.rpartition("/")[2] in plain_names
-            columns = _columns(structs.replace(file, table="") if was_plain else file)
+            columns = self._columns(structs.replace(file, table="") if was_plain else file)
             try:
                 content, prefixes = recogniser.read(file, columns_at.get(path, columns))
                 is_known = prefixes or content.key in sources.by_key
-                if not is_known and content.columns != _columns(file):
-                    content, prefixes = recogniser.read(file, _columns(file))
+                if not is_known and content.columns != self._columns(file):
+                    content, prefixes = recogniser.read(file, self._columns(file))
                 self._memos[path] = _Memo(_stamp(file), content, prefixes)
             except BatchnerError as error:
                 failures[path] = error
@@ -192,7 +193,7 @@ class Scanner:
                 continuing[each.keys[1]].append(each)
         for group in continuing.values():
             shortest = min(each.content.length for each in group)
-            recogniser = Recogniser(each.content for each in group)
+            recogniser = Recogniser((each.content for each in group), self._job.salt)
             for each in group:
                 if each.content.length > shortest:
                     with suppress(BatchnerError):  # its survey meets the same fault
@@ -205,7 +206,7 @@ class Scanner:
             dialect = next((by_key[key][0].dialect for key in each.keys if key in by_key), "")
             memo, is_new = self._memos[each.path], each.content.key not in by_key
             old_length = max([0, *each.prefixes.values()]) if is_new else memo.old_length
-            asked = common + _columns(each.file)
+            asked = common + self._columns(each.file)
             if memo.survey is None or (memo.surveyed_with, memo.old_length) != (asked, old_length):
                 memo.survey, memo.surveyed_with, memo.old_length = None, asked, old_length
                 questions[each.path] = Question(each.file, dialect, old_length)
@@ -216,16 +217,17 @@ class Scanner:
             else:
                 self._memos[path].survey, self._memos[path].old_rows = answer
 
+    def _columns(self, file: InputFile) -> str:
+        """A text file's name is in its row. A table's files may be equal, and are all its rows."""
+        partition = "/".join(f"{key}={value}" for key, value in file.partition)
+        name = file.name if file.format == "text" else ""
+        if file.table:
+            name = file.path.removeprefix(file.table)
+        return columns_digest(partition, name, self._job.salt)
+
 
 def _stamp(file: InputFile) -> tuple[int, int]:
     return file.size, file.mtime_ns
-
-
-def _columns(file: InputFile) -> str:
-    """A text file's name is in its row. A table's files may be equal, and are all its rows."""
-    partition = "/".join(f"{key}={value}" for key, value in file.partition)
-    name = file.name if file.format == "text" else ""
-    return columns_digest(partition, file.path.removeprefix(file.table) if file.table else name)
 
 
 def _gone(paths: Iterable[str]) -> set[str]:

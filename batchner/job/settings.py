@@ -13,13 +13,13 @@ from batchner.corpus.columns import DEFAULT_TEXT_COLUMN, fold, or_default
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.records import ReadOptions
 from batchner.errors import UsageError
-from batchner.finders.identity import pattern_digest, terms_digest
+from batchner.finders.terms.term_list import terms_digest
 from batchner.job.fingerprints import files_digest
 from batchner.job.request import Job
 from batchner.model.locate import checkpoint_files, is_local, locate
 from batchner.options import Options
 from batchner.output.footer import Model, Segment, Settings, Source, encode, release
-from batchner.output.state import State
+from batchner.output.state import SALT, State
 
 if TYPE_CHECKING:
     from batchner.annotator.annotator import Annotator
@@ -32,7 +32,14 @@ _OPEN = (None, "auto")
 
 def wanted_settings(job: Job, recorded: Sequence[Settings], state: State) -> Settings:
     """What only loading the models can settle is taken from the closest of the `recorded`."""
-    options = job.options
+    options, is_private = job.options, job.product.is_private
+    salt_check = job.digest("") if is_private else ""
+    if is_private and any(each.is_private and each.salt_check != salt_check for each in recorded):
+        raise UsageError(
+            f"The output {job.output} knows its inputs by a secret, which was in the file "
+            f"{SALT!r} of its state folder. Copy that file into {state.path}, or choose another "
+            "output."
+        )
     asked = _plain(_as_settings(options)) | {
         "text_column": list(job.text_columns or _text_columns(recorded)),
         "keep_columns": job.keep_columns and sorted(job.keep_columns),
@@ -47,13 +54,15 @@ def wanted_settings(job: Job, recorded: Sequence[Settings], state: State) -> Set
         asked["draft"] = _revision(job, options.draft, None, (), state)
     if options.terms:
         asked["terms"] = terms_digest(options.terms)
-    if options.pattern and job.product.is_private:
-        asked["pattern"] = pattern_digest(options.pattern)
+    if is_private:
+        # Both may spell out what is to be hidden.
+        for name in filter(asked.get, ("terms", "pattern")):
+            asked[name] = job.digest(ascii(asked[name]))[:16]
     models = tuple(
         Model(name, _revision(job, name, each.revision, recorded, state), each.revision)
         for name, each in zip(options.models, options.each_model(), strict=True)
     )
-    request = Settings(_plain(asked), models, job.product.is_private)
+    request = Settings(_plain(asked), models, is_private, salt_check)
     candidates = [(_completed(job, request, each), each) for each in recorded]
     # After an interrupted --overwrite there are several; go on with the one that was asked for.
     wanted, closest = min(candidates, key=_distance, default=(request, request))

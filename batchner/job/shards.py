@@ -29,9 +29,6 @@ class Array(Team):
         #: The id of a plan that counts on a part that has been lost since.
         self._broken: str | None = None
 
-    def listing(self) -> Listing:
-        return self._fixed_listing() or list_inputs(self._job, self._output)
-
     def start(self, open_job: Step) -> Share:
         while True:
             with self._turn(lambda: not self._join()) as is_first:

@@ -72,7 +72,7 @@ class Summary:
         if job.product.is_private:
             # It often ends up in a scheduler's records, and a file's name may be a person's.
             for name in ("copies", "passed_over", "failed"):
-                found[name] = dict.fromkeys(map(job.recorded, found[name]), "See the log.")
+                found[name] = {f"file {n + 1}": "See the log." for n in range(len(found[name]))}
         return found
 
     def note_failures(self, failures: dict[str, BatchnerError]) -> None:

@@ -2,15 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Protocol
 
 from batchner.corpus.discover import Listing
 from batchner.errors import BatchnerError
 from batchner.job.board import clear_board
 from batchner.job.plan import Plan
-from batchner.job.request import Job
-from batchner.job.scan import list_inputs
 from batchner.job.tasks import Task
 from batchner.output.footer import Settings
 from batchner.output.layout import Layout
@@ -35,9 +32,6 @@ class Share:
 class Team(Protocol):
     """The shards of a job, as one of them sees it."""
 
-    def listing(self) -> Listing:
-        """The files that a new plan would be for."""
-
     def start(self, open_job: Step) -> Share:
         """The first shard opens the job, while the others wait."""
 
@@ -46,15 +40,8 @@ class Team(Protocol):
 
 
 class Alone(Team):
-    def __init__(self, job: Job, output: Output) -> None:
-        self._job, self._output = job, output
-
-    def listing(self) -> Listing:
-        return self._listing
-
-    @cached_property
-    def _listing(self) -> Listing:
-        return list_inputs(self._job, self._output)
+    def __init__(self, output: Output, listing: Listing) -> None:
+        self._output, self._listing = output, listing
 
     def start(self, open_job: Step) -> Share:
         plan = open_job(self._listing)

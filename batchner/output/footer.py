@@ -80,6 +80,8 @@ class Settings(Struct, frozen=True, eq=False):
     models: tuple[Model, ...]
     #: Whether they are those of a job that stores nothing of its input but the rows it makes.
     is_private: bool = False
+    #: For such a job, it tells whether a run has the salt that the hashes were made with.
+    salt_check: str = ""
     #: Once they have been used: the release of batchner, and the labels that its finders had.
     release: str | None = None
     types: tuple[str, ...] | None = field(default=None, name="known_types")
@@ -238,9 +240,9 @@ def digest_of(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:DIGEST_LENGTH]
 
 
-def columns_digest(partition: str, name: str = "") -> str:
+def columns_digest(partition: str, name: str, salt: str = "") -> str:
     """For `Content.columns`. The `name` is given where it counts as content."""
-    return digest_of(f"{partition} {name}")[:16] if partition or name else ""
+    return digest_of(f"{salt}{partition} {name}")[:16] if partition or name else ""
 
 
 def encode(record: Any) -> bytes:

@@ -3,7 +3,9 @@
 import errno
 import hashlib
 import os
+import secrets
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -17,6 +19,8 @@ from batchner.output.files import Access, Folder, Prefix
 from batchner.output.footer import FORMAT_VERSION, Settings, Source, decode, encode
 
 T = TypeVar("T")
+
+SALT = "salt"
 
 
 class Manifest(Struct, frozen=True):
@@ -87,6 +91,16 @@ class State:
                 f"Cannot make the state folder {self.path}: {error.strerror}. "
                 "Name a writable place for it with --state-dir."
             ) from None
+
+    def make_salt(self, inputs: Iterable[str]) -> None:
+        """Only those who can read these files may have it, whoever else shares the output."""
+        folder = self.folder
+        if isinstance(folder, Folder):
+            folder = Folder(folder.path, access=Access.for_copy(inputs, folder.path / SALT))
+        folder.write(SALT, secrets.token_hex(16).encode())
+
+    def salt(self) -> str:
+        return (self.folder.read(SALT) or b"").decode(errors="replace").strip()
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)

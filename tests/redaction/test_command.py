@@ -4,6 +4,7 @@ import base64
 import contextlib
 import json
 import re
+import shutil
 import zlib
 from pathlib import Path
 
@@ -116,6 +117,42 @@ def test_no_byte_written_holds_a_planted_value(redact, options):
     write("user=zelda/quimby-new.txt", text + "...")
     results.append(redact(*options))
     assert leaks(*results) == []
+
+
+def test_no_stored_hash_lets_a_reader_try_guesses(redact):
+    Path("terms.csv").write_text(f"term,label\n{NAME},PER\n")
+    write("user=zelda/quimby.txt", f"Call {NAME}.")
+    hashes = []
+    for output in ("out", "twin"):
+        redact("-o", output, "--terms", "terms.csv")
+        footer = pq.read_metadata(min(Path(output).glob("*.parquet"))).metadata[b"batchner"]
+        hashes.append(set(re.findall(rb'(?<=["/])[0-9a-f]{12,}', footer)))
+    assert len(hashes[0]) > 8
+    assert hashes[0].isdisjoint(hashes[1])
+    salt = Path("out.batchner/salt").read_bytes()
+    assert not any(salt in part.read_bytes() for part in Path("out").iterdir())
+
+
+def test_sharing_the_output_does_not_share_its_salt(redact):
+    write("a.txt", NAME)
+    Path("in/a.txt").chmod(0o600)
+    Path("out").mkdir(0o755)
+    redact()
+    assert Path("out.batchner").stat().st_mode & 0o777 == 0o755
+    assert Path("out.batchner/salt").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("options", [(), ("--overwrite",), ("--shard", "0/1")])
+def test_without_its_salt_a_rerun_is_refused_and_doubles_nothing(redact, options):
+    write("a.jsonl", {"text": EMAIL})
+    redact()
+    salt = Path("out.batchner/salt").read_text()
+    shutil.rmtree("out.batchner")
+    assert "'salt' of its state folder" in redact(*options, code=2).stderr
+    assert Path("out/_SUCCESS").exists()
+    Path("out.batchner/salt").write_text(salt)
+    assert redact(*options).json["skipped"] == 1
+    assert rows() == [{"text": "[EMAIL]"}]
 
 
 def test_the_search_for_planted_values_finds_them_in_an_annotated_output(cli):

@@ -1,5 +1,6 @@
 """A user's term lists, read into one table."""
 
+import hashlib
 import logging
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -25,7 +26,7 @@ _ROW = pa.struct({"term": pa.string(), "label": pa.string(), "name": pa.string()
 _BLANKS = r"[\p{Z}\p{Cc}\x{200B}\x{FEFF}]+"
 
 
-def term_file(path: str) -> InputFile:
+def _term_file(path: str) -> InputFile:
     place = path if s3.is_url(path) else str(Path(path).expanduser())
     if Path(place).exists() and not Path(place).is_file():
         raise UsageError(f"--terms {path} is not a file. Give a CSV file.")
@@ -35,9 +36,18 @@ def term_file(path: str) -> InputFile:
         raise UsageError(f"--terms {path}: {error.strerror or error}. Check the path.") from None
 
 
+def terms_digest(paths: Sequence[str]) -> str:
+    """What a job records of its term lists, wherever they lie."""
+    digests = hashlib.sha256()
+    for file in map(_term_file, paths):
+        with errors_naming(file), file.open() as stream:
+            digests.update(hashlib.sha256(stream.read()).digest())
+    return digests.hexdigest()[:16]
+
+
 def read_terms(paths: Sequence[str]) -> pa.Table:
     """Each term once, with its `label` and `name`. Of two rows for one term, the first counts."""
-    files = list(map(term_file, paths))
+    files = list(map(_term_file, paths))
     tables = list(map(_read, files))
     table = pa.concat_tables(tables).combine_chunks()
     numbers = table["term"].chunk(0).dictionary_encode().indices.to_numpy()
