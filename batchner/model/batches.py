@@ -59,6 +59,19 @@ class Batch:
         positions = None if self.old_positions is None else self.old_positions[start:end]
         return Batch(self.ids[start:end], offsets - start, wanted - start, positions)
 
+    def including(self, ids: np.ndarray) -> tuple["Batch", slice]:
+        """With one more sequence, and where its logits will be among those that are wanted."""
+        number = np.searchsorted(-self.lengths, -len(ids))
+        start, own = self.offsets[number], np.arange(len(ids))
+        before, after = np.split(self.wanted, [np.searchsorted(self.wanted, start)])
+        batch = Batch(
+            np.insert(self.ids, start, ids),
+            offsets_of(np.insert(self.lengths, number, len(ids))),
+            np.concatenate([before, start + own, after + len(ids)]),
+            None if self.old_positions is None else np.insert(self.old_positions, start, own),
+        )
+        return batch, slice(len(before), len(before) + len(ids))
+
     def token_mask(self) -> np.ndarray:
         """Which places hold a token, once the sequences are padded to the longest."""
         return np.arange(self.lengths[0]) < self.lengths[:, None]

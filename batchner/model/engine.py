@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from batchner.errors import BatchnerError, UsageError
@@ -54,7 +55,7 @@ def build_forward(
     paths = _Paths(checkpoint.folder, hardware, sample, check)
     forward, name = paths.first_sound(checkpoint.stock)
     if hardware.on_gpu:
-        forward = GivingWay((forward, name), paths.fault_of, paths.following)
+        forward = GivingWay((forward, name), paths.checked, paths.following)
     return overflow_guard(forward, hardware.precision, paths.stock_in_fp32), name
 
 
@@ -78,7 +79,7 @@ class _Paths:
             try:
                 with torch_threads(hardware.cores):
                     forward = build()
-                fault = self.fault_of(forward)
+                fault = self._check.fault_of(forward, hardware.precision)
             except UsageError:
                 raise
             except Exception as failure:  # drivers, compilers and kernels each fail in their way
@@ -105,8 +106,8 @@ class _Paths:
             self._hardware = replace(self._hardware, precision="fp16")
         return self.first_sound(self._loaded_afresh())
 
-    def fault_of(self, forward: Forward) -> str | None:
-        return self._check.fault_of(forward, self._hardware.precision)
+    def checked(self, forward: Forward, batch: Batch) -> tuple[np.ndarray, str | None]:
+        return self._check.checked(forward, batch, self._hardware.precision)
 
     def stock_in_fp32(self) -> Forward:
         # The checkpoint's own weights may have been narrowed.

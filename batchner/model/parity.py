@@ -12,7 +12,7 @@ from batchner.model.forward import Forward, stock_forward
 from batchner.model.hardware import torch_threads, usable_cores
 
 # Beyond the reach of ModernBERT's local attention.
-_TOKENS = 72
+KNOWN_TOKENS = 72
 # The stock model widens every expert that a token meets.
 _TOKENS_WITH_EXPERTS = 32
 _WINDOW_WITH_EXPERTS = 512
@@ -26,6 +26,8 @@ _TOLERANCES = {"fp32": 1e-3, "fp16": 0.02, "bf16": 0.05, "int8": 0.25, "fp8": 0.
 # Such tokens are left out, but they also disturb their neighbours.
 _REROUTED_SHARE = 0.4
 _TOLERANCE_FACTOR_WITH_EXPERTS = 3
+# A path that only just passed at start-up must not fail later by how a batch is rounded.
+_TOLERANCE_FACTOR_IN_A_JOB = 2
 
 
 class ParityCheck:
@@ -35,7 +37,7 @@ class ParityCheck:
         # Two sequences show that they are kept apart, and the stock model is slow.
         ends = sample.ids[: sample.offsets[1]], sample.ids[sample.offsets[-2] :]
         self._has_experts = has_experts(checkpoint.config)
-        length = _TOKENS_WITH_EXPERTS if self._has_experts else _TOKENS
+        length = _TOKENS_WITH_EXPERTS if self._has_experts else KNOWN_TOKENS
         self.batch = Batch.of([ids[:length] for ids in ends])
         stock = stock_forward(checkpoint.stock, torch.device("cpu"), torch.float32, pads=False)
         with torch_threads(1):
@@ -45,10 +47,27 @@ class ParityCheck:
         with torch_threads(1):
             return self._fault_in(forward(self.batch), self.expected, precision)
 
-    def _fault_in(self, found: np.ndarray, expected: np.ndarray, precision: str) -> str | None:
+    def checked(
+        self, forward: Forward, batch: Batch, precision: str
+    ) -> tuple[np.ndarray, str | None]:
+        """The batch's logits, and any fault that a known sequence shows which goes with it."""
+        length = self.batch.lengths[0]
+        batch, known = batch.including(self.batch.ids[:length])
+        logits = forward(batch)
+        if np.isfinite(logits).all():
+            expected = self.expected[:length]
+            fault = self._fault_in(logits[known], expected, precision, _TOLERANCE_FACTOR_IN_A_JOB)
+        else:
+            # That may be the text's doing, or the path's.
+            fault = self.fault_of(forward, precision)
+        return np.delete(logits, known, axis=0), fault
+
+    def _fault_in(
+        self, found: np.ndarray, expected: np.ndarray, precision: str, factor: float = 1
+    ) -> str | None:
         if not np.isfinite(found).all():
             return f"its logits are not finite in {precision}"
-        spared, tolerance = 0.0, _TOLERANCES[precision]
+        spared, tolerance = 0.0, _TOLERANCES[precision] * factor
         if self._has_experts:
             spared, tolerance = _REROUTED_SHARE, tolerance * _TOLERANCE_FACTOR_WITH_EXPERTS
         count = max(len(found) // _ROWS_JUDGED_TOGETHER, 1)

@@ -14,6 +14,7 @@ from batchner.errors import BatchnerError, UsageError
 from batchner.model.batches import Batch
 from batchner.model.forward import Forward
 from batchner.model.hardware import Hardware
+from batchner.model.parity import KNOWN_TOKENS
 from batchner.progress import OnBatch
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,8 @@ class Runner:
 
     def __init__(self, forward: Forward, hardware: Hardware) -> None:
         self.forward = forward
-        self.budget = hardware.budget
+        # On a GPU, a sequence with known logits joins each batch.
+        self.budget = hardware.budget - (KNOWN_TOKENS if hardware.on_gpu else 0)
         self._shares = hardware.streams if hardware.device.type == "cpu" else 1
         self._hardware = hardware
         self._pools = {os.getpid(): _start_streams(hardware.streams, hardware.threads)}

@@ -1,5 +1,6 @@
 """What goes wrong on a card, played by the fake one."""
 
+import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -11,10 +12,10 @@ import pytest
 import torch
 
 from batchner import Annotator, BatchnerError
-from batchner.model import giving_way
 from batchner.model.checkpoint import load_checkpoint
 from batchner.model.graphs import GraphForward, graph_sizes
-from batchner.model.hardware import choose_hardware
+from batchner.model.hardware import GPU_STREAMS, choose_hardware
+from batchner.model.parity import KNOWN_TOKENS
 from batchner.model.runner import Runner
 from tests.gpu import fake_card, longhand
 from tests.gpu.fake_card import FakeGraph
@@ -147,12 +148,44 @@ def test_a_path_that_fails_mid_job_gives_way_once(
     assert f"Going on with the {following}." in caplog.text
 
 
-def test_a_path_that_disagrees_mid_job_ends_it(load, monkeypatch):
-    runner = load().runner
-    monkeypatch.setattr(giving_way, "_BATCHES_BETWEEN_CHECKS", 1)
-    monkeypatch.setattr(FakeGraph, "replay", lambda _: None)
-    with pytest.raises(BatchnerError, match=r"differ from the stock.* since \d{4}-.* may be wrong"):
-        runner.run(mixed_batch([100] * 60))
+def test_a_path_that_disagrees_mid_job_gives_way_before_its_logits_are_used(
+    load, assert_right, monkeypatch, caplog
+):
+    runner, compute, numbers = load().runner, GraphForward.__call__, itertools.count()
+
+    def wrong_once(forward, batch):
+        return compute(forward, batch) * (-1 if next(numbers) == 1 else 1)
+
+    monkeypatch.setattr(GraphForward, "__call__", wrong_once)
+    assert_right(runner)
+    assert "differ from the stock model's" in caplog.text
+    assert f"Going on with the {FLASH}" in caplog.text
+
+
+def test_a_full_batch_and_its_known_sequence_fit_the_largest_graph(load, monkeypatch):
+    runner, compute, sizes = load().runner, GraphForward.__call__, []
+
+    def noting(forward, batch):
+        sizes.append(len(batch.ids))
+        return compute(forward, batch)
+
+    monkeypatch.setattr(GraphForward, "__call__", noting)
+    runner.run(mixed_batch([8] * (GPU_STREAMS * (runner.budget // 8))))
+    assert fake_card.BUDGET - KNOWN_TOKENS < max(sizes) <= fake_card.BUDGET
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_one_more_sequence_leaves_the_rest_of_a_batch_as_it_was(seed):
+    random = np.random.default_rng(seed)
+    batch = mixed_batch(sorted(random.integers(1, 30, 5), reverse=True), seed)
+    batch = replace(batch, old_positions=batch.positions * 2 if seed % 2 else None)
+    ids = random.integers(500, 600, random.integers(1, 40))
+    larger, added = batch.including(ids)
+    assert larger.lengths.tolist() == sorted([*batch.lengths, len(ids)], reverse=True)
+    for name, own in (("ids", ids), ("positions", np.arange(len(ids)))):
+        wanted = getattr(larger, name)[larger.wanted]
+        assert (wanted[added] == own).all()
+        assert (np.delete(wanted, added) == getattr(batch, name)[batch.wanted]).all()
 
 
 def test_a_path_that_turns_to_nan_gives_way_at_once(load, assert_right, monkeypatch, caplog):
