@@ -7,7 +7,7 @@ import numpy as np
 from batchner.decode.mentions import rests_on_a_guess, tidied_types
 from batchner.decode.pooling import Pooling
 from batchner.decode.viterbi import join_neighbours, likeliest_path
-from batchner.ragged import mask_of
+from batchner.ragged import mask_of, union
 from batchner.text.preprocessor import Prepared
 from batchner.text.spans import Spans
 from batchner.text.tokens import Tokens
@@ -96,7 +96,7 @@ class Decoder:
             cuts = np.flatnonzero(text.words.boundaries == WORD)
         if not len(units.starts):
             return units
-        starts = np.union1d(units.starts, cuts[cuts > units.starts[0]])
+        starts = union(units.starts, cuts[cuts > units.starts[0]])
         whole = np.searchsorted(units.starts, starts, "right") - 1
         starts, ends = text.words.trimmed(
             starts, np.minimum(units.ends[whole], np.append(starts[1:], units.ends[-1]))

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from batchner.ragged import ranges, run_ends
+from batchner.ragged import ranges, run_ends, union
 from batchner.report.documents import Texts
 from batchner.text.breaks import find_breaks
 from batchner.text.characters import Characters
@@ -57,7 +57,7 @@ class PlacedEntities:
         cuts = np.repeat(starts, counts) + ranges(1, counts) * steps
         is_space = code_points[cuts[:, None] + np.arange(_LONGEST_WORD)] == ord(" ")
         cuts += is_space.argmax(axis=1)
-        return np.union1d(starts, self._before_entities(cuts))
+        return union(starts, self._before_entities(cuts))
 
     def _before_entities(self, positions: np.ndarray) -> np.ndarray:
         """A position inside an entity moves to the entity's start."""
@@ -72,6 +72,6 @@ def _sentence_starts_in_markup(stored: Characters) -> np.ndarray:
     if view.stored_starts is None or view.stored_ends is None:
         return sentence_starts(stored)
     visible = view.characters
-    starts = sentence_starts(visible, np.union1d(find_breaks(visible), view.breaks))
+    starts = sentence_starts(visible, union(find_breaks(visible), view.breaks))
     found = [stored.text_offsets[:-1], view.stored_starts[starts], view.stored_ends[view.breaks]]
     return np.unique(np.concatenate(found))

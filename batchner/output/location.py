@@ -9,7 +9,8 @@ from batchner.corpus import s3
 from batchner.corpus.input_file import format_of
 from batchner.errors import BatchnerError, UsageError
 from batchner.output import format_1
-from batchner.output.files import Access, Folder, Prefix
+from batchner.output.access import Access
+from batchner.output.files import Folder, Prefix
 from batchner.output.footer import Part
 from batchner.output.locks import FileLocks, Leases, Locks
 from batchner.output.rejects import Rejects

@@ -15,7 +15,8 @@ from msgspec import Struct
 
 from batchner.corpus import s3
 from batchner.errors import UsageError
-from batchner.output.files import Access, Folder, Prefix
+from batchner.output.access import Access
+from batchner.output.files import Folder, Prefix
 from batchner.output.footer import FORMAT_VERSION, Settings, Source, decode, encode
 
 T = TypeVar("T")

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from batchner.errors import BatchnerError, UsageError
-from batchner.output.files import Access, Folder, Writer
+from batchner.output.access import Access
+from batchner.output.files import Folder, Writer
 from batchner.output.location import Output
 from batchner.output.store import SUCCESS
 

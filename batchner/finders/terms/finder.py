@@ -10,7 +10,7 @@ from batchner.finders.finder import Findings
 from batchner.finders.merge import NO_ENTITY
 from batchner.finders.terms.folding import EDGE, Folded, fold, is_korean
 from batchner.progress import OnBatch
-from batchner.ragged import offsets_of, ranges
+from batchner.ragged import offsets_of, ranges, union
 from batchner.text.characters import END_OF_TEXT, Characters
 from batchner.text.classes import MARK, UNSPACED, classes_of
 from batchner.text.html_edits import past_markup
@@ -68,7 +68,7 @@ class TermFinder:
         if self._skips_markup:
             cuts = past_markup(cuts, characters)
         firsts = offsets[:-1][np.diff(offsets[:-1] // _STRETCH, prepend=-1) > 0]
-        return np.union1d(firsts, cuts).tolist()
+        return union(firsts, cuts).tolist()
 
     def _read(self, code_points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The number, start and end of each term that a reader would see."""
