@@ -39,7 +39,9 @@ def find_breaks(
     """
     code_points, classes = characters.code_points, characters.classes
     spaces = np.flatnonzero((classes == SPACE) & (code_points != ord(" ")))
-    is_crlf = characters.is_one_of(spaces, "\r") & characters.is_one_of(spaces + 1, "\n")
+    # Windows makes "\r\r\n" of a "\r\n" that is written as text.
+    after = spaces + 1 + characters.is_one_of(spaces + 1, "\r")
+    is_crlf = characters.is_one_of(spaces, "\r") & characters.is_one_of(after, "\n")
     line_ends = spaces[characters.is_one_of(spaces, _LINE_ENDS) & ~is_crlf]
     separators = spaces[characters.is_one_of(spaces, _SEPARATORS)]
     if not len(line_ends) + len(separators):

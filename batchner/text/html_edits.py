@@ -13,6 +13,7 @@ from itertools import chain
 import numpy as np
 
 from batchner.text.characters import Characters
+from batchner.text.classes import CAPITAL, LETTER, classes_of
 from batchner.text.markup import Parting, as_rows
 
 _INLINE_TAGS = (
@@ -37,9 +38,9 @@ _TAG_OR_COMMENT = (
     r"|(?:(?i:!doctype)|\?xml)\b[^<>\x03]*+>"
     rf"|/?{_NAME}{_ATTRIBUTES}>"
 )
-#: Code runs to its closing tag, or else to the end of the text.
+#: Code runs to its closing tag, or else to the end of the text. A tag that closes itself has none.
 _TAG_WITH_CODE = "|".join(
-    rf"(?i:{name}{_ATTRIBUTES}>(?:[^<\x03]++|<(?!/{name}\s*+>))*+(?:</{name}\s*+>)?)"
+    rf"(?i:{name}{_ATTRIBUTES}(?<!/)>(?:[^<\x03]++|<(?!/{name}\s*+>))*+(?:</{name}\s*+>)?)"
     for name in _CODE
 )
 _MARKUP = re.compile(f"<(?:{_TAG_WITH_CODE}|{_TAG_OR_COMMENT})")
@@ -70,7 +71,9 @@ def html_edits(characters: Characters, keep_addresses: bool = False) -> np.ndarr
     touches = follows_element & (distances == 0)
     is_beside = follows_element & (distances == 1) & characters.is_one_of(starts - 1, " \n")
     is_next_link = (touches | is_beside) & (traits & previous_traits & _IS_LINK > 0)
-    partings = np.select([traits & _IS_BLOCK > 0, is_next_link], [Parting.BREAK, Parting.GAP])
+    is_next_field = touches & ~is_next_link & _parts_names(starts, ends, characters)
+    is_break = (traits & _IS_BLOCK > 0) | is_next_field
+    partings = np.select([is_break, is_next_link], [Parting.BREAK, Parting.GAP])
     replacements = np.where((traits & _IS_INLINE > 0) & ~touches & ~is_next_link, 0, ord(" "))
 
     escapes = _judged(_ESCAPE.finditer(text), _code_point_of, characters)
@@ -89,14 +92,26 @@ def past_markup(cuts: np.ndarray, characters: Characters) -> np.ndarray:
     return np.unique(np.maximum(cuts, reach[np.searchsorted(starts, cuts)]))
 
 
+def _parts_names(starts: np.ndarray, ends: np.ndarray, characters: Characters) -> np.ndarray:
+    """Whether each tag, with those that it touches, is all that parts a word from a capital."""
+    opens_run = starts != np.roll(ends, 1)
+    runs = np.cumsum(opens_run) - 1
+    before = classes_of(characters.code_points[starts[opens_run] - 1])
+    after = classes_of(characters.code_points[ends[np.roll(opens_run, -1)]])
+    return ((before >= LETTER) & (after == CAPITAL))[runs]
+
+
 def _tags(text: str, characters: Characters) -> np.ndarray:
     """The start, end and traits of each piece of markup, in order."""
     tags = _judged(_MARKUP.finditer(text), _traits_of, characters)
     starts, _, traits = tags.T
     # Code without an end is that of a page that was cut off. With no markup before it, though,
-    # the tag is more likely being talked about.
+    # or in the midst of a sentence, the tag is more likely being talked about.
     is_first = np.diff(characters.text_at(starts), prepend=-1) > 0
-    is_mention = is_first & (traits & _IS_CUT_OFF > 0)
+    follows_word = characters.is_one_of(starts - 1, " ")
+    follows_word &= ~characters.is_one_of(starts - 2, "> \t\n")
+    is_quoted = characters.is_one_of(starts - 1, "`'\"(‘“")
+    is_mention = (is_first | follows_word | is_quoted) & (traits & _IS_CUT_OFF > 0)
     if not is_mention.any():
         return tags
     again = (_MARKUP_BUT_CODE.finditer(text, start, end) for start, end, _ in tags[is_mention])

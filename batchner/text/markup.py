@@ -34,9 +34,11 @@ _MARKDOWN_LINK = re.compile(
     re.VERBOSE,
 )
 # A link ends at a space, a quote, a bracket that it did not open, or text without spaces.
-_IN_LINK = r"""[^\s<>"|()\[\]&\x00-\x1f«»\u2010-\u206f\u0e00-\u0eff\u2e80-\ud7ff\uff00-\uffef]"""
+_IN_LINK = r"""[^\s<>"|()\[\]&,;\x00-\x1f«»\u2010-\u206f\u0e00-\u0eff\u2e80-\ud7ff\uff00-\uffef]"""
 _WRAP = r"(?<=\w-)\r?\n(?=[\w%])"
-_LINK_REST = rf"(?:{_IN_LINK}++|&(?!(?:nbsp|quot|lt|gt);)|\({_IN_LINK}*+\)|{_WRAP})++"
+# Before a capitalised word, these part the cells of a table.
+_INNER_PUNCTUATION = "[,;](?![A-Z][a-z])|&(?!(?:nbsp|quot|lt|gt);)"
+_LINK_REST = rf"(?:{_IN_LINK}++|{_INNER_PUNCTUATION}|\((?:{_IN_LINK}++|[,;])*+\)|{_WRAP})++"
 # Each begins at a literal, which is ten times faster to find. The string has what may precede it.
 _LINKS = (
     (re.compile(rf"://{_LINK_REST}"), string.ascii_letters),
@@ -67,10 +69,14 @@ def as_rows(edits: Iterable[Edit]) -> np.ndarray:
 
 def link_edits(text: str) -> Iterator[Edit]:
     """URLs, e-mail addresses, and all of a Markdown link but its words."""
+    last_end = -2
     for match in _MARKDOWN_LINK.finditer(text):
-        start = match.start()
-        yield Edit(start - (text[start - 1 : start] == "!"), start + 1, " ")
+        bracket = match.start()
+        start = bracket - (text[bracket - 1 : bracket] == "!")
+        is_next_link = start - last_end <= 1 and text[last_end:start] in ("", " ", "\n")
+        yield Edit(start, bracket + 1, " ", Parting.GAP if is_next_link else Parting.NONE)
         yield Edit(*match.span("target"), "")
+        last_end = match.end()
     for pattern, leading in _LINKS:
         for match in pattern.finditer(text):
             earliest = max(match.start() - _LONGEST_HOST, 0)

@@ -98,6 +98,7 @@ class Tokenizer:
         self.sees_spaces: bool = apart.ids != close.ids
         #: Byte BPE does so only if it was set up for words that are split in advance.
         self.adds_space = getattr(self._backend.pre_tokenizer, "add_prefix_space", False)
+        self.ignores_case: bool = self._backend.encode("A").ids == self._backend.encode("a").ids
         self.separator_id: int = apart.ids[-1]
 
     @classmethod

@@ -78,13 +78,14 @@ def clean(stored: Characters, steps: tuple[str, ...], tokenizer: Tokenizer) -> V
     edits, breaks = np.concatenate(found), _NOWHERE
     if "breaks" in steps:
         starts, _, _, partings = edits.T
-        blocks = starts[partings == Parting.BREAK]
-        is_page = np.diff(np.searchsorted(blocks, stored.text_offsets)) > 0
+        # A stray <br> makes no page of a mail.
+        block_ends = starts[(partings == Parting.BREAK) & stored.is_one_of(starts + 1, "/")]
+        is_page = np.diff(np.searchsorted(block_ends, stored.text_offsets)) > 0
         breaks = find_breaks(stored, "lists" in steps, is_page)
     view = _edited(stored, edits, breaks, straighten="typography" in steps)
     if "breaks" not in steps:
         view = replace(view, breaks=_NOWHERE)
-    if "case" not in steps:
+    if "case" not in steps or tokenizer.ignores_case:
         return view
     sentences = view.sentences
     restored, recased = with_case_restored(view.characters, sentences, tokenizer)

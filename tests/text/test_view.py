@@ -5,6 +5,7 @@ import html
 import numpy as np
 import pyarrow as pa
 import pytest
+from tokenizers.normalizers import BertNormalizer
 
 from batchner.model.checkpoint import load_stock_tokenizer
 from batchner.model.locate import locate
@@ -46,6 +47,11 @@ def marked(characters, positions):
         ("if a < b and c > d, or a<b and c>d", None),
         ("If x<y then Ada of Acme sets a=1, or b>2 on <Main Street>", None),
         ("<p>A</p><script>x='<script>Oslo'</script>B<script>cut off: Oslo", "A | B"),
+        ("In a <div>, a <script> or `<style>` fails Ada", "In a | , a or ` ` fails Ada"),
+        ('<head><script src="a.js"/><style/></head>Ada', "Ada"),
+        ("<name>Ada Berg</name><city><b>Oslo</b></city>", "Ada Berg | Oslo"),
+        ("<span>Ada </span><span>Berg</span><span>&nbsp;Li</span>", "Ada Berg Li"),
+        ("1,https://a.org/b,c;d=(e,Ef),Ada Berg;https://a.org;Oslo", "1, ,Ada Berg; ;Oslo"),
         ("<p>\n\t\tWe met <b>Ada\n\t\tBerg</b></p>", "We met Ada Berg"),
         ("From <Oslo> by <Ada Berg> <ada@example.com>", "From <Oslo> by <Ada Berg> < >"),
         ("<script>Never closed: AT&T; <!-- Oslo", "Never closed: AT&T; <!-- Oslo"),
@@ -64,6 +70,23 @@ def test_markup_links_and_typography(view_of, stored, seen):
     assert marked(view.characters, view.breaks) == (seen or stored)
 
 
+def test_a_stray_line_break_tag_leaves_a_list_a_list(view_of):
+    view = view_of(["Present:\nAda Berg\nBo Li<br>Bye"], NO_CASE)
+    assert marked(view.characters, view.breaks) == "Present: | Ada Berg | Bo Li | Bye"
+
+
+def test_markdown_links_side_by_side_are_kept_apart(view_of):
+    view = view_of(["[Acme](/a) [Bosch](/b)![Cy](c.png) and [Ada](/d) Berg"], NO_CASE)
+    assert marked(view.characters, view.gaps) == "Acme | Bosch | Cy and Ada Berg"
+
+
+def test_case_is_left_alone_for_a_tokenizer_that_ignores_it(real_model):
+    stock = load_stock_tokenizer(locate(real_model))
+    stock.backend_tokenizer.normalizer = BertNormalizer(lowercase=True)
+    stored = Characters.of(pa.array(["IS THE SLEEPER FROM HAMBURG LATE?"]))
+    assert not len(clean(stored, CLEANING, Tokenizer.of(stock)).recased)
+
+
 def test_links_can_be_kept_with_the_tags_that_hold_them(view_of):
     stored = '<p>Ask <a href="mailto:a@b.no">her</a> or https://b.no</p>'
     view = view_of([stored], ("markup",))
@@ -78,6 +101,7 @@ def test_links_can_be_kept_with_the_tags_that_hold_them(view_of):
         "Ursula von der Leyen|\nJohn F. Kennedy|\nCharles de Gaulle",
         "The cast has Tom Hanks, Meg Ryan, Ross Malinger, Bill\nPullman, Rob Reiner, Rita Wilson",
         "Best wishes,|\nAda|\n \nBo will call.",
+        "She spoke to Ada van\r\r\nBerg about it.|\r\r\n\r\r\nBo left.",
         "Ada|\tOslo|\nBo|\tRome",
         "The following people will all be at the meeting on Monday.\nAda Berg|\nBo Li",
         "We have to call these people today, and soon:|\n- the head of Acme|\n2. Bo Li",
