@@ -72,7 +72,9 @@ def _names_by_key(mentions: Sequence[_Mention], kind: str) -> dict[str, str]:
     if kind not in _KINDS:
         return names
 
-    of_terms = {mention.key for mention in mentions if mention.name_of_term}
+    # A mention that spells a term's name is counted with that term.
+    named = [mention for mention in mentions if mention.name_of_term]
+    of_terms = {key for each in named for key in (each.key, str(each.name_of_term).casefold())}
     words_of = {key: _WORD.findall(key) for key in names}
     full_forms: dict[str, list[str]] = defaultdict(list)
     for key in sorted(names, key=lambda key: (-len(words_of[key]), -len(key))):

@@ -50,3 +50,9 @@ def test_a_term_has_its_name_or_else_itself_and_shares_it(tmp_path):
     annotator = rules(terms=terms, pattern="PER=Curie", names=True)
     text = "Big\nBlue, ACME, Marie Curie, Curie"
     assert found(annotator, text, "name") == ["IBM", "acme", "Q7186", "Q7186"]
+
+
+def test_a_mention_of_a_terms_name_is_counted_with_the_term(tmp_path):
+    terms = write_terms(tmp_path, ("Big Blue", "ORG", "IBM"), header=("term", "label", "name"))
+    annotator = rules(terms=terms, pattern="ORG=IBM( Research)?", names=True)
+    assert found(annotator, "Big Blue, IBM, IBM Research", "name") == ["IBM", "IBM", "IBM Research"]

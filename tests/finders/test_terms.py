@@ -100,6 +100,7 @@ def test_of_two_rows_for_one_term_the_first_counts(tmp_path, caplog):
         (b"term,label\nAcme,ORG\nBeta,\n", "Line 3 has no label"),
         (b"term,label\n ,ORG\n", "Line 2 has no term"),
         (b"term,label\nAcme, Inc.,ORG\n", "Line 2.*quotes"),
+        (b"term,label,name\nBig Blue, ORG,IBM\nSmith, John,PER\n", "Line 3.*quotes"),
         (b"term,label\nCaf\xe9,ORG\n", "Save it as UTF-8"),
     ],
 )
@@ -112,6 +113,11 @@ def test_a_broken_list_is_refused(tmp_path, content, message):
 def test_a_missing_list_is_refused(tmp_path):
     with pytest.raises(UsageError, match="No such file"):
         rules(terms=tmp_path / "terms.csv")
+
+
+def test_markup_in_one_text_hides_nothing_in_another(tmp_path):
+    annotator = rules(terms=write_terms(tmp_path, ("Acme", "ORG")))
+    assert len(annotator.annotate(["<p>Hello</p>", "<script> fails Acme"]).flatten()) == 1
 
 
 def test_a_long_script_holds_no_term(tmp_path, monkeypatch):

@@ -36,7 +36,8 @@ def _url() -> Pattern:
     inner = rf"(?:{last}|[.,;:!?'*|])"
     bracketed = rf"\({inner}*\)|\[{inner}*\]"
     rest = f"(?:{inner}|{bracketed})*(?:{last}|{bracketed})"
-    bare_host = r"(?:[a-z0-9\-]+\.)+(?:com|org|net|edu|gov|io|ly|me|co|uk|de|fr|eu)/"
+    # LinkedIn.com/in/ada is a link, and ASP.net/C# is none.
+    bare_host = r"(?:[A-Za-z0-9\-]*[a-z0-9]\.)+(?:com|org|net|edu|gov|io|ly|me|co|uk|de|fr|eu)/"
     opening = rf"(?i:(?:https?|s?ftp)://|\bwww\.)|\b{bare_host}"
     signs = ("://", "www.", ".AA/", ".AAA/")
     return Pattern(f"(?:{opening}){rest}", signs, is_number=False)
@@ -72,7 +73,7 @@ def _iban() -> Pattern:
     for _, country, _, facts, _ in numdb.get("iban").prefixes:
         countries[sum(map(int, re.findall(r"\d+", facts["bban"])))].append(country)
     layouts = (
-        rf"(?i:{'|'.join(codes)})\d\d(?:(?:[ \x{{A0}}-]|\r?\n)?[0-9A-Za-z]){{{length}}}"
+        rf"(?i:{'|'.join(codes)})\d\d(?:(?:{SPACE}{{1,2}}|-|\r?\n)?[0-9A-Za-z]){{{length}}}"
         for length, codes in countries.items()
     )
     return Pattern(rf"\b(?:{'|'.join(layouts)})\b", ("AA99",), 7, _check_iban)

@@ -17,6 +17,9 @@ from batchner.text.characters import Characters
 from batchner.text.classes import DIGIT, LETTER, classes_of
 from batchner.text.spans import Spans
 
+_FIRST_GROUP = r"^\D*\d+[^\d(+]+"
+_LONGEST_NUMBER = 64
+
 
 class RegexFinder:
     """A user's pattern. Each text is searched alone, so ^ and $ mean its ends."""
@@ -49,8 +52,7 @@ class BuiltInFinder:
                 if not len(starts):
                     continue
                 if pattern.is_number:
-                    starts, ends = matches_of(pattern.regex, parted, starts, ends)
-                    starts, ends = _checked(pattern, parted, starts, ends)
+                    starts, ends = _numbers(pattern, parted, starts, ends)
                 else:
                     starts, ends = matches_of(pattern.regex, characters, starts, ends)
                 found.append(Spans.labelled(label, starts, ends))
@@ -63,19 +65,42 @@ def _parted_at_underscores(characters: Characters) -> Characters:
     return replace(characters, utf8=np.frombuffer(utf8, np.uint8))
 
 
+def _numbers(
+    pattern: Pattern, characters: Characters, starts: np.ndarray, ends: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A match that fails may have begun with the figure before a real number, so the search is
+    tried once more from its second group of digits."""
+    matches = np.stack(matches_of(pattern.regex, characters, starts, ends))
+    found, is_valid = _checked(pattern, characters, *matches)
+    failed_starts, failed_ends = matches[:, ~is_valid]
+    firsts, seconds = matches_of(_FIRST_GROUP, characters, failed_starts, failed_ends)
+    if not len(seconds):
+        return found[0], found[1]
+    limits = np.append(seconds[1:], len(characters.code_points))
+    stops = np.minimum(seconds + _LONGEST_NUMBER, limits)
+    retried = np.stack(matches_of(pattern.regex, characters, seconds, stops))
+    own_ends = failed_ends[np.searchsorted(failed_starts, firsts)]
+    was_hidden = retried[0] < own_ends[np.searchsorted(seconds, retried[0], "right") - 1]
+    more, _ = _checked(pattern, characters, *retried[:, was_hidden])
+    starts, ends = np.concatenate([found, more], axis=1)
+    return starts, ends
+
+
 def _checked(
     pattern: Pattern, characters: Characters, starts: np.ndarray, ends: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
+    """The starts and ends of the real numbers in these matches, and which matches have one."""
     code_points, joiners = characters.code_points, [ord(each) for each in pattern.joiners]
-    is_possible = ~_runs_on(code_points, starts - 1, -1, joiners)
-    starts, ends = starts[is_possible], ends[is_possible]
+    is_valid = ~_runs_on(code_points, starts - 1, -1, joiners)
+    starts, ends = starts[is_valid], ends[is_valid]
     if pattern.check:
         matches = characters.slices(starts, ends).to_numpy(zero_copy_only=False)
         parts = (pattern.check(match) or (0, 0) for match in matches)
         offsets = np.fromiter(chain.from_iterable(parts), int).reshape(-1, 2)
         starts, ends = starts + offsets[:, 0], starts + offsets[:, 1]
     is_whole = (starts < ends) & ~_runs_on(code_points, ends, 1, joiners)
-    return starts[is_whole], ends[is_whole]
+    is_valid[is_valid] = is_whole
+    return np.stack([starts, ends])[:, is_whole], is_valid
 
 
 def _runs_on(

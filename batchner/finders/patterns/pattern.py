@@ -39,7 +39,7 @@ def after_cue(cues: Sequence[str]) -> str:
     alone = "|".join(cues)
     in_camel_case = f"[A-Za-z0-9]*[a-z0-9](?:{alone.title()}|{alone.upper()})"
     fillers = r"(?i:[ \t.]*(?:number|no|nr)|[ \t.]+(?:is|me|us|on|at|to)){0,3}"
-    return rf"(?:(?i:{alone})|{in_camel_case}){fillers}[ \t.:：=#\"']{{1,5}}"
+    return rf"(?:(?i:{alone})|{in_camel_case}){fillers}(?:{SPACE}|[\t.:：=#\"'*>|]){{1,6}}"
 
 
 def matches_of(
@@ -62,7 +62,7 @@ def matches_of(
 
 def syntax_error(regex: str) -> str | None:
     try:
-        pc.match_substring_regex(pa.array([""]), regex)
+        pc.replace_substring_regex(pa.array([""]), regex, "")
     except (pa.ArrowInvalid, UnicodeError) as error:
         return str(error)
     return None

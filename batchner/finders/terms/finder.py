@@ -75,7 +75,8 @@ class TermFinder:
         if not (self._skips_markup and _may_have_markup(code_points)):
             return self._search(code_points)
         closed = np.append(code_points, np.uint8(END_OF_TEXT))
-        view = without_markup(Characters.from_code_points(closed, np.array([0, len(closed)])))
+        text_offsets = np.append(0, np.flatnonzero(closed == END_OF_TEXT) + 1)
+        view = without_markup(Characters.from_code_points(closed, text_offsets))
         terms, starts, ends = self._search(view.characters.code_points)
         stored = view.to_stored(Spans.labelled("", starts, ends))
         return terms, stored.starts, stored.ends

@@ -23,6 +23,7 @@ from batchner.ragged import offsets_of
 log = logging.getLogger(__name__)
 
 _ROW = pa.struct({"term": pa.string(), "label": pa.string(), "name": pa.string()})
+_COMMA_REMEDY = "Put quotes around a term with a comma."
 _BLANKS = r"[\p{Z}\p{Cc}\x{200B}\x{FEFF}]+"
 
 
@@ -79,8 +80,18 @@ def _read(file: InputFile) -> pa.Table:
             is_blank = pc.match_substring_regex(cells, r"^[\p{Cf}\p{M} ]*$")
             if (row := pc.index(is_blank, True).as_py()) >= 0:
                 raise UsageError(f"Line {_line_of(file, row)} has no {column}. Mend or remove it.")
+        if (row := pc.index(_is_shifted(rows), True).as_py()) >= 0:
+            line = _line_of(file, row)
+            raise UsageError(f"Line {line} has its label in the column name. {_COMMA_REMEDY}")
     name = pc.if_else(pc.equal(name, ""), term, name)
     return pa.table([term, label, name], _ROW.names)
+
+
+def _is_shifted(rows: pa.Table) -> pa.ChunkedArray:
+    """`Smith, John,PER` has three cells too, and would give Smith the label John."""
+    label_is_a_word = pc.match_substring_regex(rows["label"], r"^ .*\p{Ll}")
+    name_is_a_label = pc.match_substring_regex(rows["name"], r"^[A-Z_]+$")
+    return pc.and_(label_is_a_word, name_is_a_label)
 
 
 def _regular_rows(file: InputFile) -> pa.Table | None:
@@ -107,9 +118,7 @@ def _rows(file: InputFile) -> Iterator[tuple[str, str, str]]:
         # People leave out the comma before a name that they do not give.
         is_short = len(cells) < len(header.names) and record.raw.count(b'"') % 2 == 0
         if record.problem and not is_short:
-            raise UsageError(
-                f"Line {record.line}: {record.problem} Put quotes around a term with a comma."
-            )
+            raise UsageError(f"Line {record.line}: {record.problem} {_COMMA_REMEDY}")
         cells += [""] * (len(header.names) + 1 - len(cells))
         yield cells[term], cells[label], cells[name]
 
