@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from batchner.cli.shared_options import comma_separated, stacked
+from batchner.cli.shared_options import list_option, stacked
 from batchner.learn.gold.examples import OFFSET_UNITS, GoldOptions
 
 if TYPE_CHECKING:
@@ -23,12 +23,7 @@ gold_options = stacked(
         metavar="NAME",
         help="Where the labels are, by name or CoNLL number.  [default: detected]",
     ),
-    click.option(
-        "--tag-names",
-        metavar="O,B-PER,...",
-        callback=comma_separated,
-        help="The tags in id order, for gold that holds only ids.",
-    ),
+    list_option("--tag-names", "O,B-PER,...", "The tags in id order, for gold that has only ids."),
     click.option(
         "--offsets",
         type=click.Choice(OFFSET_UNITS),

@@ -8,9 +8,9 @@ import click
 from batchner.cli.config import config_option
 from batchner.cli.shared_options import (
     annotator_options,
-    comma_separated,
     encoding_option,
     json_option,
+    list_option,
     stacked,
     take_options,
     text_columns_option,
@@ -44,12 +44,7 @@ corpus_options = stacked(
         help="A folder or s3:// prefix for Parquet parts, or one file ending in .parquet.",
     ),
     text_columns_option,
-    click.option(
-        "--keep-columns",
-        metavar="A,B",
-        callback=comma_separated,
-        help="Pass only these input columns through.",
-    ),
+    list_option("--keep-columns", "A,B", "Pass only these input columns through."),
     encoding_option,
     click.option(
         "--overwrite/--no-overwrite",

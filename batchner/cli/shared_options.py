@@ -50,12 +50,18 @@ def stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return decorate
 
 
-def comma_separated(
-    context: click.Context, option: click.Parameter, value: str | None
+def _comma_separated(
+    context: click.Context, option: click.Parameter, values: tuple[str, ...]
 ) -> tuple[str, ...] | None:
-    if value is None:
+    # A job's file may give an empty list.
+    if not values and option.name not in (context.default_map or {}):
         return None
-    return tuple(name.strip() for name in value.split(",") if name.strip())
+    return tuple(name.strip() for name in ",".join(values).split(",") if name.strip())
+
+
+def list_option(name: str, metavar: str, help: str) -> Callable[[Command], Command]:
+    """It takes names with commas between them, and all count if it is repeated."""
+    return click.option(name, metavar=metavar, multiple=True, callback=_comma_separated, help=help)
 
 
 def _read_labels(context: click.Context, option: click.Parameter, path: str | None) -> Any:
@@ -74,12 +80,7 @@ def _choice(name: str, text: str) -> Callable[[Command], Command]:
     )
 
 
-types_option = click.option(
-    "--types",
-    metavar="PER,ORG",
-    callback=comma_separated,
-    help="Keep only these entity types.",
-)
+types_option = list_option("--types", "PER,ORG", "Only entities of these types.")
 min_score_option = click.option(
     "--min-score",
     type=float,

@@ -35,7 +35,8 @@ def settle_layout(
     absent = [n for n in settings.asked["keep_columns"] or () if not spellings(schema.names, n)]
     if absent and inputs and not conflicts:
         raise UsageError(
-            f"--keep-columns names {', '.join(absent)}, which no input has. Check the spelling."
+            f"--keep-columns names {', '.join(absent)}, but no input has such a column. Check the "
+            "spelling. A field inside a column cannot be kept apart from the rest of it."
         )
     return Layout(schema, layout.added), {
         inputs[at].path: UsageError(f"{inputs[at].file.path}: {reason}")

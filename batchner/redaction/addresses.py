@@ -13,6 +13,7 @@ import numpy as np
 from batchner.finders.names import PERSON
 from batchner.ragged import ranges
 from batchner.text.characters import Characters
+from batchner.text.html_edits import html_edits
 from batchner.text.spans import Spans
 
 ADDRESS, PLACE, ACCOUNT = "ADDRESS", "LOC", "ACCOUNT"
@@ -65,9 +66,26 @@ def whole_addresses(found: Spans, characters: Characters) -> Spans:
         spans = found.picked(is_chosen)
         roles[ranges(spans.starts, spans.ends - spans.starts)] = role
 
+    # An address may run over tags, or lie inside one.
+    readings = dict.fromkeys([characters.text, _with_markup_blanked(characters)])
+    edges = [edge for text in readings for edge in _addresses_in(text, roles)]
+    return Spans.labelled(ADDRESS, *np.array(edges, int).reshape(-1, 2).T)
+
+
+def _with_markup_blanked(characters: Characters) -> str:
+    starts, ends, replacements, _ = html_edits(characters).T
+    is_blank = np.isin(replacements, [0, ord(" "), ord("\xa0")])
+    if not is_blank.any():
+        return characters.text
+    code_points = characters.code_points.astype("<u4")
+    code_points[ranges(starts[is_blank], (ends - starts)[is_blank])] = ord(" ")
+    return str(code_points.data, "utf-32-le")
+
+
+def _addresses_in(text: str, roles: np.ndarray) -> list[tuple[int, int]]:
     tokens = (
         (_role_of(token, roles[token.start()].decode()), *token.span())
-        for token in _TOKEN.finditer(characters.text)
+        for token in _TOKEN.finditer(text)
     )
     edges = []
     for is_phrase, phrase in groupby(tokens, lambda token: token[0] != "x"):
@@ -77,7 +95,7 @@ def whole_addresses(found: Spans, characters: Characters) -> Spans:
                 each for each in _CHAIN.finditer("".join(letters)) if _EVIDENCE.search(each[0])
             )
             edges += [(starts[chain.start()], ends[chain.end() - 1]) for chain in chains]
-    return Spans.labelled(ADDRESS, *np.array(edges, int).reshape(-1, 2).T)
+    return edges
 
 
 def _role_of(token: re.Match[str], found_as: str) -> str:

@@ -14,11 +14,14 @@ from batchner.text.view import View
 #: The grapheme joiner. As a mark, it goes with the character before it and parts no word.
 _FILLER = 0x34F
 _HEX = "[0-9A-Fa-f]"
-_MORE = f"%[89ABab]{_HEX}"
 _ESCAPES = (
     rf"&(?:amp;)*(?:#\d{{1,7}}|#[xX]{_HEX}{{1,6}}|[A-Za-z]\w{{1,31}});",
-    rf"%[0-7]{_HEX}|%[C-Fc-f]{_HEX}(?:{_MORE}){{1,3}}",
-    rf"\\[nrt]|\\u{_HEX}{{4}}",
+    rf"%[0-7]{_HEX}|%[C-Fc-f]{_HEX}(?:%[89ABab]{_HEX}){{1,3}}",
+    # Of raw mail, only those that nobody would write after a key.
+    r"=[C-F][0-9A-F](?:=[89AB][0-9A-F]){1,3}|=\r?\n",
+    rf"\\[nrt/_.*+@\-]|\\u{_HEX}{{4}}",
+    # The colours of a terminal.
+    r"\x1b\[[0-9;]*[A-Za-z]",
     r"[\p{Cf}０-９Ａ-Ｚａ-ｚ＠．－＋]",
 )
 
@@ -52,12 +55,14 @@ def without_escapes(stored: Characters) -> View:
 
 def _meaning(escape: str) -> int:
     """The code point, or 0 for what only looks like an escape."""
+    if escape[0] == "\x1b" or escape[-1] == "\n":
+        return _FILLER
     if escape[0] == "&":
         text = html.unescape(escape.replace("amp;", ""))
-    elif escape[0] == "%":
-        text = unquote(escape)
+    elif escape[0] in "%=":
+        text = unquote(escape.replace("=", "%"))
     elif escape[0] == "\\":
-        text = escape.encode().decode("unicode_escape")
+        text = escape.encode().decode("unicode_escape") if escape[1].isalpha() else escape[1]
     else:
         text = unicodedata.normalize("NFKC", escape)
     if len(text) != 1 or ord(text) == END_OF_TEXT or unicodedata.category(text) == "Cs":

@@ -4,10 +4,11 @@ Only letters and digits are compared, without case or accents, so "Zoë Hart" re
 "zoe_hart.pdf" and in "#ZoeHart2", though not in "Zoe Hartley".
 """
 
+import re
 import unicodedata
 from dataclasses import replace
 from functools import cache
-from itertools import chain, compress, pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,11 @@ from batchner.text.spans import Spans
 _EVERYDAY = frozenset(
     {"and", "the", "for", "you", "can", "may", "will", "bill", "mark", "hope", "long", "best"}
 )
+#: How these are written where only ASCII will do, as on a card or in a file's name.
+_IN_ASCII = str.maketrans(
+    {"ß": "ss", "ä": "ae", "ö": "oe", "ü": "ue", "ø": "oe", "å": "aa", "æ": "ae"}
+)
+_LATIN_LETTER = re.compile(r"LATIN \w+ LETTER (?:DOTLESS )?(\w)\b")
 #: The marks from here on are vowels and the like, which tell words apart.
 _AFTER_THE_ACCENTS = 0x370
 #: The characters searched at once, which bounds the memory that a long document takes.
@@ -82,12 +88,26 @@ def _sought(found: Spans, code_points: np.ndarray) -> tuple[Spans, list[str], np
     is_person = found.has_label([name for name in found.label_names if kind_of(name) == PERSON])
     sought = Spans.joined([found, _words_of(found.picked(is_person), code_points)])
     lengths = sought.ends - sought.starts
-    letters, offsets = _letters_of(code_points[ranges(sought.starts, lengths)]), offsets_of(lengths)
-    edges = np.searchsorted(letters.positions, offsets)
-    values = [letters.text[first:stop] for first, stop in pairwise(edges.tolist())]
-    is_telling = np.diff(edges) > 1
-    has_capital = letters.classes[offsets[:-1][is_telling]] == CAPITAL
-    return sought.picked(is_telling), list(compress(values, is_telling)), has_capital
+    spelt, offsets = code_points[ranges(sought.starts, lengths)], offsets_of(lengths)
+    letters = _letters_of(spelt)
+    edges = np.searchsorted(letters.positions, offsets).tolist()
+    rows, values = [], []
+    as_written = str(spelt[letters.positions].astype("<u4").data, "utf-32-le")
+    for row, (first, stop) in enumerate(pairwise(edges)):
+        if stop - first > 1:
+            forms = _forms_of(as_written[first:stop])
+            rows += [row] * len(forms)
+            values += forms
+    has_capital = letters.classes[offsets[rows]] == CAPITAL
+    return sought.picked(np.array(rows, int)), values, has_capital
+
+
+def _forms_of(letters: str) -> list[str]:
+    """Müller recurs as muller and as mueller."""
+    if letters.isascii():
+        return [letters.lower()]
+    forms = (letters, "".join(each.lower()[0] for each in letters).translate(_IN_ASCII))
+    return list({"".join(chr(_plain_letter(ord(each))) for each in form): None for form in forms})
 
 
 def _letters_of(code_points: np.ndarray) -> _Letters:
@@ -115,7 +135,11 @@ def _levelled(code_points: np.ndarray) -> str:
 def _plain_letter(code_point: int) -> int:
     parts = unicodedata.normalize("NFKD", chr(code_point))
     is_one_letter = all(map(unicodedata.combining, parts[1:]))
-    return ord(parts.casefold()[0]) if is_one_letter else code_point
+    if not is_one_letter:
+        return code_point
+    # Unicode gives ł and ø no parts, but names them after their plain letters.
+    named = _LATIN_LETTER.match(unicodedata.name(parts[0], ""))
+    return ord((named[1] if named else parts).casefold()[0])
 
 
 def _words_of(names: Spans, code_points: np.ndarray) -> Spans:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from itertools import chain
@@ -14,7 +15,7 @@ from batchner.annotator.finders import Candidates, Finders
 from batchner.annotator.pieces import portions_of
 from batchner.progress import OnBatch
 from batchner.redaction.escapes import without_escapes
-from batchner.text.characters import Characters
+from batchner.text.characters import END_OF_TEXT, Characters
 from batchner.text.html_edits import html_edits
 from batchner.text.markup import link_edits
 from batchner.text.spans import Spans
@@ -33,49 +34,79 @@ _EMAIL = re.compile(r"[\w.%+-]+@[\w.-]+")
 _BARE_TAG, _CLOSING_TAG = re.compile(r"<([\w-]{3,})>"), re.compile(r"</([\w-]+)")
 #: Reading markup takes up to fifty times the size of the text.
 _PORTION = 1 << 20
+_NOTHING = Candidates([], [], None, Counter())
 
 
 def search(finders: Finders, characters: Characters, on_batch: OnBatch) -> Candidates:
     """A finder may have several lists of spans, one for each way in which it read."""
+
+    def on_further_batch(tokens: int, _: float) -> None:
+        on_batch(tokens, 0)
+
     found = finders.find(characters, on_batch)
     of_rules, of_models, counts = [*found.of_rules], [*found.of_models], Counter(found.counts)
     for portion, origins in portions_of(characters, _PORTION):
-        for view in (without_markup(portion), without_escapes(portion)):
-            seen = _search_view(finders, view, portion)
-            of_rules += [spans.moved(portion, origins) for spans in seen]
-
-        inside = _search_markup(finders, portion, lambda tokens, _: on_batch(tokens, 0))
-        of_rules += [spans.moved(portion, origins) for spans in inside.of_rules]
-        of_models += [spans.moved(portion, origins) for spans in inside.of_models]
-        counts += inside.counts
+        spelt_out = without_escapes(portion)
+        further = [
+            _search_view(finders, without_markup(portion), portion),
+            _search_view(finders, spelt_out, portion),
+            _search_escaped_lines(finders, spelt_out, portion, on_further_batch),
+            _search_markup(finders, portion, on_further_batch),
+        ]
+        for each in further:
+            of_rules += [spans.moved(portion, origins) for spans in each.of_rules]
+            of_models += [spans.moved(portion, origins) for spans in each.of_models]
+            counts += each.counts
     return Candidates(of_rules, of_models, None, counts)
 
 
-def _search_view(finders: Finders, view: View, stored: Characters) -> list[Spans]:
+def _search_view(finders: Finders, view: View, stored: Characters) -> Candidates:
     """By the rules, in those texts that the view changes."""
     texts = view.characters.texts()
     changed = np.flatnonzero(pc.not_equal(texts, stored.texts()))
     if not len(changed):
-        return []
+        return _NOTHING
     chosen, origins = Characters.of(texts.take(changed)), view.characters.text_offsets[changed]
-    return [view.to_stored(spans.moved(chosen, origins)) for spans in finders.find_by_rules(chosen)]
+    found = Candidates(finders.find_by_rules(chosen), [], None, Counter())
+    return _mapped(found, lambda spans: view.to_stored(spans.moved(chosen, origins)))
+
+
+def _search_escaped_lines(
+    finders: Finders, view: View, stored: Characters, on_batch: OnBatch
+) -> Candidates:
+    """Models are slow, so they read again only the lines that have an escape."""
+    if not finders.models or view.stored_starts is None or view.stored_ends is None:
+        return _NOTHING
+    as_stored = stored.code_points[view.stored_starts]
+    is_changed = view.stored_ends - view.stored_starts > 1
+    is_changed |= view.characters.code_points != as_stored
+    is_changed[0] |= view.stored_starts[0] > 0
+    ends = np.flatnonzero((as_stored == ord("\n")) | (as_stored == END_OF_TEXT))
+    lines = np.unique(np.searchsorted(ends, np.flatnonzero(is_changed), "right"))
+    lines = lines[lines < len(ends)]
+    starts = np.append(0, ends + 1)[lines]
+    chosen = Characters.of(view.characters.slices(starts, ends[lines]))
+    found = finders.find(chosen, on_batch)
+    return _mapped(found, lambda spans: view.to_stored(spans.moved(chosen, starts)))
 
 
 def _search_markup(finders: Finders, characters: Characters, on_batch: OnBatch) -> Candidates:
     """Reads the words in each piece of markup as a plain text."""
     starts, ends = _markup_of(characters)
     if not len(starts):
-        return Candidates([], [], None, Counter())
+        return _NOTHING
     markup = Characters.of(characters.slices(starts, ends))
     view = without_escapes(markup)
     found = finders.find(_blanked(view.characters, _SYNTAX), on_batch)
     # A term may have such syntax in it, as john_doe has.
     of_rules = found.of_rules + finders.find_by_rules(_blanked(view.characters, _BRACKETS))
-    return replace(
-        found,
-        of_rules=[view.to_stored(spans).moved(markup, starts) for spans in of_rules],
-        of_models=[view.to_stored(spans).moved(markup, starts) for spans in found.of_models],
-    )
+    found = replace(found, of_rules=of_rules)
+    return _mapped(found, lambda spans: view.to_stored(spans).moved(markup, starts))
+
+
+def _mapped(found: Candidates, move: Callable[[Spans], Spans]) -> Candidates:
+    of_rules, of_models = list(map(move, found.of_rules)), list(map(move, found.of_models))
+    return replace(found, of_rules=of_rules, of_models=of_models)
 
 
 def _blanked(characters: Characters, syntax: re.Pattern[str]) -> Characters:

@@ -13,11 +13,15 @@ import pyarrow.compute as pc
 
 from batchner.errors import UsageError
 from batchner.options import KEY_VARIABLE
+from batchner.redaction.escapes import without_escapes
 from batchner.text.characters import Characters
 from batchner.text.spans import Spans
+from batchner.text.view import without_markup
 
 #: For these, spaces and punctuation are only layout.
 _NUMBERS = frozenset({"CARD", "IBAN", "PHONE", "SSN", "ACCOUNT"})
+#: +44 (0)20 and 0044 20 are +44 20.
+_DIALLING_PREFIXES = re.compile(r"^00|\(0\)")
 _TOKEN_DIGITS = 16
 
 
@@ -49,7 +53,8 @@ def replacements(hidden: Spans, characters: Characters, style: str, key: bytes) 
             hidden.labels
         )
     labels = (hidden.label_names[label] for label in hidden.labels.tolist())
-    values = characters.slices(hidden.starts, hidden.ends).to_pylist()
+    stored = Characters.of(characters.slices(hidden.starts, hidden.ends))
+    values = without_escapes(without_markup(stored).characters).characters.texts().to_pylist()
     tokens = [
         f"[{label}_{_token(key, _plain(value, label))}]"
         for label, value in zip(labels, values, strict=True)
@@ -59,6 +64,8 @@ def replacements(hidden: Spans, characters: Characters, style: str, key: bytes) 
 
 def _plain(value: str, label: str) -> str:
     words = unicodedata.normalize("NFKC", value).casefold().replace("’", "'").split()
+    if label == "PHONE":
+        words = [_DIALLING_PREFIXES.sub("", "".join(words))]
     return re.sub(r"\W", "", "".join(words)) if label in _NUMBERS else " ".join(words)
 
 

@@ -223,6 +223,9 @@ def test_a_model_reads_the_markup_too(cli, real_model):
         ('<img src="/Zelda%20Quimby.png">', '<img src="/[PER].png">'),
         (f"paid\\n{CARD}", "paid\\n[CARD]"),
         ("zq\u200b@example.org ０３－１２３４－５６７８", "[EMAIL] [PHONE]"),
+        (f"\x1b[32m10.1.2.3 \x1b[1;33m{CARD}", "\x1b[32m[IP] \x1b[1;33m[CARD]"),
+        (r"https:\/\/example.org\/zq zq\_1@example.org", "[URL] [EMAIL]"),
+        ("zq1987@exam=\r\nple.org id=41", "[EMAIL] id=41"),
         ("50%ff \\ud800 &nosuch; %03 &amp;", "50%ff \\ud800 &nosuch; %03 &amp;"),
     ],
 )
@@ -230,6 +233,19 @@ def test_escapes_hide_nothing_from_the_search(redact, text, expected):
     write("a.jsonl", {"text": text})
     redact()
     assert rows() == [{"text": expected}]
+
+
+def test_a_model_reads_escaped_lines_spelt_out(cli, real_model):
+    line = json.dumps({"note": "Please call Jürgen Öztürk today."})
+    write("a.jsonl", {"text": f"Payload:\n{line}\nDone."}, {"text": "\u200b"}, {"text": "\x1b[0m"})
+    assert cli("redact", "in", "-o", "out", "--model", real_model).code == 0
+    assert rows()[0] == {"text": 'Payload:\n{"note": "Please call [PER] today."}\nDone.'}
+
+
+def test_each_list_of_types_counts(redact):
+    write("a.jsonl", {"id": 1, "n": 2, "text": f"{EMAIL} {CARD} {NAME}"})
+    redact("--types", "EMAIL", "--types", "CARD", "--keep-columns", "id", "--keep-columns", "n")
+    assert rows() == [{"id": 1, "n": 2, "text": f"[EMAIL] [CARD] {NAME}"}]
 
 
 def test_terms_keep_their_punctuation_inside_markup(redact):

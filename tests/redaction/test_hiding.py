@@ -94,6 +94,8 @@ def test_what_is_found_once_is_hidden_all_over_its_row(other, expected):
         ("4 Elm St 020 7946 0958", {"LOC": "Elm", "PHONE": "020 7946 0958"}, "[ADDRESS] [PHONE]"),
         ("Order 552 left for Oslo on 3 May", {"LOC": "Oslo"}, "Order 552 left for [LOC] on 3 May"),
         ("to Ann Lee, 4 Elm St", {"PER": "Ann Lee", "LOC": "Elm"}, "to [PER], [ADDRESS]"),
+        ("<i>4 Elm St</i><br>Leeds<br>LS1 4AP</p>", {"LOC": "Leeds"}, "<i>[ADDRESS]</p>"),
+        ("<td>Hauptstraße</td><td>5</td>", {"LOC": "Hauptstraße"}, "<td>[ADDRESS]</td>"),
         ("Oslo and Bergen won 3 games", {"LOC": "Oslo|Bergen"}, "[LOC] and [LOC] won 3 games"),
     ],
 )
@@ -107,6 +109,10 @@ def test_the_pieces_of_an_address_are_joined(text, found, expected):
         ("Jos&eacute; and José", "Jos&eacute;", "[PER] and [PER]"),
         ("José, Jos%C3%A9 and Jos&#233;.", "José", "[PER], [PER] and [PER]."),
         (r"Nancy, C:\nancy, Hi\tNancy", "Nancy", r"[PER], C:\[PER], Hi\t[PER]"),
+        ("Weiß, WEISS, weiss_1.pdf", "Weiß", "[PER], [PER], [PER]_1.pdf"),
+        ("Søren Müller, soren, MUELLER", "Søren Müller", "[PER], [PER], [PER]"),
+        ("Łukasz, lukasz_cv", "Łukasz", "[PER], [PER]_cv"),
+        ("René, Ren=C3=A9, Re=\nne", "René", "[PER], [PER], [PER]"),
         ("김민수, 김민수가", "김민수", "[PER], [PER]가"),
     ],
 )
@@ -130,6 +136,8 @@ def test_a_pseudonym_depends_on_the_value_and_the_key_alone():
     assert re.fullmatch(r"\[PER_[0-9a-f]{16}\]", token("Ann Lee"))
     assert token("Ann Lee") == token("ANN\n LEE", "private_person") != token("Ann Lea")
     assert token("Ann Lee") != token("Ann Lee", key=b"other")
+    assert token("Ann Lee") == token("Ann&nbsp;<b>Lee") == token("Ann%20Lee")
+    assert token("+44 (0)20 7946", "PHONE") == token("0044 207946", "PHONE")
     assert token("4111 1111", "CARD") == token("4111-1111", "CARD")
 
 
