@@ -35,6 +35,7 @@ _WILDCARD = re.compile(r"[*?\[]")
 
 @dataclass(frozen=True)
 class TableVersion:
+    #: Only a Delta table has one.
     id: str
     #: All its current files, among the inputs or not, as paths from its root.
     files: frozenset[str]
@@ -46,7 +47,7 @@ class Listing:
     passed_over: list[tuple[str, str]] = field(default_factory=list)
     #: By path, what could not be looked into, or is refused.
     failures: dict[str, BatchnerError] = field(default_factory=dict)
-    #: The Delta tables, by root.
+    #: The Delta tables and saved datasets, by root.
     tables: dict[str, TableVersion] = field(default_factory=dict)
 
 
@@ -217,7 +218,7 @@ class _Search:
         if folder not in self._tables:
             try:
                 table = self._tables[folder] = open_table(self._folders, folder)
-                if table and table.schema:
+                if table:
                     files = frozenset(path.removeprefix(f"{folder}/") for path, _ in table.files)
                     self._listing.tables[folder] = TableVersion(table.id, files)
             except BatchnerError as error:

@@ -73,6 +73,11 @@ def make_plan(job: Job, settings: Settings, scan: Scan, history: History) -> Pla
             "With --limit, this run would drop annotations beyond the limit and not replace "
             "them. Leave --limit out, or send the trial to another output."
         )
+    if job.sample and _replaces_whole_rows(history, work):
+        raise UsageError(
+            "With --sample, this run would drop annotations and replace only a share of them. "
+            "Leave --sample out, or send the trial to another output."
+        )
     share_parts = len(scan.listing.files) > _FEW_FILES
     tasks = cut_tasks(work.kept, work.redone, work.fresh, job.part_rows, share_parts)
     failures = tracing.failures | work.missing_rows()
@@ -95,6 +100,13 @@ def make_plan(job: Job, settings: Settings, scan: Scan, history: History) -> Pla
         scan=scan,
         tracing=tracing,
     )
+
+
+def _replaces_whole_rows(history: History, work: Work) -> bool:
+    """Whether a stored segment goes that is not that of a sample."""
+    kept = {(each.source.id, each.start) for segments in work.kept.values() for each in segments}
+    whole = (each for each in history.segments if each.sample is None)
+    return any((each.source.id, each.start) not in kept for each in whole)
 
 
 def _work_that_fits(

@@ -61,7 +61,7 @@ class Job:
         if self.overwrite and self.append:
             raise UsageError(
                 "--overwrite replaces the rows of a rewritten file, and --append keeps them. "
-                "Give only one."
+                "Give only one. If a job's file gives the other, add --no-overwrite or --no-append."
             )
         # These refuse what they cannot use.
         ReadOptions(self.text_columns, encoding=self.encoding)

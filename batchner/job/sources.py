@@ -16,7 +16,7 @@ from batchner.errors import BatchnerError, UsageError
 from batchner.job.history import History, Input, Sources
 from batchner.job.request import Job
 from batchner.job.scan import Scan
-from batchner.output.footer import Source, digest_of
+from batchner.output.footer import Segment, Source, digest_of
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,9 @@ def trace(job: Job, scan: Scan, history: History, failures: Mapping[str, Batchne
         elif not job.append:
             failures.setdefault(path, _rewritten(inputs[path]))
     for root, left in _left_tables(job, unheld, scan, history).items():
-        members = [each for each in scan.inputs if each.file.table == root]
+        members = [each for each in scan.inputs if each.file.path.startswith(f"{root}/")]
+        if job.append and not scan.listing.tables[root].id:
+            continue  # a dataset that is saved anew may well have only new rows
         if not job.overwrite:
             # Whatever is new in the table may hold those rows again.
             new = [each.path for each in members if not known.held_by(each)]
@@ -82,11 +84,19 @@ def trace(job: Job, scan: Scan, history: History, failures: Mapping[str, Batchne
     holders = sources.holders(scan.inputs)
     tables = map(job.recorded, scan.listing.tables)
     places, departed = _whereabouts(sources, holders, scan, history, failures, tables)
-    dropped_rows = Counter[str]()
-    for segment in history.segments:
-        if segment.source.id not in sources.by_id:
-            dropped_rows[segment.source.path] += segment.rows
-    return Tracing(sources, dropped, dict(dropped_rows), holders, places, departed, failures)
+    dropped_rows = _dropped_rows(history.segments, sources)
+    return Tracing(sources, dropped, dropped_rows, holders, places, departed, failures)
+
+
+def _dropped_rows(stored: Iterable[Segment], sources: Sources) -> dict[str, int]:
+    """Besides whole sources, that is a last row whose record has grown since."""
+    rows = Counter[str]()
+    for segment in stored:
+        source = segment.source
+        stop = sources.stop(source) if source.id in sources.by_id else 0
+        if stop < segment.stop:
+            rows[source.path] += segment.between(max(stop, segment.start), segment.stop).rows
+    return dict(+rows)
 
 
 def _displaced(
@@ -119,7 +129,9 @@ def _rotated_onto(
 ) -> set[str]:
     """The paths to which a rotation has moved known content. What lay there was the oldest log:
     it was removed, not rewritten."""
-    found: set[str] = set()
+    # A quiet day leaves an empty log, which is rotated like any other.
+    empty = (each for each in inputs.values() if not each.content.length)
+    found = {each.path for each in empty if each.file.is_rotated}
     for key, holders in held.items():
         before, now = set(history.places(key)), {each.path for each in holders}
         is_refilled = any(path in inputs for path in before - now)
@@ -136,14 +148,23 @@ def _was_succeeded(source: Source, successor: Input, history: History) -> bool:
 def _left_tables(
     job: Job, unheld: list[Source], scan: Scan, history: History
 ) -> dict[str, list[Source]]:
-    """By a table's root, the sources whose files its current version does not have."""
+    """By a table's root, the sources whose files its current version does not have.
+
+    A run that is given only some partitions cannot replace the rows of the others.
+    """
     left = defaultdict(list)
+    listed = [*(each.path for each in scan.inputs), *scan.failures]
     for root, table in scan.listing.tables.items():
         inside, current = f"{job.recorded(root)}/", set(map(job.recorded, table.files))
+        given = {path.removeprefix(inside) for path in listed if path.startswith(inside)}
+        given_folders = {path.rpartition("/")[0] for path in given}
         for source in unheld:
+            folders = {"", *_endings(source.path.rpartition("/")[0])}
+            if given_folders.isdisjoint(folders) and not given >= current:
+                continue
             places = history.places(source.content.key)
             # A copy of a table has its id too.
-            has_moved = source.table == table.id and scan.gone.issuperset(places)
+            has_moved = table.id and source.table == table.id and scan.gone.issuperset(places)
             # Format 1 records no table, and one that is made anew in its place has another id.
             lay_inside = any(path.startswith(inside) for path in [source.path, *places])
             if (has_moved or lay_inside) and current.isdisjoint(_endings(source.path)):
@@ -280,6 +301,6 @@ def _rewritten(each: Input) -> UsageError:
 
 def _table_changed(root: str) -> UsageError:
     return UsageError(
-        f"{root}: A delete, update or compaction has rewritten files of this table that were "
-        "annotated. Add --overwrite to replace their rows with the table's current ones."
+        f"{root}: Files of this table were replaced after they were annotated, as by a delete, an "
+        "update or a compaction. Add --overwrite to replace their rows with its current ones."
     )

@@ -65,7 +65,13 @@ def test_a_trial_never_drops_finished_work(annotate):
     annotate("--words")
     before = snapshot()
     assert "--limit" in annotate("--limit", 2, "--overwrite", code=2).stderr
+    assert "--sample" in annotate("--sample", "50%", "--overwrite", code=2).stderr
     assert snapshot() == before
+
+
+def test_a_sample_may_replace_a_sample(annotate):
+    annotate("--sample", "50%")
+    assert annotate("--sample", "50%", "--overwrite", "--words").json["documents"]
 
 
 def test_a_model_that_does_not_load_costs_no_rows(annotate, cli):

@@ -332,6 +332,54 @@ def test_a_partition_of_a_moved_delta_table_leaves_the_others_alone(annotate):
     assert sorted(ids()) == [0, 1]
 
 
+def test_a_run_on_one_partition_drops_no_row_of_another(annotate):
+    rows = pa.table({"id": [0, 1, 2, 3], "day": ["mon", "mon", "tue", "tue"], "text": ["Lyon"] * 4})
+    deltalake.write_deltalake("in", rows, partition_by="day")
+    annotate()
+    deltalake.DeltaTable("in").delete("id = 0")
+    assert annotate(source="in/day=tue").json["documents"] == 0
+    deltalake.DeltaTable("in").delete("id = 2")
+    annotate(source="in/day=tue", code=2)
+    annotate("--overwrite", source="in/day=tue")
+    assert sorted(ids()) == [0, 1, 3]
+    annotate("--overwrite")
+    assert sorted(ids()) == [1, 3]
+
+
+@pytest.mark.parametrize(("word", "rows"), [("--overwrite", [0, 2]), ("--append", [0, 0, 1, 2])])
+def test_a_dataset_that_is_saved_again_in_other_shards_needs_the_users_word(annotate, word, rows):
+    import datasets
+
+    def save(ids, shards):
+        dataset = datasets.Dataset.from_dict({"id": ids, "text": ["Lyon"] * len(ids)})
+        dataset.save_to_disk("in", num_shards=shards)
+
+    save([0, 1], 1)
+    annotate()
+    save([0, 2], 2)
+    assert "--overwrite" in annotate(code=2).stderr
+    annotate(word)
+    assert sorted(ids()) == rows
+
+
+def test_an_empty_log_pushes_the_oldest_one_off(annotate):
+    append("in/app.jsonl.2", lines(0, 1))
+    append("in/app.jsonl.1", b"")
+    annotate()
+    Path("in/app.jsonl.1").replace("in/app.jsonl.2")
+    append("in/app.jsonl", lines(1, 2))
+    assert annotate("--overwrite").json["dropped"] == {}
+    assert sorted(ids()) == [0, 1]
+
+
+def test_a_last_row_that_has_grown_is_reported_as_dropped(annotate):
+    append("in/a.csv", b"id,text\n1,Anna\n2,Ly")
+    annotate()
+    append("in/a.csv", b"on\n")
+    assert list(annotate().json["dropped"].values()) == [1]
+    assert column("text") == ["Anna", "Lyon"]
+
+
 def test_a_delta_table_that_was_annotated_as_plain_files_may_move(annotate):
     deltalake.write_deltalake("in", pa.table({"id": [0], "text": ["Lyon"]}))
     shutil.copytree("in", "plain", ignore=shutil.ignore_patterns("_delta_log"))
