@@ -101,15 +101,20 @@ class Options:
             raise UsageError("--terms takes the paths of CSV files. Write the terms to one.")
         if self.overlap is not None and self.overlap < 0:
             raise UsageError(f"--overlap is {self.overlap}. Give a number of tokens, 0 or more.")
-        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
-            raise UsageError(f"--device is {self.device!r}. Use auto, cpu, cuda or cuda:N.")
+        _check_device(self.device)
+        if not isinstance(self.revision, str | None):
+            raise UsageError(f"--revision is {self.revision!r}. Give it as a string.")
+        for name in ("clean", "words", "names"):
+            # A string such as "false" would count as true.
+            if (value := getattr(self, name)) not in (True, False, None):
+                raise UsageError(f"--{name} is {value!r}. Give True or False.")
 
         # One spelling for each choice, so that equal jobs compare equal.
         object.__setattr__(self, "model", _one_or_several_models(self.model))
-        object.__setattr__(self, "terms", _strings(self.terms))
+        object.__setattr__(self, "terms", _strings("terms", self.terms))
         object.__setattr__(self, "patterns", _pattern_names(self.patterns))
         object.__setattr__(self, "pattern", _labelled_patterns(self.pattern))
-        object.__setattr__(self, "draft", self.draft and str(self.draft))
+        object.__setattr__(self, "draft", self.draft and _string("draft", self.draft))
         object.__setattr__(self, "types", _sorted_types(self.types))
         if self.aggregation == "simple":
             object.__setattr__(self, "aggregation", "first")
@@ -157,15 +162,32 @@ def default_overlap(window: int) -> int:
     return window // 8
 
 
-def _strings(given: Any) -> tuple[str, ...]:
+def _check_device(device: object) -> None:
+    if isinstance(device, Integral):
+        # transformers' pipeline() numbers the GPUs from 0, and calls the CPU -1.
+        name = "cpu" if int(device) < 0 else f"cuda:{int(device)}"
+        raise UsageError(f'--device is {device!r}. Give its name instead: device="{name}".')
+    if not (isinstance(device, str) and re.fullmatch(r"auto|cpu|cuda(:\d+)?", device)):
+        raise UsageError(f'--device is {device!r}. Use "auto", "cpu", "cuda" or "cuda:N".')
+
+
+def _string(option: str, given: object) -> str:
+    if not isinstance(given, str | PathLike):
+        raise UsageError(
+            f"--{option} has a value of type {type(given).__name__}. Give it as a string."
+        )
+    return str(given)
+
+
+def _strings(option: str, given: Any) -> tuple[str, ...]:
     """None, one or several, as a tuple without repeats."""
-    if isinstance(given, str | PathLike) or not isinstance(given, Iterable):
+    if isinstance(given, str | bytes | PathLike) or not isinstance(given, Iterable):
         given = [] if given is None else [given]
-    return tuple(dict.fromkeys(map(str, given)))
+    return tuple(dict.fromkeys(_string(option, each) for each in given))
 
 
 def _one_or_several_models(given: Any) -> str | tuple[str, ...]:
-    models = [NO_MODEL if name.lower() == NO_MODEL else name for name in _strings(given)]
+    models = [NO_MODEL if name.lower() == NO_MODEL else name for name in _strings("model", given)]
     if len(models) < 2:
         return models[0] if models else NO_MODEL
     if NO_MODEL in models:
@@ -174,7 +196,7 @@ def _one_or_several_models(given: Any) -> str | tuple[str, ...]:
 
 
 def _pattern_names(given: Any) -> tuple[str, ...]:
-    written = {name.strip() for each in _strings(given) for name in each.split(",")}
+    written = {name.strip() for each in _strings("patterns", given) for name in each.split(",")}
     names = {name.upper() for name in written}
     if unknown := [name for name in written if name.upper() not in (*PATTERNS, "ALL", "NONE", "")]:
         raise UsageError(
@@ -192,7 +214,7 @@ def _labelled_patterns(given: Any) -> tuple[str, ...]:
                     f"--pattern {label} is {regex!r}. Give the expression as a string."
                 )
         given = [f"{label}={regex}" for label, regex in given.items()]
-    patterns = _strings(given)
+    patterns = _strings("pattern", given)
     for number, pattern in enumerate(patterns, 1):
         if not re.match(r"\w([\w .-]*\w)?=.", pattern, re.DOTALL):
             raise UsageError(
@@ -204,7 +226,8 @@ def _labelled_patterns(given: Any) -> tuple[str, ...]:
 def _sorted_types(types: str | tuple[str, ...] | None) -> tuple[str, ...] | None:
     if types is None:
         return None
-    names = {name.strip() for name in (types.split(",") if isinstance(types, str) else types)}
+    written = types.split(",") if isinstance(types, str) else _strings("types", types)
+    names = {name.strip() for name in written}
     if not (names := names - {""}):
         raise UsageError("--types is empty. Name the types to keep, or leave the option out.")
     return tuple(sorted(names))
