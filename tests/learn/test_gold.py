@@ -363,3 +363,44 @@ def test_a_text_is_read_with_its_own_entities_where_an_output_has_several(read):
     ]
     examples = read("a.jsonl", rows, text_column="title").examples
     assert list(map(phrases, examples)) == [[("headline", "X")], [], []]
+
+
+def conll(line, tags="B-PER I-PER O B-LOC O"):
+    pairs = enumerate(zip(WORDS, tags.split(), strict=True))
+    return "".join(line.format(n=n, w=w, t=t) + "\n" for n, (w, t) in pairs)
+
+
+@pytest.mark.parametrize(
+    ("line", "options"),
+    [
+        ("{n}0\t{n}4\t{w}\t{t}", {}),
+        ("doc1\t{w}\t{t}", {}),
+        ("bc/cnn 0 {n} {w} NNP {t}", {}),
+        ("{t}\t{w}", {}),
+        ("{t} O {n}0 {n}4 {w}", {}),
+        ("{t}\t{w}", {"label_column": "1"}),
+        ("{t}\t{w}", {"label_column": "1", "text_column": "2"}),
+        ("w{n} {w} {t}", {"text_column": "2"}),
+    ],
+)
+def test_the_words_are_not_tags_numbers_or_ids(read, line, options):
+    [example] = read("a.bio", conll(line), **options).examples
+    assert (example.text, phrases(example)) == (TEXT, FOUND)
+
+
+@pytest.mark.parametrize(
+    ("line", "options", "message"),
+    [
+        ("doc1 {n} {t}", {}, "no column of words.*--text-column"),
+        ("{w} {t}", {"text_column": "3"}, "a number from 1 to 2"),
+        ("{w} {t}", {"text_column": "2", "label_column": "2"}, "both the words and the tags"),
+    ],
+)
+def test_a_column_of_words_is_needed(read, line, options, message):
+    with pytest.raises(UsageError, match=message):
+        read("a.bio", conll(line), **options)
+
+
+def test_a_text_column_by_name_is_reported_where_there_is_no_header(read):
+    gold = read("a.bio", conll("{w} {t}"), text_column="body")
+    assert (gold.examples[0].text, noted(gold, "--text-column")) == (TEXT, ["a.bio"])

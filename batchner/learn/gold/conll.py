@@ -4,12 +4,13 @@ import csv
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from batchner.corpus.columns import fold
 from batchner.corpus.input_file import InputFile
 from batchner.errors import UsageError
-from batchner.learn.gold.examples import Example, GoldOptions
+from batchner.learn.gold.examples import Example, GoldOptions, Notes
 from batchner.learn.gold.tagged_words import Sentence, are_tags, entity_words, examples_of, is_tag
 
 _WORD_NUMBER = re.compile(r"\d+([-.]\d+)?")
@@ -17,7 +18,7 @@ _RAW_TEXT = re.compile(r"#\s*text\s*=\s*(.*)")
 _NEW_DOCUMENT = re.compile(r"#\s*(newdoc\b(?!\t)|(\w+:)?document_id\s*=)|-DOCSTART-")
 _WORD_HEADING = re.compile(r"(word|token|form|text|char|character)s?")
 _TAG_HEADING = re.compile(r"(ner?|bio|iob2?)?[-_ ]?(tag|label|ner?|entity)s?")
-_SENTENCE_HEADING = re.compile(r"(sent(ence)?|doc(ument)?)[-_ ]?(#|id|idx|no|number)?")
+_SENTENCE_HEADING = re.compile(r"(sent(ence)?|doc(ument)?)[-_ ]?(#|id|idx|no|num|number)?")
 _ID_HEADING = re.compile(r"(.*[-_ ])?(#|id|idx|index|no|number)?")
 _QUOTED = re.compile(r'"((?:[^"]|"")+)"')
 
@@ -47,6 +48,45 @@ class _Layout(NamedTuple):
     tags: frozenset[str]
 
 
+class _Table:
+    """The lines that are certainly words and have the usual number of columns."""
+
+    def __init__(self, lines: Sequence[Line], path: str) -> None:
+        self.path = path
+        plain = [line for line in lines if line.is_plain]
+        self.width = Counter(len(line.cells) for line in plain).most_common(1)[0][0]
+        self.lines = [line for line in plain if len(line.cells) == self.width]
+        has_header = _is_header([line.cells for line in self.lines])
+        self.header = self.lines.pop(0).cells if has_header else []
+        self.names = [fold(name) for name in self.header]
+        self.columns = [[line.cells[index] for line in self.lines] for index in range(self.width)]
+        self.counts = [Counter(column) for column in self.columns]
+
+    def named(self, heading: re.Pattern[str]) -> list[int]:
+        return [index for index, name in enumerate(self.names) if heading.fullmatch(name)]
+
+    def chosen(self, option: str, choice: str) -> int:
+        for choices in (self.names, [str(number) for number in range(1, self.width + 1)]):
+            if fold(choice) in choices:
+                return choices.index(fold(choice))
+        raise UsageError(
+            f"{self.path} has no column {choice!r}. Give {option} a number from 1 to {self.width}"
+            + (f", or one of {', '.join(self.header)}." if self.header else ".")
+        )
+
+    def numbers_in(self, index: int) -> int:
+        return sum(n for cell, n in self.counts[index].items() if _WORD_NUMBER.fullmatch(cell))
+
+    def repeats(self, index: int) -> bool:
+        """Whether a value mostly stays the same from word to word, as a document's name does."""
+        same = [
+            above.cells[index] == below.cells[index]
+            for above, below in pairwise(self.lines)
+            if above.number + 1 == below.number
+        ]
+        return 2 * sum(same) > len(same)
+
+
 def split_lines(texts: Sequence[str], file: InputFile) -> list[Line]:
     if texts and texts[0].startswith("#FORMAT=WebAnno"):
         raise UsageError(
@@ -70,10 +110,12 @@ def has_tag_columns(lines: Sequence[Line]) -> bool:
     return bool(tagged) and 2 * len(tagged) >= len(rows)
 
 
-def read_conll(lines: Sequence[Line], path: str, options: GoldOptions) -> list[Example]:
-    if not (rows := [line.cells for line in lines if line.is_plain]):
+def read_conll(
+    lines: Sequence[Line], path: str, options: GoldOptions, notes: Notes
+) -> list[Example]:
+    if not any(line.is_plain for line in lines):
         return []
-    layout = _find_layout(rows, path, options)
+    layout = _find_layout(_Table(lines, path), options, notes)
     return list(examples_of(list(_sentences(lines, path, layout)), options.strict))
 
 
@@ -113,48 +155,63 @@ def _lift_tags_from_attributes(rows: Sequence[list[str]]) -> None:
             row[-1] = each.get(name, "O")
 
 
-def _find_layout(rows: list[list[str]], path: str, options: GoldOptions) -> _Layout:
-    width = Counter(map(len, rows)).most_common(1)[0][0]
-    rows = [row for row in rows if len(row) == width]
-    header = rows.pop(0) if _is_header(rows) else []
-    names = [fold(name) for name in header]
-    columns = [Counter(row[index] for row in rows) for index in range(width)]
-
-    def named(heading: re.Pattern[str]) -> list[int]:
-        return [index for index, name in enumerate(names) if heading.fullmatch(name)]
-
-    def chosen(option: str, choice: str) -> int:
-        for choices in (names, [str(number) for number in range(1, width + 1)]):
-            if fold(choice) in choices:
-                return choices.index(fold(choice))
-        raise UsageError(
-            f"{path} has no column {choice!r}. Give {option} a number from 1 to {width}"
-            + (f", or one of {', '.join(header)}." if header else ".")
-        )
-
-    sentence = named(_SENTENCE_HEADING)
-    numbers = sum(count for cell, count in columns[0].items() if _WORD_NUMBER.fullmatch(cell))
-    is_numbered = width > 2 and 0 not in sentence and numbers >= max(len(rows) - 1, 1)
-    if header and options.text_column:
-        word = chosen("--text-column", options.text_column)
-    elif headed := named(_WORD_HEADING):
-        word = headed[0]
-    else:
-        unnumbered = set(range(int(is_numbered), width))
-        word = min(unnumbered - {*sentence, *named(_ID_HEADING)}, default=0)
-
+def _find_layout(table: _Table, options: GoldOptions, notes: Notes) -> _Layout:
+    word = tag = None
     if options.label_column is not None:
-        tag = chosen("--label-column", options.label_column)
-    elif candidates := [i for i in range(width) if i != word and _are_entity_tags(columns[i])]:
-        # A column of nested entities is the emptier one.
-        tag = max(candidates, key=lambda index: entity_words(columns[index]))
-    else:
+        tag = table.chosen("--label-column", options.label_column)
+    if options.text_column and (table.header or options.text_column.isdecimal()):
+        word = table.chosen("--text-column", options.text_column)
+    elif options.text_column:
+        # The name may be meant for the tables that are read along with this file.
+        notes.add("Files without a header, for which --text-column must be a number", table.path)
+
+    sentence = table.named(_SENTENCE_HEADING)
+    counts_words = table.numbers_in(0) >= max(len(table.lines) - 1, 1)
+    is_numbered = table.width > 2 and 0 not in sentence and counts_words
+    if word is None:
+        word = _find_words(table, tag, is_numbered)
+    if tag is None:
+        tag = _find_tags(table, word)
+    if word == tag:
         raise UsageError(
-            f"{path} has no column of tags such as O and B-PER. Put a word and its tag on "
+            f"{table.path}: column {tag + 1} cannot hold both the words and the tags. "
+            "Name one with --text-column and another with --label-column."
+        )
+    tags = frozenset(table.counts[tag])
+    return _Layout(table.width, word, tag, sentence, is_numbered and word > 0, table.header, tags)
+
+
+def _find_words(table: _Table, tag: int | None, is_numbered: bool) -> int:
+    """The column that is headed so, or else the first that holds no tags, numbers or ids."""
+    if headed := [index for index in table.named(_WORD_HEADING) if index != tag]:
+        return headed[0]
+    columns = [index for index in range(table.width) if index != tag]
+    columns = [index for index in columns if not all(map(is_tag, table.counts[index]))] or columns
+    if len(columns) == 1:
+        return columns[0]
+    ids = [*table.named(_SENTENCE_HEADING), *table.named(_ID_HEADING)]
+    if is_numbered:
+        ids.append(0)
+    for index in columns:
+        if not (
+            index in ids or table.numbers_in(index) == len(table.lines) or table.repeats(index)
+        ):
+            return index
+    raise UsageError(
+        f"{table.path} has no column of words, only tags, numbers and values that repeat. "
+        "If one of them is the words, give its number with --text-column."
+    )
+
+
+def _find_tags(table: _Table, word: int) -> int:
+    others = [index for index in range(table.width) if index != word]
+    if not (candidates := [index for index in others if _are_entity_tags(table.counts[index])]):
+        raise UsageError(
+            f"{table.path} has no column of tags such as O and B-PER. Put a word and its tag on "
             "each line, with a tab or space between them, or use another gold format."
         )
-    is_numbered = is_numbered and word > 0
-    return _Layout(width, word, tag, sentence, is_numbered, header, frozenset(columns[tag]))
+    # A column of nested entities is the emptier one.
+    return max(candidates, key=lambda index: entity_words(table.counts[index]))
 
 
 def _is_header(rows: Sequence[list[str]]) -> bool:

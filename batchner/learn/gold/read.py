@@ -100,7 +100,7 @@ def _content(file: InputFile, options: GoldOptions, notes: Notes) -> _Table | li
         texts = read_lines(file, options.encoding)
         lines, is_inline = split_lines(texts, file), any(map(has_brackets, texts))
         if has_tag_columns(lines) or (file.format == "text" and not is_inline):
-            return read_conll(lines, file.path, options)
+            return read_conll(lines, file.path, options, notes)
     if file.format == "text":
         rows = [Row(f"{file.path}:{n}", {"line": text}) for n, text in enumerate(texts, 1)]
     else:
