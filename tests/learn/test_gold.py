@@ -404,3 +404,42 @@ def test_a_column_of_words_is_needed(read, line, options, message):
 def test_a_text_column_by_name_is_reported_where_there_is_no_header(read):
     gold = read("a.bio", conll("{w} {t}"), text_column="body")
     assert (gold.examples[0].text, noted(gold, "--text-column")) == (TEXT, ["a.bio"])
+
+
+ADDRESS = ["12", "High", "Street", ",", "Leeds"]
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "comma", "options"),
+    [
+        ("a.conll", "", "O", {}),
+        ("a.tsv", "", "O", {}),
+        ("a.conll", "", "_", {"label_column": "2"}),
+        ("a.tsv", "word\ttag\n", "_", {}),
+    ],
+)
+def test_bare_types_need_not_have_many_o(read, name, header, comma, options):
+    tags = ["NUMBER", "STREET", "STREET", comma, "CITY"]
+    lines = "".join(f"{word}\t{tag}\n" for word, tag in zip(ADDRESS, tags, strict=True))
+    rows = [{"tokens": ADDRESS, "ner_tags": tags}]
+    for gold in (read(name, header + lines, **options), read("a.jsonl", rows)):
+        found = [("12", "NUMBER"), ("High Street", "STREET"), ("Leeds", "CITY")]
+        assert phrases(gold.examples[0]) == found
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        "Ada King left Oslo .",
+        "ada king leave oslo O",
+        "NNP NNP VBD NNP O",
+        "NE NE VVFIN NE $.",
+        "nsubj flat root obj punct",
+        "Number=Sing Number=Sing Tense=Past Number=Sing _",
+        "(PERSON* *) * (GPE) *",
+    ],
+)
+@pytest.mark.parametrize("options", [{}, {"label_column": "2"}])
+def test_grammar_is_not_taken_for_bare_types(read, labels, options):
+    with pytest.raises(UsageError, match="such as O and B-PER"):
+        read("a.conll", conll("{w} {t}", labels), **options)

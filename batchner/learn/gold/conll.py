@@ -11,7 +11,14 @@ from batchner.corpus.columns import fold
 from batchner.corpus.input_file import InputFile
 from batchner.errors import UsageError
 from batchner.learn.gold.examples import Example, GoldOptions, Notes
-from batchner.learn.gold.tagged_words import Sentence, are_tags, entity_words, examples_of, is_tag
+from batchner.learn.gold.tagged_words import (
+    Sentence,
+    are_tags,
+    could_be_types,
+    entity_words,
+    examples_of,
+    is_tag,
+)
 
 _WORD_NUMBER = re.compile(r"\d+([-.]\d+)?")
 _RAW_TEXT = re.compile(r"#\s*text\s*=\s*(.*)")
@@ -104,8 +111,12 @@ def split_lines(texts: Sequence[str], file: InputFile) -> list[Line]:
 def has_tag_columns(lines: Sequence[Line]) -> bool:
     """A table of texts may have a column of S, M and L too, but not beside single words."""
     rows = [line.cells for line in lines if line.is_plain]
-    tagged = [row for row in rows if any(is_tag(cell) and cell != "0" for cell in row)]
-    tagged = [row for row in tagged if row[1:] and all(cell.count(" ") < 2 for cell in row)]
+    short = [row for row in rows if row[1:] and all(cell.count(" ") < 2 for cell in row)]
+    tagged = [row for row in short if any(is_tag(cell) and cell != "0" for cell in row)]
+    # Bare types may have few O, but there is then no text, list or bracket to read instead.
+    has_only_words = short == rows and not any("[" in cell[:-1] for row in rows for cell in row)
+    if short and has_only_words and (any("O" in row for row in tagged) or _are_headings(rows[0])):
+        return True
     # The first row may be a header.
     return bool(tagged) and 2 * len(tagged) >= len(rows)
 
@@ -205,10 +216,19 @@ def _find_words(table: _Table, tag: int | None, is_numbered: bool) -> int:
 
 def _find_tags(table: _Table, word: int) -> int:
     others = [index for index in range(table.width) if index != word]
-    if not (candidates := [index for index in others if _are_entity_tags(table.counts[index])]):
+    candidates = [index for index in others if _are_entity_tags(table.counts[index])]
+    # Bare types with few O need a heading, or else an O and no plainer column of entities.
+    doubtful = table.named(_TAG_HEADING)
+    if not any(entity_words(table.counts[index]) for index in candidates):
+        doubtful += [index for index in others if {"O", "o"} & table.counts[index].keys()]
+    for index in sorted(set(doubtful) - {word, *candidates}):
+        if could_be_types(table.columns[index], table.columns[word]):
+            candidates.append(index)
+    if not candidates:
         raise UsageError(
             f"{table.path} has no column of tags such as O and B-PER. Put a word and its tag on "
-            "each line, with a tab or space between them, or use another gold format."
+            "each line, with a tab or space between them. If the tags are bare types such as "
+            "CITY, give their column's number with --label-column."
         )
     # A column of nested entities is the emptier one.
     return max(candidates, key=lambda index: entity_words(table.counts[index]))
@@ -219,10 +239,16 @@ def _is_header(rows: Sequence[list[str]]) -> bool:
     first, *later = rows
     if any(map(is_tag, first)) or not later:
         return False
-    if any(_TAG_HEADING.fullmatch(fold(cell)) for cell in first[1:]):
+    if _are_headings(first) or any(_TAG_HEADING.fullmatch(fold(cell)) for cell in first[1:]):
         return True
     columns = list(map(set, zip(*later, strict=True)))
     return any(all(map(is_tag, column)) and column - {"O", "0"} for column in columns)
+
+
+def _are_headings(row: Sequence[str]) -> bool:
+    """One for the words and one for the tags. `text` may also head a table of whole texts."""
+    names = [name for name in map(fold, row) if name != "text"]
+    return any(map(_WORD_HEADING.fullmatch, names)) and any(map(_TAG_HEADING.fullmatch, names))
 
 
 def _are_entity_tags(column: Counter[str]) -> bool:

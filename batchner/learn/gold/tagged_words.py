@@ -19,6 +19,15 @@ _SUFFIXED = re.compile(r"(\S.*)[-_]([BIESLUM])")
 _OUTSIDE = ("O", "o", "0")
 # What tables hold for "no value".
 _BLANKS = ("_", "-", "*")
+_NO_ENTITY = (*_OUTSIDE, *_BLANKS)
+_TYPE_NAME = re.compile(r"[^\s()=|*]*[^\W\d_][^=|*]*")
+_MOST_TYPES = 100
+# Those of Universal Dependencies and the commoner ones of the Penn Treebank.
+_PART_OF_SPEECH = re.compile(
+    "ADJ|ADP|ADV|AUX|[CS]?CONJ|DET|INTJ|NOUN|NUM|PART|PRON|PROPN|PUNCT|SYM|VERB"
+    "|CC|CD|W?DT|IN|JJ[RS]?|MD|NNP?S?|PRP.?|RB[RS]?|TO|VB[DGNPZ]?"
+)
+_SENTENCE_ENDS = (".", "?", "!", "。")
 _CLINGS_LEFT = re.compile(r"[.,;:!?%)\]}”]|[.!?]{2,}|n['’]t|['’](s|d|m|ll|re|ve)", re.IGNORECASE)
 _CLINGS_RIGHT = ("(", "[", "{", "$", "„")
 _WIDE_PUNCTUATION = re.compile("[\u3001-\u303f\uff01-\uff0f\uff1a-\uff20]")
@@ -38,10 +47,7 @@ def is_tag(value: str) -> bool:
 
 
 def are_tags(column: Counter[str]) -> bool:
-    """Whether values are entity tags, and not lemmas, parts of speech or numbers.
-
-    Types without a prefix, such as PER, are known only by the many O between them.
-    """
+    """Whether values show themselves to be entity tags, by their prefixes or by many O."""
     cells = Counter({cell: count for cell, count in column.items() if cell not in _BLANKS})
     if set(cells) <= {"0"} or any(cell.isdecimal() and cell != "0" for cell in cells):
         return False
@@ -54,8 +60,27 @@ def are_tags(column: Counter[str]) -> bool:
     return 2 * certain >= cells.total() or has_many_outside
 
 
+def could_be_types(labels: Sequence[str], words: Sequence[str]) -> bool:
+    """Bare types may have few O, as in addresses. Words, numbers and grammar are ruled out."""
+    pairs = [pair for pair in zip(labels, words, strict=True) if pair[0] not in _NO_ENTITY]
+    kinds = {label for label, _ in pairs}
+    if all(map(is_tag, kinds)) or not all(map(_TYPE_NAME.fullmatch, kinds)):
+        return False
+    if len(kinds) > min(_MOST_TYPES, len(set(words))):
+        return False
+    # Grammar has a label that only the full stop gets.
+    if kinds != {label for label, word in pairs if word not in _SENTENCE_ENDS}:
+        return False
+    return 2 * sum(_is_grammar(label, word) for label, word in pairs) <= len(pairs)
+
+
+def _is_grammar(label: str, word: str) -> bool:
+    """A part of speech, or a lemma, which mostly begins as its word does."""
+    return bool(_PART_OF_SPEECH.fullmatch(label)) or label[:2].lower() == word[:2].lower()
+
+
 def entity_words(column: Counter[str]) -> int:
-    return sum(count for tag, count in column.items() if tag not in (*_OUTSIDE, *_BLANKS))
+    return sum(count for tag, count in column.items() if tag not in _NO_ENTITY)
 
 
 def examples_of(sentences: Sequence[Sentence], strict: bool = False) -> Iterator[Example]:
@@ -123,7 +148,9 @@ def _is_iob1(path: np.ndarray, starts_sentence: np.ndarray, tags: TagSet) -> boo
 
 def _check_tags(counts: Counter[str], sentences: Sequence[Sentence]) -> None:
     """Bare types such as PER are a scheme of their own, but a slip among prefixed tags."""
-    if entity_words(counts) and not are_tags(counts):
+    labels = [tag for sentence in sentences for tag in sentence.tags]
+    words = [word for sentence in sentences for word in sentence.words]
+    if entity_words(counts) and not (are_tags(counts) or could_be_types(labels, words)):
         commonest = ", ".join(repr(tag) for tag, _ in counts.most_common(5))
         raise UsageError(
             f"{sentences[0].place}: the labels ({commonest}) are not entity tags such as O and "
