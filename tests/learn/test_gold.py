@@ -443,3 +443,66 @@ def test_bare_types_need_not_have_many_o(read, name, header, comma, options):
 def test_grammar_is_not_taken_for_bare_types(read, labels, options):
     with pytest.raises(UsageError, match="such as O and B-PER"):
         read("a.conll", conll("{w} {t}", labels), **options)
+
+
+TAGS, GUESSED = "B-PER I-PER O B-LOC O", "B-PER I-PER B-LOC B-ORG O"
+PREDICTED = [{"start": 0, "end": 3, "label": "ORG", "score": 0.5}]
+BRACKETED = "[PER : Ada King] left [LOC : Oslo]."
+
+
+def columns(header, *tags):
+    rows = zip(WORDS, *map(str.split, tags), strict=True)
+    return header + "".join(",".join(row) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", columns("token,label,prediction\n", TAGS, GUESSED)),
+        ("a.csv", columns("token,label,y_true\n", GUESSED, TAGS)),
+        ("a.csv", columns("token,pred,gold\n", "PER PER O O O", "PER PER _ LOC _")),
+        ("a.csv", columns("", TAGS, "I-PER I-PER O I-LOC O")),
+        ("a.csv", columns("", TAGS, "O B-PER O B-ORG O")),
+        ("a.csv", columns("", TAGS, "B-poet I-poet O B-city O")),
+        ("a.jsonl", [{"text": TEXT, "entities": PREDICTED, "gold": SPANS}]),
+        ("a.jsonl", [{"text": TEXT, "entities": PREDICTED, "gold": BRACKETED}]),
+        ("a.jsonl", [{"text": TEXT, "text_entities": PREDICTED, "gold_entities": SPANS}]),
+        ("a.jsonl", [{"text": TEXT, "predicted": PREDICTED, "mine": SPANS}]),
+        ("a.jsonl", [{"text": TEXT, "entities": SPANS, "label": SPANS[::-1]}]),
+        ("a.jsonl", [{"text": TEXT, "entities": SPANS, "phrases": [[0, 8, "NP"]]}]),
+        ("a.jsonl", [{"text": TEXT, "entities": SPANS, "words": [[0, 3, "PER"]]}]),
+        ("a.jsonl", [{"tokens": WORDS, "tags": GUESSED.split(), "gold_tags": TAGS.split()}]),
+        ("a.jsonl", [{"tokens": WORDS, "tags": TAGS.split(), "gold_pos": ["NOUN"] * 5}]),
+    ],
+)
+def test_the_gold_is_told_from_predictions_and_other_layers(read, name, content):
+    assert phrases(read(name, content).examples[0]) == FOUND
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "rivals"),
+    [
+        ("a.csv", columns("", TAGS, GUESSED), "column 2 or column 3"),
+        ("a.csv", columns("", TAGS, "B-PER I-PER O O O"), "column 2 or column 3"),
+        ("a.csv", columns("word,label,bert\n", TAGS, GUESSED), "'label' or 'bert'"),
+        ("a.jsonl", [{"text": TEXT, "entities": PREDICTED, "mine": SPANS}], "'entities' or 'mine'"),
+        ("a.jsonl", [{"text": TEXT, "entities": PREDICTED, "a": BRACKETED}], "'entities' or 'a'"),
+        ("a.jsonl", [{"tokens": WORDS, "ner": GUESSED.split(), "a": TAGS.split()}], "'ner' or 'a'"),
+    ],
+)
+def test_rivals_that_differ_must_be_chosen_between(read, name, content, rivals):
+    with pytest.raises(UsageError, match=f"{name}: .*{rivals}.*--label-column"):
+        read(name, content)
+
+
+def test_predictions_do_not_stand_in_for_gold_without_entities(tmp_path):
+    for name, gold in [("a.jsonl", []), ("b.jsonl", SPANS)]:
+        (tmp_path / name).write_text(
+            json.dumps({"text": TEXT, "entities": PREDICTED, "gold": gold})
+        )
+    assert list(map(phrases, read_gold([str(tmp_path)]).examples)) == [[], FOUND]
+
+
+def test_an_output_is_gold_though_its_text_has_brackets(read):
+    gold = read("a.jsonl", [{"text": "IBM [sic: Inc]", "entities": PREDICTED}])
+    assert phrases(gold.examples[0]) == [("IBM", "ORG")]

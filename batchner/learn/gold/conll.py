@@ -11,6 +11,7 @@ from batchner.corpus.columns import fold
 from batchner.corpus.input_file import InputFile
 from batchner.errors import UsageError
 from batchner.learn.gold.examples import Example, GoldOptions, Notes
+from batchner.learn.gold.rivals import ambiguity, are_rivals, likeliest_gold, says_gold
 from batchner.learn.gold.tagged_words import (
     Sentence,
     are_tags,
@@ -18,6 +19,7 @@ from batchner.learn.gold.tagged_words import (
     entity_words,
     examples_of,
     is_tag,
+    runs_of_types,
 )
 
 _WORD_NUMBER = re.compile(r"\d+([-.]\d+)?")
@@ -80,6 +82,9 @@ class _Table:
             f"{self.path} has no column {choice!r}. Give {option} a number from 1 to {self.width}"
             + (f", or one of {', '.join(self.header)}." if self.header else ".")
         )
+
+    def title(self, index: int) -> str:
+        return repr(self.header[index]) if self.header else f"column {index + 1}"
 
     def numbers_in(self, index: int) -> int:
         return sum(n for cell, n in self.counts[index].items() if _WORD_NUMBER.fullmatch(cell))
@@ -218,7 +223,7 @@ def _find_tags(table: _Table, word: int) -> int:
     others = [index for index in range(table.width) if index != word]
     candidates = [index for index in others if _are_entity_tags(table.counts[index])]
     # Bare types with few O need a heading, or else an O and no plainer column of entities.
-    doubtful = table.named(_TAG_HEADING)
+    doubtful = [index for index, name in enumerate(table.names) if _heads_tags(name)]
     if not any(entity_words(table.counts[index]) for index in candidates):
         doubtful += [index for index in others if {"O", "o"} & table.counts[index].keys()]
     for index in sorted(set(doubtful) - {word, *candidates}):
@@ -230,8 +235,19 @@ def _find_tags(table: _Table, word: int) -> int:
             "each line, with a tab or space between them. If the tags are bare types such as "
             "CITY, give their column's number with --label-column."
         )
+    return _choose_gold(table, sorted(candidates))
+
+
+def _choose_gold(table: _Table, candidates: list[int]) -> int:
+    if table.names:
+        preferred = likeliest_gold([table.names[index] for index in candidates])
+        candidates = [index for index in candidates if table.names[index] in preferred]
     # A column of nested entities is the emptier one.
-    return max(candidates, key=lambda index: entity_words(table.counts[index]))
+    main = max(candidates, key=lambda index: entity_words(table.counts[index]))
+    runs = {index: runs_of_types(table.columns[index]) for index in candidates}
+    if rivals := [index for index in candidates if are_rivals(runs[main], runs[index])]:
+        raise ambiguity(table.path, map(table.title, sorted([main, *rivals])))
+    return main
 
 
 def _is_header(rows: Sequence[list[str]]) -> bool:
@@ -248,7 +264,11 @@ def _is_header(rows: Sequence[list[str]]) -> bool:
 def _are_headings(row: Sequence[str]) -> bool:
     """One for the words and one for the tags. `text` may also head a table of whole texts."""
     names = [name for name in map(fold, row) if name != "text"]
-    return any(map(_WORD_HEADING.fullmatch, names)) and any(map(_TAG_HEADING.fullmatch, names))
+    return any(map(_WORD_HEADING.fullmatch, names)) and any(map(_heads_tags, names))
+
+
+def _heads_tags(name: str) -> bool:
+    return bool(_TAG_HEADING.fullmatch(name)) or says_gold(name)
 
 
 def _are_entity_tags(column: Counter[str]) -> bool:

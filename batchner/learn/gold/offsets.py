@@ -20,7 +20,7 @@ from batchner.learn.gold.rows import Row, column_names, find_column
 SPAN_COLUMNS = ("spans", "entities", "label", "labels", "ents", "annotations")
 #: Where a row says what its offsets count. doccano hands such a field back with the corrections.
 UNIT_COLUMN = "offsets"
-_TEXT_COLUMNS = ("text", "data")
+TEXT_COLUMNS = ("text", "data")
 _FIELDS = (("start", "start_offset"), ("end", "end_offset"), ("label", "type", "labels"))
 
 
@@ -42,13 +42,13 @@ def has_spans(value: Any) -> bool:
 
 
 def is_span_list(value: Any) -> bool:
-    return has_spans(value) and all(_parse_span(item) for item in value)
+    return has_spans(value) and all(parse_span(item) for item in value)
 
 
 def read_offsets(
     rows: Sequence[Row], column: str, options: GoldOptions, notes: Notes
 ) -> Iterator[Example]:
-    if (text_column := find_column(rows, options.text_column, _TEXT_COLUMNS)) is None:
+    if (text_column := find_column(rows, options.text_column, TEXT_COLUMNS)) is None:
         raise UsageError(
             f"{rows[0].place}: there is no text column among {', '.join(column_names(rows))}. "
             "Name it with --text-column."
@@ -77,7 +77,7 @@ def _marked_text(row: Row, text_column: str, column: str) -> _MarkedText:
         )
     marks = []
     for item in items:
-        if (span := _parse_span(item)) is None:
+        if (span := parse_span(item)) is None:
             raise UsageError(
                 f"{row.place}: {str(item)[:80]} is not a span. "
                 'Write [0, 4, "PER"] or {"start": 0, "end": 4, "label": "PER"}.'
@@ -87,7 +87,7 @@ def _marked_text(row: Row, text_column: str, column: str) -> _MarkedText:
     return _MarkedText(text, marks, row.place)
 
 
-def _parse_span(item: Any) -> Span | None:
+def parse_span(item: Any) -> Span | None:
     fields = item
     if isinstance(item, dict):
         fields = [

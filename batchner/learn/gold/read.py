@@ -2,13 +2,12 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
-from batchner.corpus.columns import DEFAULT_TEXT_COLUMN, fold
 from batchner.corpus.discover import find_inputs
 from batchner.corpus.input_file import FORMATS, InputFile, format_of
 from batchner.corpus.records import ReadOptions
@@ -16,14 +15,10 @@ from batchner.errors import UsageError
 from batchner.learn.gold.brackets import has_brackets, read_brackets
 from batchner.learn.gold.conll import has_tag_columns, read_conll, split_lines
 from batchner.learn.gold.examples import Example, GoldOptions, Notes, as_documents
-from batchner.learn.gold.offsets import SPAN_COLUMNS, has_spans, is_span_list, read_offsets
-from batchner.learn.gold.rows import Row, column_names, find_column, read_lines, read_rows
-from batchner.learn.gold.token_lists import (
-    TAG_COLUMNS,
-    WORD_COLUMNS,
-    has_tags,
-    read_token_lists,
-)
+from batchner.learn.gold.labelling import Labelling, find_labelling
+from batchner.learn.gold.offsets import read_offsets
+from batchner.learn.gold.rows import Row, column_names, read_lines, read_rows
+from batchner.learn.gold.token_lists import read_token_lists
 from batchner.learn.gold.tools import unwrap
 
 _CONLL_SUFFIXES = ("conll", "conllu", "iob", "iob1", "iob2", "bio", "bioes", "bilou", "bmes", "ner")
@@ -65,15 +60,10 @@ def read_documents(patterns: Sequence[str], options: GoldOptions | None = None) 
     return as_documents(read_gold(patterns, options).examples)
 
 
-class _Labelling(NamedTuple):
-    column: str
-    format: Literal["tags", "offsets", "brackets"]
-
-
 class _Table(NamedTuple):
     rows: list[Row]
     #: None where no row has a label, so that the file cannot tell.
-    labelling: _Labelling | None
+    labelling: Labelling | None
 
 
 def _find_files(patterns: Sequence[str], notes: Notes) -> list[InputFile]:
@@ -105,46 +95,10 @@ def _content(file: InputFile, options: GoldOptions, notes: Notes) -> _Table | li
         rows = [Row(f"{file.path}:{n}", {"line": text}) for n, text in enumerate(texts, 1)]
     else:
         rows = unwrap(read_rows(file, options.encoding), notes)
-    return _Table(rows, _find_labelling(rows, options, file.path) if rows else None)
+    return _Table(rows, find_labelling(rows, options, file.path) if rows else None)
 
 
-def _find_labelling(rows: Sequence[Row], options: GoldOptions, path: str) -> _Labelling | None:
-    names = column_names(rows)
-    if column := find_column(rows, options.label_column, ()) or _own_entities(names, options):
-        names = span_names = tag_names = [column]
-    else:
-        span_names = list(SPAN_COLUMNS)
-        has_words = any(name in names for name in WORD_COLUMNS)
-        tag_names = [name for name in TAG_COLUMNS if has_words and name in names][:1]
-
-    def column_where(shows: Callable[[Any], bool], candidates: Sequence[str]) -> str | None:
-        counts = {name: sum(shows(row.values.get(name)) for row in rows) for name in candidates}
-        # A stray "[sic: ...]" does not make a column of plain text a rival.
-        found = [name for name, count in counts.items() if 2 * count > max(counts.values())]
-        if len(found) > 1:
-            raise UsageError(
-                f"{path}: the labels could be in {' or '.join(map(repr, found))}. "
-                "Choose with --label-column."
-            )
-        return found[0] if found else None
-
-    if column := column_where(has_tags, tag_names):
-        return _Labelling(column, "tags")
-    if column := column_where(has_spans, span_names) or column_where(is_span_list, names):
-        return _Labelling(column, "offsets")
-    if column := column_where(has_brackets, names):
-        return _Labelling(column, "brackets")
-    return None
-
-
-def _own_entities(names: Sequence[str], options: GoldOptions) -> str | None:
-    """An output of several text columns has entities for each, and only one fits the text."""
-    added = [name for name in names if name.endswith("_entities")]
-    own = fold(options.text_column or DEFAULT_TEXT_COLUMN).replace(".", "_") + "_entities"
-    return own if own in added and len(added) > 1 else None
-
-
-def _borrow_labelling(file: InputFile, rows: list[Row], known: list[_Labelling]) -> _Labelling:
+def _borrow_labelling(file: InputFile, rows: list[Row], known: list[Labelling]) -> Labelling:
     """A file without any entity is read as its fellows are."""
     names = column_names(rows)
     for labelling in known:
@@ -158,7 +112,7 @@ def _borrow_labelling(file: InputFile, rows: list[Row], known: list[_Labelling])
 
 
 def _read_table(
-    rows: Sequence[Row], labelling: _Labelling, file: InputFile, options: GoldOptions, notes: Notes
+    rows: Sequence[Row], labelling: Labelling, file: InputFile, options: GoldOptions, notes: Notes
 ) -> list[Example]:
     if labelling.format == "tags":
         return list(read_token_lists(rows, labelling.column, options, file))

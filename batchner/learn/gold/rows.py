@@ -98,7 +98,7 @@ def _decode_lists(rows: Sequence[Row], column: str) -> None:
     filled = [row.values for row in rows if row.values.get(column)]
     if all(isinstance(values[column], str) and values[column][0] == "[" for values in filled):
         lists = [_spelt_list(values[column]) for values in filled]
-        if any(lists):
+        if any(items is not None for items in lists):
             for values, items in zip(filled, lists, strict=True):
                 # A broken cell stays a string, which the reader of that column refuses by row.
                 values[column] = values[column] if items is None else items

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -81,6 +82,21 @@ def _is_grammar(label: str, word: str) -> bool:
 
 def entity_words(column: Counter[str]) -> int:
     return sum(count for tag, count in column.items() if tag not in _NO_ENTITY)
+
+
+def runs_of_types(tags: Sequence[str]) -> set[Span]:
+    """The runs of words of one type: enough to compare columns, whatever their schemes."""
+    types = {
+        tag: _standard_spelling(tag)[2:] if is_tag(tag) else tag
+        for tag in set(tags) - set(_NO_ENTITY)
+    }
+    runs, start = set(), 0
+    for label, run in groupby(map(types.get, tags)):
+        end = start + len(list(run))
+        if label is not None:
+            runs.add(Span(start, end, label))
+        start = end
+    return runs
 
 
 def examples_of(sentences: Sequence[Sentence], strict: bool = False) -> Iterator[Example]:
