@@ -1,7 +1,10 @@
+import csv
 import gzip
+import io
 import json
 import random
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -347,11 +350,10 @@ def test_a_space_between_characters_may_have_been_trimmed(read):
     [
         ("a.txt", "北 B\n京 E\n是 S\n"),
         ("a.conllu", "1\t北京\t_\tPhrase=B\n2\tに\t_\tPhrase=I\n"),
-        ("a.csv", "tokens,ner_tags\n['Ada' 'left'],['B-PER' 'O']\n"),
     ],
 )
-def test_word_boundaries_and_lists_without_commas_are_not_read_as_entities(read, name, content):
-    with pytest.raises(UsageError, match=r"no column of tags|no labels found"):
+def test_word_boundaries_are_not_read_as_entities(read, name, content):
+    with pytest.raises(UsageError, match="no column of tags"):
         read(name, content)
 
 
@@ -506,3 +508,34 @@ def test_predictions_do_not_stand_in_for_gold_without_entities(tmp_path):
 def test_an_output_is_gold_though_its_text_has_brackets(read):
     gold = read("a.jsonl", [{"text": "IBM [sic: Inc]", "entities": PREDICTED}])
     assert phrases(gold.examples[0]) == [("IBM", "ORG")]
+
+
+def spelt(**cells):
+    file = io.StringIO()
+    csv.writer(file).writerows([cells, cells.values()])
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [np.array, lambda items: np.array(items, object), lambda i: f"[{','.join(map(repr, i))}]"],
+)
+@pytest.mark.parametrize("tags", [IDS, TAGS.split()])
+def test_lists_in_cells_may_be_spelt_as_numpy_or_python_does(read, spell, tags):
+    words = [*WORDS, "it's", '"', "a' 'b", "...", "\\", "]"] * 9
+    tags = [*tags, *tags[-1:] * 6] * 9
+    content = spelt(tokens=spell(words), ner_tags=spell(tags), vector=np.ones(2000))
+    [example] = read("a.csv", content, tag_names=NAMES).examples
+    assert [example.text[start:end] for start, end in example.words] == words
+    assert phrases(example) == FOUND * 9
+
+
+def test_spans_in_cells_may_be_spelt_as_numpy_does(read):
+    spans = np.array([{"start": a, "end": b, "label": label} for a, b, label in SPANS])
+    assert phrases(read("a.csv", spelt(text=TEXT, spans=spans)).examples[0]) == FOUND
+
+
+def test_an_abbreviated_list_is_refused(read):
+    content = spelt(tokens=np.array(WORDS * 300), ner_tags=np.array(IDS * 300))
+    with pytest.raises(UsageError, match=r"a.csv:2: NumPy abbreviated .*'tokens'"):
+        read("a.csv", content)

@@ -15,7 +15,7 @@ from batchner.learn.gold.examples import (
     Span,
     tidy_spans,
 )
-from batchner.learn.gold.rows import Row, column_names, find_column
+from batchner.learn.gold.rows import Row, check_whole, column_names, find_column
 
 SPAN_COLUMNS = ("spans", "entities", "label", "labels", "ents", "annotations")
 #: Where a row says what its offsets count. doccano hands such a field back with the corrections.
@@ -69,6 +69,7 @@ def read_offsets(
 
 
 def _marked_text(row: Row, text_column: str, column: str) -> _MarkedText:
+    check_whole(row, column)
     text, items = row.values.get(text_column) or "", row.values.get(column) or []
     if not (isinstance(text, str) and isinstance(items, list)):
         raise UsageError(

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -13,6 +14,9 @@ from batchner.corpus.formats.json_records import read_json_records
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.read import errors_naming, read_table
 from batchner.errors import UsageError
+
+# A string, or the last character of another item; then the gap, if the next item has no comma.
+_ITEM_END = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[\w.)\]}])(\s+(?=[-\w.'"(\[{]))?""")
 
 
 class Row(NamedTuple):
@@ -68,6 +72,15 @@ def find_column(rows: Sequence[Row], chosen: str | None, usual: Sequence[str]) -
     return fold(chosen)
 
 
+def check_whole(row: Row, column: str) -> None:
+    """Only the columns that are read must be whole: embeddings are often abbreviated too."""
+    if isinstance(items := row.values.get(column), list) and ... in items:
+        raise UsageError(
+            f"{row.place}: NumPy abbreviated the list in {column!r} with '...', so part of it is "
+            "lost. Save the data as Parquet or JSONL instead."
+        )
+
+
 def _records(file: InputFile, encoding: str) -> Iterator[tuple[str, dict[str, Any], str | None]]:
     if file.is_columnar:
         for number, values in enumerate(read_table(file).to_pylist(), 1):
@@ -105,14 +118,14 @@ def _decode_lists(rows: Sequence[Row], column: str) -> None:
 
 
 def _spelt_list(cell: str) -> Any:
-    """In JSON, or as pandas writes it. None for anything else."""
+    """In JSON, or as Python or NumPy prints it. None for anything else."""
     if (items := _json_or_none(cell)) is not None:
         return items
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        items = ast.literal_eval(cell)
-        # Python would read NumPy's ['a' 'b'] as one string.
-        if repr(items) == cell:
-            return json.loads(json.dumps(items))  # tuples become lists
+        # NumPy writes no commas, and Python would read ['a' 'b'] as one string.
+        items = ast.literal_eval(_ITEM_END.sub(lambda end: end[1] + "," * bool(end[2]), cell))
+        if isinstance(items, list) and items != [...]:
+            return [list(item) if isinstance(item, tuple) else item for item in items]
     return None
 
 

@@ -11,7 +11,7 @@ from batchner.corpus.input_file import InputFile
 from batchner.corpus.read import read_table
 from batchner.errors import UsageError
 from batchner.learn.gold.examples import Example, GoldOptions
-from batchner.learn.gold.rows import Row, column_names, find_column
+from batchner.learn.gold.rows import Row, check_whole, column_names, find_column
 from batchner.learn.gold.tagged_words import Sentence, examples_of
 
 WORD_COLUMNS = ("tokens", "words")
@@ -47,7 +47,10 @@ def read_token_lists(
         return names()[int(tag)]
 
     sentences = []
-    for place, values in rows:
+    for row in rows:
+        check_whole(row, word_column)
+        check_whole(row, column)
+        place, values = row
         words, tags = values.get(word_column) or [], values.get(column) or []
         if not (isinstance(words, list) and isinstance(tags, list) and len(words) == len(tags)):
             raise UsageError(
