@@ -61,8 +61,9 @@ def train(
         flat = FlatExamples.of(sorted(training, key=lambda example: (example.text, example.spans)))
         record = _record(flat, start, window)
         text = record.preprocessor(start.tokenizer)(flat.characters)
+        unit = "token" if record.aggregation == "token" else "word"
         for place in flat.cut_units(text, record.aggregation):
-            notes.add("Spans that cut a word or token, learnt with the whole of it", place)
+            notes.add(f"Spans that cut a {unit}, which the model can only learn whole", place)
         for line in notes.lines():
             log.warning("%s", line)
 

@@ -539,3 +539,38 @@ def test_an_abbreviated_list_is_refused(read):
     content = spelt(tokens=np.array(WORDS * 300), ner_tags=np.array(IDS * 300))
     with pytest.raises(UsageError, match=r"a.csv:2: NumPy abbreviated .*'tokens'"):
         read("a.csv", content)
+
+
+@pytest.mark.parametrize(
+    ("text", "spans", "cause"),
+    [
+        (TEXT, [[0, 7, "PER"], [14, 17, "LOC"]], "'Ada Kin'.* inclusive"),
+        ("서울에", [{"start": 0, "end": 1, "label": "LOC", "text": "서울"}], "inclusive"),
+        ("Zoë Müller left Köln for good", [[0, 12, "PER"], [18, 23, "LOC"]], "UTF-8 bytes"),
+        ("我们在北京见面", [[9, 15, "LOC"]], "UTF-8 bytes"),
+    ],
+)
+def test_offsets_that_count_in_another_way_are_refused_by_cause(read, text, spans, cause):
+    with pytest.raises(UsageError, match=f"a.jsonl:1: .*{cause}"):
+        read("a.jsonl", [{"text": text, "label": spans}] * 2)
+
+
+def test_byte_offsets_are_noticed_where_most_texts_are_ascii(read):
+    rows = [{"text": TEXT, "label": SPANS}] * 9
+    rows += [{"text": "Zoë left Oslo today", "label": [[10, 14, "LOC"]]}] * 2
+    with pytest.raises(UsageError, match=r"a.jsonl:10: .*UTF-8 bytes"):
+        read("a.jsonl", rows)
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "options"),
+    [
+        ("서울에 갔다", "서울", {}),
+        ("北京人", "北京", {}),
+        ("Helsingissä sataa", "Helsingi", {}),
+        ("Peters Haus", "Peter", {"offsets": "code-points"}),
+    ],
+)
+def test_gold_may_truly_end_inside_its_words(read, text, name, options):
+    gold = read("a.jsonl", [{"text": text, "label": [[0, len(name), "X"]]}] * 5, **options)
+    assert phrases(gold.examples[0]) == [(name, "X")]

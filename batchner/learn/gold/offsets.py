@@ -1,7 +1,8 @@
 """Character spans, as doccano, Label Studio, Prodigy, spaCy and batchner write them."""
 
+import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from batchner.errors import UsageError
@@ -22,6 +23,10 @@ SPAN_COLUMNS = ("spans", "entities", "label", "labels", "ents", "annotations")
 UNIT_COLUMN = "offsets"
 TEXT_COLUMNS = ("text", "data")
 _FIELDS = (("start", "start_offset"), ("end", "end_offset"), ("label", "type", "labels"))
+_BYTES = "bytes"
+_ENCODINGS = {UTF16: ("utf-16-le", 2), _BYTES: ("utf-8", 1)}
+# Gold has a few slips, under the right reading too.
+_NEARLY_ALL = 0.9
 
 
 class _Mark(NamedTuple):
@@ -57,6 +62,7 @@ def read_offsets(
     declared = [row.values.get(UNIT_COLUMN) for row in rows]
     units = [options.offsets or (unit if unit in OFFSET_UNITS else None) for unit in declared]
     unsettled = [text for text, unit in zip(texts, units, strict=True) if unit is None]
+    _check_counting(unsettled)
     likely_unit = _tell_unit(unsettled, notes)
     for (text, marks, place), unit in zip(texts, units, strict=True):
         spans = [_placed(mark.span, text, unit or likely_unit, place) for mark in marks]
@@ -130,14 +136,68 @@ def _in_code_points(span: Span, text: str, unit: str) -> Span | None:
     """None for a span that does not lie in the text, or that holds half a character."""
     if unit == CODE_POINTS:
         return span if span.start <= span.end <= len(text) else None
-    units = text.encode("utf-16-le")
-    if not span.start <= span.end <= len(units) // 2:
+    encoding, size = _ENCODINGS[unit]
+    units = text.encode(encoding)
+    if not span.start <= span.end <= len(units) // size:
         return None
     try:
-        start, end = (len(units[: 2 * edge].decode("utf-16-le")) for edge in span[:2])
+        start, end = (len(units[: size * edge].decode(encoding)) for edge in span[:2])
     except UnicodeDecodeError:
         return None
     return Span(start, end, span.label)
+
+
+def _check_counting(texts: Sequence[_MarkedText]) -> None:
+    """Offsets that count in another way would teach and score the wrong phrases."""
+    marks = [(mark, each) for each in texts for mark in each.marks]
+    _refuse_if_better(
+        marks,
+        lambda mark, text: _fits_words(mark, text, OFFSET_UNITS, added_to_end=1),
+        "the ends were inclusive. Add 1 to each end",
+    )
+    _refuse_if_better(
+        # Bytes are characters up to the first that is not ASCII.
+        [(mark, each) for mark, each in marks if not each.text[: mark.span.end].isascii()],
+        lambda mark, text: _fits_words(mark, text, [_BYTES]),
+        "the offsets counted UTF-8 bytes. Convert them to characters",
+    )
+
+
+def _refuse_if_better(
+    marks: Sequence[tuple[_Mark, _MarkedText]], fits: Callable[[_Mark, str], bool], cause: str
+) -> None:
+    misfits = [(mark, each) for mark, each in marks if not _fits_words(mark, each.text)]
+    if len(misfits) < 2 or 2 * len(misfits) <= len(marks):
+        return
+    if sum(fits(mark, each.text) for mark, each in marks) >= _NEARLY_ALL * len(marks):
+        ((start, end, _), _), (text, _, place) = misfits[0]
+        raise UsageError(
+            f"{place}: the span from {start} to {end} holds {text[start:end]!r}. Like "
+            f"{len(misfits) - 1:,} more, it does not fit the words, but would if {cause}. "
+            f"If the spans are meant as they are, add --offsets {CODE_POINTS}."
+        )
+
+
+def _fits_words(
+    mark: _Mark, text: str, units: Sequence[str] = OFFSET_UNITS, added_to_end: int = 0
+) -> bool:
+    """Whether in one of these units the span holds its quoted phrase, or else cuts no word."""
+    given = mark.span._replace(end=mark.span.end + added_to_end)
+    for unit in units:
+        if (span := _in_code_points(given, text, unit)) and span.start < span.end:
+            cuts = _is_inside_word(text, span.start) or _is_inside_word(text, span.end)
+            if _quotes(mark, text, span) and (mark.quoted or not cuts):
+                return True
+    return False
+
+
+def _is_inside_word(text: str, edge: int) -> bool:
+    """Wide letters are Chinese, Japanese or Korean, where a name may end after any of them."""
+    return 0 < edge < len(text) and all(
+        unicodedata.category(character)[0] in "LMN"
+        and unicodedata.east_asian_width(character) != "W"
+        for character in text[edge - 1 : edge + 1]
+    )
 
 
 def _tell_unit(texts: Sequence[_MarkedText], notes: Notes) -> str:
