@@ -505,8 +505,10 @@ def test_predictions_do_not_stand_in_for_gold_without_entities(tmp_path):
     assert list(map(phrases, read_gold([str(tmp_path)]).examples)) == [[], FOUND]
 
 
-def test_an_output_is_gold_though_its_text_has_brackets(read):
-    gold = read("a.jsonl", [{"text": "IBM [sic: Inc]", "entities": PREDICTED}])
+@pytest.mark.parametrize("column", ["entities", "predicted"])
+def test_an_output_is_gold_though_its_texts_have_brackets(read, column):
+    row = {"text": "IBM [sic: Inc]", column: PREDICTED}
+    gold = read("a.jsonl", [row | {"title": "[Update: sold]"}, row, row])
     assert phrases(gold.examples[0]) == [("IBM", "ORG")]
 
 
