@@ -394,6 +394,7 @@ def test_the_words_are_not_tags_numbers_or_ids(read, line, options):
     ("line", "options", "message"),
     [
         ("doc1 {n} {t}", {}, "no column of words.*--text-column"),
+        ("doc1 {t} O", {}, "no column of words"),
         ("{w} {t}", {"text_column": "3"}, "a number from 1 to 2"),
         ("{w} {t}", {"text_column": "2", "label_column": "2"}, "both the words and the tags"),
     ],
@@ -576,3 +577,8 @@ def test_byte_offsets_are_noticed_where_most_texts_are_ascii(read):
 def test_gold_may_truly_end_inside_its_words(read, text, name, options):
     gold = read("a.jsonl", [{"text": text, "label": [[0, len(name), "X"]]}] * 5, **options)
     assert phrases(gold.examples[0]) == [(name, "X")]
+
+
+def test_lines_of_entities_may_have_more_columns(read):
+    content = "0\tAda\tB-PER\tQ1\n1\tleft\tO\n2\tOslo\tB-LOC\tQ2\n3\t!\tO\n4\t!\tO\n"
+    assert read("a.tsv", content).examples[0].text == "Ada left Oslo!!"

@@ -62,9 +62,9 @@ class _Table:
 
     def __init__(self, lines: Sequence[Line], path: str) -> None:
         self.path = path
-        plain = [line for line in lines if line.is_plain]
-        self.width = Counter(len(line.cells) for line in plain).most_common(1)[0][0]
-        self.lines = [line for line in plain if len(line.cells) == self.width]
+        self.plain = [line for line in lines if line.is_plain]
+        self.width = Counter(len(line.cells) for line in self.plain).most_common(1)[0][0]
+        self.lines = [line for line in self.plain if len(line.cells) == self.width]
         has_header = _is_header([line.cells for line in self.lines])
         self.header = self.lines.pop(0).cells if has_header else []
         self.names = [fold(name) for name in self.header]
@@ -92,8 +92,8 @@ class _Table:
     def repeats(self, index: int) -> bool:
         """Whether a value mostly stays the same from word to word, as a document's name does."""
         same = [
-            above.cells[index] == below.cells[index]
-            for above, below in pairwise(self.lines)
+            above.cells[index : index + 1] == below.cells[index : index + 1]
+            for above, below in pairwise(self.plain)
             if above.number + 1 == below.number
         ]
         return 2 * sum(same) > len(same)
@@ -203,7 +203,7 @@ def _find_words(table: _Table, tag: int | None, is_numbered: bool) -> int:
         return headed[0]
     columns = [index for index in range(table.width) if index != tag]
     columns = [index for index in columns if not all(map(is_tag, table.counts[index]))] or columns
-    if len(columns) == 1:
+    if columns and table.width <= 2:
         return columns[0]
     ids = [*table.named(_SENTENCE_HEADING), *table.named(_ID_HEADING)]
     if is_numbered:
