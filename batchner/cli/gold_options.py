@@ -17,7 +17,11 @@ log = logging.getLogger(__name__)
 
 
 gold_options = stacked(
-    click.option("--text-column", metavar="NAME", help="Where the text, or the list of words, is."),
+    click.option(
+        "--text-column",
+        metavar="NAME",
+        help="Where the text or the words are, by name or CoNLL number.",
+    ),
     click.option(
         "--label-column",
         metavar="NAME",
