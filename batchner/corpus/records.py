@@ -5,6 +5,7 @@ A *block* is a range of a file's records, as a survey found it. A *chunk* is rec
 
 import base64
 import codecs
+import sys
 import zlib
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
@@ -46,6 +47,17 @@ class ReadOptions(msgspec.Struct, frozen=True):
         return is_kept(column, self.keep_columns)
 
 
+def dialect_of(quoting: str, rows: int) -> str:
+    """Says that the first `rows` records of a file were numbered under this quoting."""
+    return f"{quoting}:{rows}"
+
+
+def split_dialect(dialect: str) -> tuple[str, int]:
+    """A quoting without a number holds for all the records."""
+    quoting, _, rows = dialect.partition(":")
+    return quoting, int(rows or sys.maxsize)
+
+
 def is_utf8(encoding: str) -> bool:
     return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
 
@@ -74,7 +86,7 @@ class Survey(msgspec.Struct, frozen=True, omit_defaults=True):
     text_paths: tuple[TextPath, ...] = ()
     #: What the format's reader needs to know.
     notes: tuple[str, ...] = ()
-    #: The quoting of a CSV or TSV file, if the numbers of its records depend on it.
+    #: For a CSV or TSV file, see `dialect_of`.
     dialect: str = ""
     partition_columns: tuple[str, ...] = ()
 

@@ -16,7 +16,7 @@ from msgspec import structs
 
 from batchner.columns import SPANS, WORDS_COLUMN
 from batchner.corpus.input_file import InputFile, format_of
-from batchner.corpus.records import FORMAT_1_DIALECT, unpack_schema
+from batchner.corpus.records import FORMAT_1_DIALECT, dialect_of, unpack_schema
 from batchner.output.footer import (
     Content,
     Footer,
@@ -152,7 +152,7 @@ def _segment(stored: dict[str, Any], settings: Settings) -> Segment:
         (old["size"], old["mtime_ns"]),
         content,
         old["rows"],
-        dialect=FORMAT_1_DIALECT,
+        dialect=dialect_of(FORMAT_1_DIALECT, old["rows"]),
     )
     rejected = tuple(stored["rejected"])
     reject_file = f"{old['id']}-{old['digest'][:8]}-{start}-{stop}" if rejected else ""

@@ -9,7 +9,7 @@ from batchner.corpus.formats import csv_reader, csv_records
 from batchner.corpus.formats.csv_records import read_csv_records
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.read import survey
-from batchner.corpus.records import FORMAT_1_DIALECT, ReadOptions
+from batchner.corpus.records import FORMAT_1_DIALECT, ReadOptions, dialect_of
 from batchner.errors import UsageError
 from tests.corpus.random_records import random_text
 from tests.corpus.reading import read, write
@@ -161,6 +161,8 @@ def test_the_headers_of_joined_files_are_not_rows(tmp_path):
     assert read(write(tmp_path / "a.csv", content)).texts == ["Lyon", "text"]
     with pytest.raises(UsageError, match="another order"):
         read(write(tmp_path / "a.csv", "id,text\n1,Lyon\ntext,id\nNice,2\n"))
+    with pytest.raises(UsageError, match="another order"):
+        read(write(tmp_path / "a.tsv", 'id\ttext\n1\tLyon\n"text"\t"id"\nNice\t2\n'))
 
 
 def test_a_damaged_file_reads_the_same_wherever_its_blocks_end(tmp_path, monkeypatch):
@@ -188,15 +190,34 @@ def test_records_can_be_counted_as_in_the_first_output_format(tmp_path, content,
     assert (result.texts, [reject.row for reject in result.rejects]) == (texts, rejected)
 
 
-def test_the_dialect_is_recorded_only_where_it_decides_the_count(tmp_path):
-    def dialect(content, earlier=""):
-        file = InputFile.at(str(write(tmp_path / "a", content)), "tsv")
-        return survey(file, ReadOptions(), earlier).dialect
+STRAY_QUOTES = '7\t"Go home\n8\tplain\n9\tthe end"\n'
 
-    assert dialect('id\ttext\n1\t"a"\n') == dialect('id\ttext\n1\t"a"\n', FORMAT_1_DIALECT) == ""
-    quoted = 'id\ttext\n1\t"a\nb"\n'
-    longer = quoted + '2\t"c\n3\td"\n' * 3
-    assert dialect(quoted) == dialect(longer, dialect(quoted)) != dialect(longer)
+
+def grown(path, old, new):
+    """The file as a second run reads it."""
+    dialect = survey(InputFile.at(str(write(path, old)), "tsv"), ReadOptions()).dialect
+    return read(write(path, old + new), dialect=dialect)
+
+
+@pytest.mark.parametrize("old", ["1\ta\n", "1\ta\t\n", "1\n", '1\t"a"\n', '1\ta \\"b\n', '1\t"a\n'])
+def test_a_file_that_grows_is_read_as_a_fresh_one(tmp_path, old):
+    result = grown(tmp_path / "a.tsv", f"id\ttext\n{old}", STRAY_QUOTES)
+    assert result.texts[-3:] == ['"Go home', "plain", 'the end"']
+    assert result == read(tmp_path / "a.tsv")
+
+
+@pytest.mark.parametrize("text", ["a\nb", "a\tb"])
+def test_a_file_that_grows_keeps_the_quoting_that_its_earlier_records_need(tmp_path, text):
+    assert grown(tmp_path / "a.tsv", f'id\ttext\n1\t"{text}"\n', STRAY_QUOTES * 3).texts[0] == text
+    assert read(tmp_path / "a.tsv").texts[0] != text
+
+
+def test_a_header_in_another_order_stays_a_row_only_where_the_first_format_made_it_one(tmp_path):
+    path, top, swapped = tmp_path / "a.csv", "id,text\n1,Lyon\n", "text,id\nNice,2\n"
+    old = dialect_of(FORMAT_1_DIALECT, 3)
+    assert read(write(path, top + swapped), dialect=old).texts == ["Lyon", "id", "2"]
+    with pytest.raises(UsageError, match="another order"):
+        read(path, dialect=dialect_of(FORMAT_1_DIALECT, 1))
 
 
 def test_a_spreadsheet_under_the_name_of_a_csv_file_is_refused(tmp_path):

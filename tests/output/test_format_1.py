@@ -147,3 +147,9 @@ def test_a_footer_names_its_release_and_a_newer_format_is_refused(resume):
     newer = {"batchner": json.dumps(footer | {"format_version": 3})}
     pq.write_table(pq.read_table(last).replace_schema_metadata(newer), last)
     assert "Upgrade batchner" in resume("half", code=2).stderr
+
+
+def test_what_its_csv_file_gains_is_read_by_the_rules_of_today(resume):
+    header = Path("in/c.csv").read_bytes().splitlines(keepends=True)[0]
+    append("in/c.csv", header + b"c3,Cy\n")
+    assert resume("finished").json["documents"] == 1

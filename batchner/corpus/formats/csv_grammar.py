@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 from batchner.corpus.columns import fold
 from batchner.corpus.records import FORMAT_1_DIALECT
-from batchner.errors import UsageError
 from batchner.printable import counted
 
 #: A quote within a quoted cell is written "" as in RFC 4180, or \" as by Spark; or none is quoted.
 DOUBLED, BACKSLASH, UNQUOTED = "doubled", "backslash", "unquoted"
+#: The one problem of a record that fails its whole file.
+REORDERED_HEADER = "The header recurs with its columns in another order. Split the file there."
 
 LINE = re.compile(r"(?=.)([^\r\n]*+)(?:\r\n?|\n|\Z)", re.DOTALL)
 _ESCAPE = re.compile(r'\\(["\\])')
@@ -60,10 +61,6 @@ def column_names(cells: list[str]) -> tuple[str, ...]:
             name = f"{name}_{position}"
         names[name] = None
     return tuple(names)
-
-
-def spans_lines(record: str) -> bool:
-    return "\n" in record or "\r" in record
 
 
 class Grammar:
@@ -120,8 +117,12 @@ class Grammar:
 
     def _judge(self, text: str, start: int, end: int) -> Extent:
         cells = self.cells(text[start:end])
-        if self._is_blank(text[start:end], cells) or self._repeats_header(text[start:end]):
+        if self._is_blank(text[start:end], cells):
             return Extent(start, end, Kind.NO_RECORD)
+        if names := self._repeated_header(text[start:end]):
+            if names == self._folded_names:
+                return Extent(start, end, Kind.NO_RECORD)
+            return Extent(start, end, Kind.IRREGULAR, REORDERED_HEADER)
         if len(cells) < self.width or any(map(str.strip, cells[self.width :])):
             problem = f"{counted(len(cells), 'cell')}, but the header has {self.width}."
             return Extent(start, end, Kind.IRREGULAR, problem)
@@ -134,19 +135,15 @@ class Grammar:
             return False
         return not any(map(str.strip, cells))
 
-    def _repeats_header(self, record: str) -> bool:
-        """As in files that were joined end to end."""
+    def _repeated_header(self, record: str) -> list[str] | None:
+        """Its folded names, if they are the header's, as in files that were joined end to end."""
         if self.header.quoting == FORMAT_1_DIALECT:
-            return False
+            return None
         spelt = column_names(self.cells(record.removeprefix("\ufeff")))
-        if self.width == 1:
-            return spelt == self.header.names  # below `text`, "Text" is a document
+        if self.width == 1 and spelt != self.header.names:
+            return None  # below `text`, "Text" is a document
         names = list(map(fold, spelt))
-        if names != self._folded_names and sorted(names) == sorted(self._folded_names):
-            raise UsageError(
-                "The header recurs with its columns in another order. Split the file there."
-            )
-        return names == self._folded_names
+        return names if sorted(names) == sorted(self._folded_names) else None
 
     def _broken(self, text: str, start: int, is_all: Callable[[], bool]) -> Extent | None:
         """A record with a stray quote runs to the line that closes its cell, if there is one."""
@@ -179,7 +176,7 @@ class Grammar:
         """Much TSV has no quoting, so a record that can be read may still be read the wrong way."""
         if self.header.quoting == UNQUOTED:
             return ('""' in record or '\\"' in record) and bool(_CELL_WITH_ESCAPE.search(record))
-        if self.width > 1 and spans_lines(record):
+        if self.width > 1 and ("\n" in record or "\r" in record):
             fits = [self._fits_unquoted(line[1]) for line in LINE.finditer(record) if line[1]]
             if fits[0] and fits[-1] and 2 * sum(fits) > len(fits):
                 # Rows between two stray quotes. The bad ones among them are faults either way.

@@ -19,6 +19,7 @@ from batchner.corpus.records import (
     ReadOptions,
     Reject,
     Survey,
+    dialect_of,
     pack_schema,
 )
 from batchner.corpus.row_texts import RowTexts
@@ -50,7 +51,7 @@ class CsvReader(BlockReader):
             tuple(scan.blocks),
             paths,
             notes=(separator, quoting, *names),
-            dialect="" if scan.is_plain and quoting != UNQUOTED else quoting,
+            dialect=dialect_of(quoting, scan.rows),
         )
 
     @cached_property

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import NamedTuple
 
 from batchner.corpus.columns import spellings
@@ -13,18 +13,24 @@ from batchner.corpus.formats.csv_grammar import (
     BACKSLASH,
     DOUBLED,
     LINE,
+    REORDERED_HEADER,
     UNQUOTED,
     Extent,
     Header,
     Kind,
     column_names,
     grammar_of,
-    spans_lines,
 )
 from batchner.corpus.formats.reader import SPREADSHEET_REFUSAL, too_long
 from batchner.corpus.formats.stream import Utf8Stream, decoded, refuse_utf16
 from batchner.corpus.input_file import InputFile
-from batchner.corpus.records import BLOCK_BYTES, MAX_DOCUMENT_BYTES, Block
+from batchner.corpus.records import (
+    BLOCK_BYTES,
+    FORMAT_1_DIALECT,
+    MAX_DOCUMENT_BYTES,
+    Block,
+    split_dialect,
+)
 from batchner.errors import UsageError
 
 _DELIMITERS = ",;\t|"
@@ -46,13 +52,18 @@ def read_csv_records(
 ) -> Iterator[tuple[Header, CsvRecord]]:
     """The header is the first line, or one below a title that has an `expected` column."""
     scan = scan_csv(file, encoding, read_top(file, encoding, expected))
+    for record in _records_of(file, encoding, scan):
+        yield scan.header, record
+
+
+def _records_of(file: InputFile, encoding: str, scan: "CsvScan") -> Iterator[CsvRecord]:
     header, grammar = scan.header, grammar_of(scan.header)
     with closing(Utf8Stream(file, encoding)) as stream:
         for block in scan.blocks:
             stream.seek(block.offset)
             for line, text, extent in locate_records(stream.read(block.length), header, block.line):
                 cells = grammar.cells(text, extent.kind is Kind.REGULAR)[: grammar.width]
-                yield header, CsvRecord(line, text.rstrip("\r\n").encode(), cells, extent.problem)
+                yield CsvRecord(line, text.rstrip("\r\n").encode(), cells, extent.problem)
 
 
 def locate_records(data: bytes, header: Header, line: int) -> Iterator[tuple[int, str, Extent]]:
@@ -171,25 +182,46 @@ class CsvScan:
     #: How much speaks against this way of quoting, in lines.
     faults: float = 0
     has_backslash_escape: bool = False
-    #: Whether every way of quoting would count the same records.
-    is_plain: bool = True
-    #: What ended the scan early.
+    #: Why the file cannot be read this way.
     error: UsageError | None = None
 
 
-def scan_csv(file: InputFile, encoding: str, top: Top, quoting: str = "") -> CsvScan:
-    """Unless it is given, the quoting is that under which the whole file has the fewest faults."""
-    first = best = _scan(file, encoding, top, quoting or DOUBLED, math.inf)
+def scan_csv(file: InputFile, encoding: str, top: Top, dialect: str = "") -> CsvScan:
+    """Under the best quoting, unless that changes the records that `dialect` stands for."""
+    scan = _best_scan(file, encoding, top)
+    old_quoting, old_rows = split_dialect(dialect)
+    if dialect and old_quoting != scan.header.quoting:
+        old = _scan(file, encoding, top, old_quoting, math.inf)
+        if not _begin_alike(file, encoding, old, scan, old_rows):
+            scan = old
+    if scan.error:
+        raise scan.error
+    return scan
+
+
+def _begin_alike(file: InputFile, encoding: str, old: CsvScan, new: CsvScan, rows: int) -> bool:
+    """Whether so many records are the same lines in both, and the same ones are rejects."""
+    # A file that 0.1.0 knew only compressed is recognised by its cells.
+    cells_matter = old.header.quoting == FORMAT_1_DIALECT
+
+    def outline(scan: CsvScan) -> Iterator[object]:
+        for record in islice(_records_of(file, encoding, scan), rows):
+            yield record.line, record.raw, bool(record.problem), cells_matter and record.cells
+
+    return all(before == now for before, now in zip_longest(outline(old), outline(new)))
+
+
+def _best_scan(file: InputFile, encoding: str, top: Top) -> CsvScan:
+    """Under the quoting that leaves the whole file with the fewest faults."""
+    first = best = _scan(file, encoding, top, DOUBLED, math.inf)
     is_possible = {
         BACKSLASH: first.has_backslash_escape,
         UNQUOTED: top.header.separator[0] == "\t" and not top.is_quoted,
     }
     for other in filter(is_possible.get, is_possible):
-        if best.faults and not quoting:
+        if best.faults:
             scan = _scan(file, encoding, top, other, best.faults)
             best = scan if scan.faults < best.faults else best
-    if best.error:
-        raise best.error
     return best
 
 
@@ -224,19 +256,17 @@ def _scan(file: InputFile, encoding: str, top: Top, quoting: str, enough: float)
 def _add(scan: CsvScan, block: Block, text: str, extents: list[Extent]) -> None:
     if not block.regular:
         extents = [each for each in extents if each.kind is not Kind.NO_RECORD]
-        irregular = [each for each in extents if each.kind is Kind.IRREGULAR]
-        rejects = (text[each.start : each.end] for each in irregular if each.problem)
-        scan.faults += sum(1 + _line_ends(reject.rstrip("\r\n")) for reject in rejects)
-        scan.is_plain &= not irregular
+        for each in extents:
+            if each.problem == REORDERED_HEADER:  # no fault of the quoting
+                scan.error = UsageError(REORDERED_HEADER)
+            elif each.problem:
+                scan.faults += 1 + _line_ends(text[each.start : each.end].rstrip("\r\n"))
     if extents:
         scan.blocks.append(block)
         scan.rows += len(extents)
     scan.has_backslash_escape |= '\\"' in text
-    scan.is_plain &= not scan.has_backslash_escape
     if scan.header.separator[0] == "\t" and '"' in text:
         grammar = grammar_of(scan.header)
         records = (text[each.start : each.end] for each in extents if not each.problem)
         for record in (record.rstrip("\r\n") for record in records if '"' in record):
-            doubts = grammar.doubts_in_tsv(record)
-            scan.faults += doubts
-            scan.is_plain &= not doubts and not spans_lines(record)
+            scan.faults += grammar.doubts_in_tsv(record)
