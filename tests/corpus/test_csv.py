@@ -111,6 +111,22 @@ def test_a_lone_quote_in_tsv_needs_no_end_within_the_limit(tmp_path, small_limit
     assert len(read(write(tmp_path / "a.tsv", 'id\ttext\n1\t"a\n' + "2\tb\n" * 400)).texts) == 401
 
 
+@pytest.mark.parametrize("last", ["c", '"c"'])
+def test_an_unclosed_quote_is_one_reject_however_much_follows(tmp_path, small_limit, last):
+    path = write(tmp_path / "a.csv", 'id,text\n1,"a\n' + "2,b\n" * 900 + f"3,{last}\n")
+    result = read(path)
+    assert result.texts == ["b"] * 900 + ["c"]
+    assert [reject.raw for reject in result.rejects] == [b'1,"a']
+    blocks = survey(InputFile.at(str(path), "csv"), ReadOptions()).blocks
+    assert max(block.length for block in blocks) <= 200
+
+
+@pytest.mark.parametrize("line", ["Well, yes\n", 'A ""quote""\n', "long "])
+def test_a_quoted_cell_past_the_limit_is_refused(tmp_path, small_limit, line):
+    with pytest.raises(UsageError, match="line 2 is longer than the limit"):
+        read(write(tmp_path / "a.csv", f'id,text\n1,"Dear all\n{line * 900}"\n2,b\n'))
+
+
 def test_a_path_that_ends_in_a_backslash_is_not_an_escape(tmp_path):
     content = 'text,id\n"C:\\a,b\\",1\nbad\n"a ""b""",2\n'
     assert read(write(tmp_path / "a.csv", content)).texts == ["C:\\a,b\\", 'a "b"']

@@ -115,6 +115,10 @@ class Grammar:
             yield extent
             start = extent.end
 
+    def is_unclosed(self, text: str, start: int = 0) -> bool:
+        """Whether the text ends within a quoted cell of the record at `start`."""
+        return bool(self._unclosed.match(text, start))
+
     def _judge(self, text: str, start: int, end: int) -> Extent:
         cells = self.cells(text[start:end])
         if self._is_blank(text[start:end], cells):
@@ -147,7 +151,7 @@ class Grammar:
 
     def _broken(self, text: str, start: int, is_all: Callable[[], bool]) -> Extent | None:
         """A record with a stray quote runs to the line that closes its cell, if there is one."""
-        if self._unclosed.match(text, start) and not is_all():
+        if self.is_unclosed(text, start) and not is_all():
             return None
         lines = LINE.finditer(text, start)
         first = next(lines)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import islice, zip_longest
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from batchner.corpus.formats.csv_grammar import (
     REORDERED_HEADER,
     UNQUOTED,
     Extent,
+    Grammar,
     Header,
     Kind,
     column_names,
@@ -236,7 +238,12 @@ def _scan(file: InputFile, encoding: str, top: Top, quoting: str, enough: float)
             data, is_last = stream.peek_lines(size)
             text = decoded(data, line)
             is_all = (lambda: not file.is_growing()) if is_last else (lambda: False)
-            if extents := list(grammar.split(text, is_all)):
+            if size > MAX_DOCUMENT_BYTES and not is_last and grammar.is_unclosed(text):
+                rest = stream.position + len(data)
+                is_all = cache(partial(_never_closes, file, encoding, rest, grammar))
+            # What follows a long record goes into blocks of the usual size.
+            most = 1 if size > BLOCK_BYTES else None
+            if extents := list(islice(grammar.split(text, is_all), most)):
                 length = len(data) - len(text[extents[-1].end :].encode())
                 text = text[: extents[-1].end]
                 seekable = stream.is_seekable or not scan.blocks
@@ -245,12 +252,25 @@ def _scan(file: InputFile, encoding: str, top: Top, quoting: str, enough: float)
                 _add(scan, block, text, extents)
                 stream.skip(length)
                 line, size = line + _line_ends(text), BLOCK_BYTES
+                is_last = is_last and not most
             elif size > MAX_DOCUMENT_BYTES and not is_last:
                 # Another way of quoting may yet find its end.
                 scan.faults, scan.error = math.inf, too_long(f"The record on line {line}")
             else:
                 size = min(2 * size, MAX_DOCUMENT_BYTES + 2)
     return scan
+
+
+def _never_closes(file: InputFile, encoding: str, offset: int, grammar: Grammar) -> bool:
+    """Whether the quote that is open at `offset` is a stray one, and not that of a long cell."""
+    with closing(Utf8Stream(file, encoding)) as stream:
+        stream.seek(offset)
+        while data := stream.peek_lines(BLOCK_BYTES)[0] or stream.peek(BLOCK_BYTES):
+            cell = '"' + data.decode(errors="replace")
+            if not grammar.is_unclosed(cell):
+                return not grammar.record.match(cell)
+            stream.skip(len(data))
+    return True
 
 
 def _add(scan: CsvScan, block: Block, text: str, extents: list[Extent]) -> None:
