@@ -107,6 +107,14 @@ def test_two_stray_quotes_in_tsv_do_not_join_the_rows_between_them(tmp_path):
     assert read(write(tmp_path / "a.tsv", content)).texts == texts
 
 
+def test_one_column_of_tsv_is_quoted_unless_a_bare_cell_has_a_quote(tmp_path):
+    lines = ['"We left Lyon', "Nice", 'The end"', '"a ""b"""', '"c ""d"""']
+    path = write(tmp_path / "a.tsv", "\n".join(["text", *lines]))
+    assert read(path).texts == ["We left Lyon\nNice\nThe end", 'a "b"', 'c "d"']
+    lines.append('A 3" pipe')
+    assert read(write(path, "\n".join(["text", *lines]))).texts == lines
+
+
 def test_a_lone_quote_in_tsv_needs_no_end_within_the_limit(tmp_path, small_limit):
     assert len(read(write(tmp_path / "a.tsv", 'id\ttext\n1\t"a\n' + "2\tb\n" * 400)).texts) == 401
 

@@ -27,6 +27,8 @@ _BAD_QUOTE = "A quote is unclosed, or not escaped."
 # So many lines in a row with the header's number of cells are records, and not part of a cell.
 _CONVINCING_LINES = 5
 _NAMES_THAT_MAY_OPEN_A_HEADER = 50
+# More than the faults of any file.
+_DECISIVE_DOUBT = 1 << 50
 
 
 class Header(NamedTuple):
@@ -186,7 +188,10 @@ class Grammar:
                 # Rows between two stray quotes. The bad ones among them are faults either way.
                 return 1 + fits.count(False)
         # A writer that quotes at all leaves no quote in a bare cell.
-        return not self._tidy.fullmatch(record)
+        if self._tidy.fullmatch(record):
+            return 0
+        # In one column, no count of cells can show that rows were joined.
+        return _DECISIVE_DOUBT if self.width == 1 else 1
 
     def _fits_unquoted(self, line: str) -> bool:
         return line.count(self.delimiter) == self.width - 1
