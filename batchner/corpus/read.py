@@ -157,7 +157,17 @@ class RowReader:
         for key in self._survey.partition_columns:
             value = pa.scalar(folders.get(key), pa.string())
             table = table.append_column(key, pa.repeat(value, len(table)))
-        return dataclasses.replace(chunk, table=conform(table, self._schema), rejects=rejects)
+        table = conform(self._kept(table), self._schema)
+        return dataclasses.replace(chunk, table=table, rejects=rejects)
+
+    def _kept(self, table: pa.Table) -> pa.Table:
+        """The settled schema may have more than is kept now, for the sake of earlier rows."""
+        kept = table.select(list(filter(self._options.keeps, table.column_names)))
+        if self._options.is_private:
+            for field in text_fields(self._survey.text_paths):
+                if not self._options.keeps(field.name):
+                    kept = kept.append_column(field, table[field.name].cast(field.type))
+        return kept
 
 
 @contextmanager

@@ -44,7 +44,7 @@ class JsonReader(BlockReader):
     @cached_property
     def _fields(self) -> dict[str, pa.Field]:
         """The settled types under this file's names, and the texts even if they are not kept."""
-        names = match_names(self.wanted_columns, self.schema)
+        names = match_names(list(filter(self.options.keeps, self.wanted_columns)), self.schema)
         kept = [field.with_name(names[field.name]) for field in self.schema if field.name in names]
         return {field.name: field for field in [*self._text_fields, *kept]}
 
