@@ -1,7 +1,6 @@
 """`annotate - -o -`: JSON lines in, and the same lines with their entities out."""
 
 import codecs
-import json
 import logging
 import os
 import select
@@ -16,8 +15,14 @@ import pyarrow as pa
 
 from batchner.annotator.annotator import Annotator
 from batchner.corpus.columns import find_text_paths, fold, in_lists, is_kept, or_default
-from batchner.corpus.formats.json_records import JsonRecord, JsonTextColumn, with_texts
+from batchner.corpus.formats.json_records import (
+    JsonRecord,
+    JsonTextColumn,
+    with_texts,
+    without_escaped_surrogates,
+)
 from batchner.corpus.formats.json_types import infer_fields
+from batchner.corpus.formats.json_values import split_members
 from batchner.corpus.formats.reader import ENCODING_REMEDY, too_long
 from batchner.corpus.formats.stream import RawBlock, split_lines
 from batchner.corpus.records import MAX_DOCUMENT_BYTES, Chunk, is_utf8
@@ -205,8 +210,11 @@ class _Pipe:
     def _line(self, record: JsonRecord, added: dict[str, Any]) -> bytes:
         """The record's own bytes stay, so that every number keeps its digits."""
         own, keep = record.raw, self._job.keep_columns
-        if keep is not None or record.repaired:
-            kept = {key: value for key, value in record.value.items() if is_kept(key, keep)}
-            own = json.dumps(kept, ensure_ascii=False).encode()
+        if record.repaired:
+            own = without_escaped_surrogates(own.decode()).encode()
+        if keep is not None:
+            written = split_members(own.decode())
+            kept = (member for key, member in written.items() if is_kept(key, keep))
+            own = b"{%b}" % ", ".join(kept).encode()
         members = own[own.index(b"{") + 1 : own.rindex(b"}")].strip()
         return b"{%b%b%b\n" % (members, b"," if members else b"", msgspec.json.encode(added)[1:])

@@ -34,6 +34,16 @@ def test_each_line_keeps_its_own_bytes(pipe):
     ]
 
 
+@pytest.mark.parametrize("options", [[], ["--keep-columns", "n,deep,note"]])
+@pytest.mark.parametrize("half", ["", r"\ud83d"])
+def test_kept_and_repaired_values_keep_their_bytes(pipe, options, half):
+    kept = r'"n" : 1.10, "deep": [{"}":12345678901234567890.123},NaN,1e999], "note": "%s"'
+    note = r"\u00e9 \ud83d\ude00 \\ud83d "
+    line = '\ufeff{ "text": "Lyon", ' + kept % (note + half) + " }"
+    written = kept % (note + "\ufffd" * bool(half)) + ',"entities":' + LYON + "}\n"
+    assert pipe(line, *options).stdout == ("{" if options else '{"text": "Lyon", ') + written
+
+
 def test_the_rows_are_those_of_a_job(pipe, cli, tiny_model, monkeypatch):
     monkeypatch.setattr(pipe_module, "BUFFER_BYTES", 150)
     rows = [

@@ -20,6 +20,7 @@ LINES, ARRAY, INDENTED = "lines", "array", "indented"
 
 _decode = msgspec.json.Decoder().decode
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_ESCAPE = re.compile(r"(?i)\\ud[89ab]..\\ud[c-f]..|(?P<half>\\ud[89a-f]..)|\\.")
 _OPENS_INDENTED_OBJECT = re.compile(rb'\s*\{\s*\n\s*(?:"|\Z)')
 # JSONL whose first line is bad may open with a bracket too, but goes on without a comma.
 _OPENS_ARRAY = re.compile(rb"\s*\[(?![^\n]*[^\s,:\[][ \t\r]*\n\s*[\[{])")
@@ -76,6 +77,11 @@ def without_surrogates(text: str) -> str:
     return _SURROGATE.sub("\ufffd", text)
 
 
+def without_escaped_surrogates(json_text: str) -> str:
+    """The same for JSON as it is written, in which nothing else changes."""
+    return _ESCAPE.sub(lambda escape: "\ufffd" if escape["half"] else escape[0], json_text)
+
+
 def parse_records(block: RawBlock) -> Iterator[JsonRecord]:
     for line, raw in zip(block.lines, block.items, strict=True):
         if len(raw) > MAX_DOCUMENT_BYTES:
@@ -111,9 +117,8 @@ def _parse_leniently(raw: bytes) -> tuple[Any, str | None, bool]:
     try:
         value = json.loads(raw.decode())
         if b"\\ud" in raw or b"\\uD" in raw:
-            written = json.dumps(value, ensure_ascii=False)
-            mended = without_surrogates(written)
-            return json.loads(mended), None, mended != written
+            mended = without_escaped_surrogates(raw.decode())
+            return json.loads(mended), None, mended != raw.decode()
     except UnicodeDecodeError:
         return None, f"Not UTF-8. {ENCODING_REMEDY}", False
     except json.JSONDecodeError as error:

@@ -44,6 +44,16 @@ def split_values(data: bytes, line: int, offset: int = 0, final: bool = True) ->
     return RawBlock(offset, data[:end], first_line, items, lines)
 
 
+def split_members(text: str) -> dict[str, str]:
+    """By key, each `"key": value` of a valid object, as it is written."""
+    members, end = {}, text.index("{") + 1
+    while text[start := _skip_separators(text, end)] != "}":
+        key, end = _SCANNER.raw_decode(text, start)
+        _, end = _SCANNER.raw_decode(text, _skip_separators(text, text.index(":", end) + 1))
+        members[key] = text[start:end]
+    return members
+
+
 def value_blocks(stream: Utf8Stream, in_array: bool) -> Iterator[RawBlock]:
     """The rest of the stream, in blocks of whole values."""
     line, size = 1, BLOCK_BYTES
