@@ -64,9 +64,17 @@ def find_inputs(
         s3.check_address(pattern)
         if s3.is_url(pattern):
             on_s3.add(pattern)
+            continue
         # Links stay as they are, since they name the files.
-        elif not pattern or not on_disk.add(os.path.abspath(Path(pattern).expanduser())):  # noqa: PTH100
-            raise UsageError(f"No file or folder matches {pattern!r}. Check the path.")
+        path = os.path.abspath(Path(pattern).expanduser())  # noqa: PTH100
+        if pattern and on_disk.add(path):
+            continue
+        if pattern and os.path.exists(path):  # noqa: PTH110 (a Path raises if the name is too long)
+            raise UsageError(
+                f"{pattern} is not a regular file, and an input is read more than once. Save it as "
+                "a file first, or pipe JSON lines through: batchner annotate - -o -"
+            )
+        raise UsageError(f"No file or folder matches {pattern!r}. Check the path.")
     if not listing.files and listing.failures:
         raise next(iter(listing.failures.values()))
     if not listing.files and not may_be_empty:

@@ -52,6 +52,12 @@ def test_a_data_file_named_outright_is_read(make):
     assert names("README.txt", "_a.csv", ".cache") == ["README.txt", "_a.csv", "b.csv"]
 
 
+def test_a_named_pipe_is_refused_with_a_remedy():
+    os.mkfifo("a.jsonl")
+    with pytest.raises(UsageError, match=r"a\.jsonl is not a regular file.*annotate - -o -"):
+        names("a.jsonl")
+
+
 def test_parquet_needs_no_suffix(tmp_path):
     pq.write_table(pa.table({"text": ["a"]}), tmp_path / "000000_0")
     assert [file.format for file in find_inputs(["."]).files] == ["parquet"]
