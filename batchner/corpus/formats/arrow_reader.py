@@ -29,6 +29,7 @@ from batchner.corpus.schema import far_times_marked
 from batchner.errors import UsageError
 
 _FILE_MAGIC = b"ARROW1"
+_INSTEAD_OF_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 @contextmanager
@@ -60,8 +61,8 @@ class ArrowReader(FormatReader):
             return NO_RECORDS
         blocks: list[Block] = []
         rows = 0
-        with open_batches(file) as (stored, batches):
-            schema = checked_schema(stored)
+        with _refusing_unknown_types(), open_batches(file) as (stored, batches):
+            schema = _storable_schema(checked_schema(stored))
             paths = find_text_paths(schema, options.text_columns)
             kept = [name for name in schema.names if options.keeps(name)]
             _check_storable(schema, kept)
@@ -69,6 +70,7 @@ class ArrowReader(FormatReader):
             for batch in batches:
                 batch = batch.select(wanted)
                 batch.validate(full=True)  # nothing else checks its offsets
+                batch = _storable_batch(batch)
                 schema = far_times_marked(schema, batch)
                 size = decoded_bytes(batch)
                 if blocks and blocks[-1].size + size < BLOCK_BYTES:
@@ -97,10 +99,57 @@ class ArrowReader(FormatReader):
                 yield self._batch.slice(start - self._batch_start, length)
                 start += length
             elif (batch := next(self._batches, None)) is not None:
-                self._batch = batch.select(self.wanted_columns)
+                self._batch = _storable_batch(batch.select(self.wanted_columns))
                 self._batch_start, self._batch_end = self._batch_end, self._batch_end + len(batch)
             else:
                 raise changed_while_read()
+
+
+@contextmanager
+def _refusing_unknown_types() -> Iterator[None]:
+    try:
+        yield
+    except pa.ArrowNotImplementedError:
+        raise UsageError(
+            "A column has a type that PyArrow cannot read, such as Int128 of Polars. Convert it."
+        ) from None
+
+
+def _storable_batch(batch: pa.RecordBatch) -> pa.RecordBatch:
+    for index, field in enumerate(_storable_schema(batch.schema)):
+        column = batch.column(index)
+        if column.type == field.type:
+            continue
+        if pa.types.is_dictionary(column.type) and not pa.types.is_dictionary(field.type):
+            column = column.dictionary_decode()
+        batch = batch.set_column(index, field, column.cast(field.type))
+    return batch
+
+
+def _storable_schema(schema: pa.Schema) -> pa.Schema:
+    """A whole column of views does no harm, and may be far smaller than its strings."""
+    return pa.schema(
+        field if field.type in _INSTEAD_OF_VIEWS else _storable(field) for field in schema
+    )
+
+
+def _storable(field: pa.Field) -> pa.Field:
+    """PyArrow cannot write views within other types to Parquet, nor a dictionary of structs."""
+    kind = field.type
+    if pa.types.is_dictionary(kind):
+        values = _storable(field.with_type(kind.value_type)).type
+        kind = values if values.num_fields else pa.dictionary(kind.index_type, values, kind.ordered)
+    elif pa.types.is_struct(kind):
+        kind = pa.struct(list(map(_storable, kind)))
+    elif pa.types.is_map(kind):
+        kind = pa.map_(_storable(kind.key_field), _storable(kind.item_field), kind.keys_sorted)
+    elif pa.types.is_large_list(kind):
+        kind = pa.large_list(_storable(kind.value_field))
+    elif pa.types.is_list(kind):
+        kind = pa.list_(_storable(kind.value_field))
+    elif pa.types.is_fixed_size_list(kind):
+        kind = pa.list_(_storable(kind.value_field), kind.list_size)
+    return field.with_type(_INSTEAD_OF_VIEWS.get(kind, kind))
 
 
 def _check_storable(schema: pa.Schema, names: list[str]) -> None:
