@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 from batchner.export.sentences import PlacedEntities
 from batchner.ragged import mask_of, ranges
 from batchner.report.documents import Documents
+from batchner.text.view import without_markup
 from batchner.text.words import WORD, find_words
 
 _OPENINGS = pa.array(["", "-DOCSTART-\tO\n\n"], pa.large_string())
@@ -14,7 +15,11 @@ _OPENINGS = pa.array(["", "-DOCSTART-\tO\n\n"], pa.large_string())
 
 def conll_lines(documents: Documents) -> pa.Array:
     texts = documents.texts
-    placed = PlacedEntities.of(texts)
+    stored = PlacedEntities.of(texts)
+    # The words are read as they stand, and no model should learn from tags.
+    view = without_markup(stored.characters, sparing=stored.starts)
+    placed = PlacedEntities(view.characters, *map(view.from_stored, (stored.starts, stored.ends)))
+    sentences = view.from_stored(stored.sentence_starts())
     starts, ends = _words(placed)
 
     # 0 is O; then B- and I- for each label in turn.
@@ -28,7 +33,7 @@ def conll_lines(documents: Documents) -> pa.Array:
     names = ["O", *(f"{prefix}-{name}" for name in types for prefix in "BI")]
 
     closings = [f"\t{name}{end}" for name in names for end in ("\n", "\n\n")]
-    opens_sentence = mask_of(np.searchsorted(starts, placed.sentence_starts()), len(starts))
+    opens_sentence = mask_of(np.searchsorted(starts, sentences), len(starts))
     first_texts = np.flatnonzero(np.diff(texts.rows, prepend=-1))
     first_words = np.searchsorted(starts, placed.characters.text_offsets[first_texts])
     return pc.binary_join_element_wise(

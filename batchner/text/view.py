@@ -92,9 +92,12 @@ def clean(stored: Characters, steps: tuple[str, ...], tokenizer: Tokenizer) -> V
     return replace(view, characters=restored, recased=recased, found_sentences=sentences)
 
 
-def without_markup(stored: Characters) -> View:
-    """The texts without their HTML."""
-    return _edited(stored, html_edits(stored), _NOWHERE, straighten=False)
+def without_markup(stored: Characters, sparing: np.ndarray = _NOWHERE) -> View:
+    """The texts without their HTML, but for that which has one of the sorted positions inside."""
+    edits = html_edits(stored)
+    starts, ends, _, _ = edits.T
+    is_spared = np.searchsorted(sparing, starts, "right") < np.searchsorted(sparing, ends)
+    return _edited(stored, edits[~is_spared], _NOWHERE, straighten=False)
 
 
 def _edited(stored: Characters, edits: np.ndarray, breaks: np.ndarray, straighten: bool) -> View:

@@ -93,10 +93,11 @@ def test_no_cell_of_a_csv_is_a_formula_and_parquet_is_exact(export, cli, tmp_pat
     assert pq.read_table(tmp_path / "x.parquet")["text"].to_pylist() == names
 
 
-def random_documents(seed):
+def random_documents(seed, with_markup=True):
     rng, documents = random.Random(seed), []
     words = ["Ada", "x", "😀", "👍🏽", "北京"]
-    others = ["é", ". ", "! ", " ", " ", "\n\n", "\r\n", "#", '"', "-", "<p>", "<b>", "&amp;"]
+    others = ["é", ". ", "! ", " ", " ", "\n\n", "\r\n", "#", '"', "-"]
+    others += ["<p>", "<b>", "&amp;"] * with_markup
     for _ in range(12):
         text = "".join(rng.choices(rng.choice([words, words + others]), k=rng.choice([0, 8, 1500])))
         edges = [i for i, c in enumerate(text) if c.isalpha()]
@@ -126,7 +127,7 @@ def test_what_is_exported_reads_back_as_gold(export, format, seed):
     def kept(text):
         return "".join(text.split()) if format == "conll" else text
 
-    documents = random_documents(seed)
+    documents = random_documents(seed, with_markup=format != "conll")
     read = read_documents([str(export(documents, FORMATS[format], "--format", format))])
     assert [(kept(d.text), [(kept(d.text[a:b]), x) for a, b, x in d.spans]) for d in read] == [
         (kept(text), [(kept(span["text"]), span["label"]) for span in spans])
@@ -149,6 +150,30 @@ def test_each_tool_gets_offsets_in_its_own_unit(export, cli, tmp_path):
     assert task["data"] == {"text": "😀 他住在北京。", "document_index": 0, "id": 7}
     assert (region["from_name"], region["to_name"], region["type"]) == ("label", "text", "labels")
     assert region["value"] == {"start": 5, "end": 7, "text": "北京", "labels": ["LOC"]}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_conll_loses_no_entity_with_the_markup(export, seed):
+    documents = random_documents(seed)
+    read = read_documents([str(export(documents, "x.conll"))])
+    assert [(each.text[start], label) for each in read for start, _, label in each.spans] == [
+        (span["text"][0], span["label"]) for _, spans in documents for span in spans or ()
+    ]
+
+
+def test_conll_has_the_words_that_a_reader_sees(export):
+    page = '<p>Hi <b>Ren&eacute;</b>&nbsp;Li</p><a href="a.no">x</a>'
+    page = document(page, ("Ren&eacute;</b>&nbsp;Li", "PER", 1), ("a.no", "URL", 1))
+    lines = export([page], "x.conll").read_text().splitlines()
+    assert lines[2:6] == ["Hi\tO", "René\tB-PER", "Li\tI-PER", ""]
+    assert "a\tB-URL" in lines or "a.no\tB-URL" in lines
+
+
+def test_an_export_needs_no_home_folder(export, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", "~nobody-by-that-name/.cache")
+    monkeypatch.chdir(tmp_path)
+    assert export(DOCUMENTS, "x.csv").exists()
+    assert not list(tmp_path.glob("~*"))
 
 
 def test_conll_cuts_words_at_entities_and_marks_documents(export):
