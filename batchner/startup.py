@@ -1,4 +1,4 @@
-"""The process's surroundings: settings that matter for speed, and the cache."""
+"""The process's surroundings: settings that matter for speed, the home folder and the cache."""
 
 import ctypes
 import gc
@@ -46,5 +46,12 @@ def collection_paused() -> Iterator[None]:
         gc.collect(generation=1)
 
 
+def expanded(path: str) -> Path:
+    """As in a shell, a ~ that names no home folder stays. `Path.expanduser` would raise."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "batchner"
+    """Without a home folder, one in which every write fails."""
+    folder = expanded(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return (folder if folder.is_absolute() else Path(os.devnull)) / "batchner"

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 from batchner.corpus.input_file import InputFile
 from batchner.model.locate import checkpoint_files, is_local
 from batchner.options import ModelDefaults, Options
+from batchner.startup import expanded
 
 if TYPE_CHECKING:
     from batchner.finders.model.finder import ModelFinder
@@ -56,7 +57,7 @@ class Origin:
 
 def _absolute(name: str) -> str:
     """Hub names and URLs stay as they are."""
-    path = Path(name).expanduser()
+    path = expanded(name)
     return str(path.resolve()) if path.exists() else name
 
 

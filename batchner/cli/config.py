@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from batchner.errors import UsageError
+from batchner.startup import expanded
 
 _PATHS = ("inputs", "output", "labels", "draft", "terms", "state_dir")
 _FOLDERS_OR_NAMES = ("model",)
@@ -48,7 +49,7 @@ def _as_arguments(name: str, value: Any, folder: Path) -> list[str]:
     items = [str(item) for item in (value if isinstance(value, list) else [value])]
     # Paths count from the file, because a scheduler's working folder is anyone's guess.
     for index, item in enumerate(items):
-        beside = folder / Path(item).expanduser()
+        beside = folder / expanded(item)
         if (
             "://" not in item
             and item != "-"

@@ -39,6 +39,7 @@ def guard_streams() -> None:
     encoding = getattr(sys.stderr, "encoding", None)
     log = _ForgivingFile(2, "w", closefd=False)
     sys.stderr = io.TextIOWrapper(log, encoding, "backslashreplace", write_through=True)
+    sys.stdin = sys.stdin or os.fdopen(0)
     sys.stdout = sys.stdout or os.fdopen(1, "w")
     if isinstance(sys.stdout.buffer, io.RawIOBase):
         # Under PYTHONUNBUFFERED, a write that a full disk cuts short would pass unnoticed.

@@ -19,6 +19,10 @@ from batchner.corpus.formats.reader import SPREADSHEET_REFUSAL
 from batchner.corpus.input_file import FORMATS, InputFile, format_of
 from batchner.corpus.tables import SAVED_STATE, Partition, Table, open_table
 from batchner.errors import BatchnerError, UsageError
+from batchner.startup import expanded
+
+#: After the name of an output, it names the state folder beside it.
+STATE_SUFFIX = ".batchner"
 
 _NEVER_DATA = re.compile(
     r"\..*|~\$.*|.*\.batchner|__MACOSX|lost\+found|Thumbs\.db|desktop\.ini"
@@ -63,10 +67,15 @@ def find_inputs(
     for pattern in patterns:
         s3.check_address(pattern)
         if s3.is_url(pattern):
-            on_s3.add(pattern)
-            continue
+            # A prefix that has been emptied is no different from one that is misspelt.
+            if on_s3.add(pattern):
+                continue
+            if may_be_empty:
+                listing.passed_over.append((pattern, "no object matches it"))
+                continue
+            raise UsageError(f"No data file in {pattern}. Check the bucket and the prefix.")
         # Links stay as they are, since they name the files.
-        path = os.path.abspath(Path(pattern).expanduser())  # noqa: PTH100
+        path = os.path.abspath(expanded(pattern))  # noqa: PTH100
         if pattern and on_disk.add(path):
             continue
         if pattern and os.path.exists(path):  # noqa: PTH110 (a Path raises if the name is too long)
@@ -167,7 +176,7 @@ class _Search:
         is_insisted = (
             named
             and (path == root or format_of(base, self._formats))
-            and not base.endswith(".batchner")
+            and not base.endswith(STATE_SUFFIX)
         )
         if _NEVER_DATA.fullmatch(base) and not is_insisted:
             return
@@ -182,12 +191,23 @@ class _Search:
             self._add_from_table(table, path, root)
         elif entry.is_folder:
             self._seen.add(real_path)
-            for child in (f"{path}/{each}" for each in self._folders.names(path)):
-                with self._noting_failure(child):
-                    self._visit(child, root, self._folders.real_path(child, real_path))
+            self._walk(path, root, real_path)
         else:
             self._add_file(path, name, entry)
         self._seen.add(real_path)
+
+    def _walk(self, folder: str, root: str, real_path: str) -> None:
+        names = self._folders.names(folder)
+        outputs = {name.removesuffix(STATE_SUFFIX) for name in names if name.endswith(STATE_SUFFIX)}
+        for name in names:
+            child = f"{folder}/{name}"
+            with self._noting_failure(child):
+                real_child = self._folders.real_path(child, real_path)
+                if name not in outputs:
+                    self._visit(child, root, real_child)
+                elif not self._is_excluded(real_child):
+                    reason = "batchner wrote it; name it as an INPUT to read it"
+                    self._pass_over(child[len(root) + 1 :], reason)
 
     def _pass_over(self, name: str, reason: str) -> None:
         self._listing.passed_over.append((name, reason))

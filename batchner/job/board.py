@@ -6,7 +6,6 @@ That is a list of files, a plan for them, a table of its tasks, and a report fro
 import uuid
 from dataclasses import replace
 from functools import cached_property, partial
-from pathlib import Path
 
 from msgspec import Struct, structs
 
@@ -23,6 +22,7 @@ from batchner.output.footer import Settings
 from batchner.output.layout import Layout
 from batchner.output.location import Output
 from batchner.output.store import PartFolder
+from batchner.startup import expanded
 
 DONE, FAILED = b"", b"failed"
 
@@ -62,7 +62,7 @@ class Board:
         self.store = output.store
         self._job, self._output, self._is_private = job, output, job.product.is_private
         self._state, self._folder = output.state, output.state.folder.subfolder("plans")
-        inputs = [n if is_url(n) else str(Path(n).expanduser().absolute()) for n in job.inputs]
+        inputs = [n if is_url(n) else str(expanded(n).absolute()) for n in job.inputs]
         self.inputs = job.digest(ascii(inputs))
         self._shape = repr(
             (job.part_rows, job.limit, job.sample, job.overwrite, job.append, job.accept_missing)

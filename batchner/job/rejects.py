@@ -1,7 +1,9 @@
 """Whether an output's rejects are within the allowance."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
 
 from batchner.corpus.read import RowReader, survey
 from batchner.errors import BatchnerError, TooManyRejectsError
@@ -12,6 +14,7 @@ from batchner.job.summary import Summary
 from batchner.output.footer import Segment
 from batchner.output.location import Output
 
+_FILES_SHOWN = 10
 _survey_once = lru_cache(maxsize=1)(survey)
 
 
@@ -32,17 +35,26 @@ def judge_rejects(job: Job, plan: Plan, output: Output, summary: Summary) -> Bat
     summary.rejected_total = sum(len(segment.rejected) for segment in segments)
     if job.allows(len(fresh), records):
         return None
-    segment, index = fresh[0]
-    path = plan.file_of(segment).path
-    example = "".join(
-        f" The first: {path}, line {each.line}: {each.reason.rstrip('.')}."
-        for each in output.rejects.index(segment)[index : index + 1]
-    )
     return TooManyRejectsError(
         f"Rejected rows: {len(fresh):,}, more than --max-rejects {job.max_rejects} allows."
-        f"{example} They are listed in {output.rejects.folder}. Mend the input and add "
-        "--overwrite, or run again with a higher --max-rejects."
+        f"{_examples(fresh, plan, output)} They are listed in {output.rejects.folder}. Mend the "
+        "input and add --overwrite, or run again with a higher --max-rejects."
     )
+
+
+def _examples(rejects: Sequence[tuple[Segment, int]], plan: Plan, output: Output) -> str:
+    """The first of each file. The list that a private job stores names no file."""
+    firsts: dict[str, tuple[Segment, int]] = {}
+    for segment, index in rejects:
+        firsts.setdefault(plan.file_of(segment).path, (segment, index))
+    examples = [
+        f"{path}, line {each.line}: {each.reason.rstrip('.')}."
+        for path, (segment, index) in islice(firsts.items(), _FILES_SHOWN)
+        for each in output.rejects.index(segment)[index : index + 1]
+    ]
+    heading = " The first in each file:" if len(firsts) > 1 else " The first:"
+    more = f" And more files: {len(firsts) - _FILES_SHOWN:,}." if len(firsts) > _FILES_SHOWN else ""
+    return f"{heading} {' '.join(examples)}{more}" if examples else ""
 
 
 def _restore_rejects(job: Job, plan: Plan, segment: Segment, output: Output) -> None:

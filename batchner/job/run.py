@@ -181,9 +181,9 @@ def _holding(
 
 
 def _salt(output: Output, listing: Callable[[], Listing]) -> str:
-    """Of shards that start together, only one makes it."""
+    """Of shards that start together, only one makes it. Stored rows need the one that they had."""
     with output.locks.turn(lambda: not output.state.salt()) as is_missing:
-        if is_missing:
+        if is_missing and not History.of(output).segments:
             output.state.make_salt(file.path for file in listing().files)
     return output.state.salt()
 

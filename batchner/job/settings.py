@@ -36,9 +36,9 @@ def wanted_settings(job: Job, recorded: Sequence[Settings], state: State) -> Set
     salt_check = job.digest("") if is_private else ""
     if is_private and any(each.is_private and each.salt_check != salt_check for each in recorded):
         raise UsageError(
-            f"The output {job.output} knows its inputs by a secret, which was in the file "
-            f"{SALT!r} of its state folder. Copy that file into {state.path}, or choose another "
-            "output."
+            f"The output {job.output} knows its inputs by a secret, the file {SALT!r} of its state "
+            f"folder, and {state.path} {'has another' if job.salt else 'lacks it'}. Copy that file "
+            "there from the state folder that the output was made with, or choose another output."
         )
     asked = _plain(_as_settings(options)) | {
         "text_column": list(job.text_columns or _text_columns(recorded)),
@@ -133,7 +133,7 @@ def refuse_other_settings(
     if any(each.settings.is_private != settings.is_private for each in differing):
         raise UsageError(
             f"The output {job.output} was made by another command, and annotated and redacted "
-            "rows never share one. Choose another output."
+            "rows never share one. Choose another output. The shards of redact need no plan."
         )
     orphans = [each for each in differing if is_orphan(each.source)]
     are_leftovers = len(differing) == len(orphans) < len(stored)

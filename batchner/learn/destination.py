@@ -14,6 +14,7 @@ from batchner.errors import BatchnerError, UsageError
 from batchner.learn.record import Record
 from batchner.model.checkpoint import RECORD_KEY, quiet_transformers
 from batchner.output.locks import file_lock
+from batchner.startup import expanded
 
 #: Says how the model was made, and lists its files, which are all that --overwrite may remove.
 MANIFEST = "training.json"
@@ -56,7 +57,7 @@ class Destination:
 @contextmanager
 def open_destination(output: str, overwrite: bool) -> Iterator[Destination]:
     """Work in progress lies in `OUTPUT.batchner`, which is kept only if a run can go on from it."""
-    path = Path(output).expanduser().resolve()
+    path = expanded(output).resolve()
     _check_free(path, overwrite)
     scratch = path.with_name(f"{path.name}.batchner") / "training"
     with _locked(scratch):
@@ -64,7 +65,10 @@ def open_destination(output: str, overwrite: bool) -> Iterator[Destination]:
         try:
             yield Destination(path, scratch, overwrite)
             is_done = True
-        except (OSError, SafetensorError) as error:
+        except (OSError, SafetensorError, RuntimeError) as error:
+            # torch.save has no error of its own for a write that failed.
+            if isinstance(error, RuntimeError) and "inline_container" not in str(error):
+                raise
             raise BatchnerError(
                 f"Cannot write the model for {path}: {error}. Check the space and permissions "
                 "there, and run again to go on."

@@ -1,28 +1,31 @@
 """From a hub name or a path to a folder of checkpoint files. Does not import torch."""
 
+import errno
 import json
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from batchner.errors import BatchnerError, UsageError
+from batchner.startup import expanded
 
 _VOCABULARIES = ["tokenizer.json", "vocab.txt", "vocab.json", "*.model"]
 _TOKENIZER_FILES = ["tokenizer*.json", "special_tokens_map.json", "added_tokens.json"]
 _TOKENIZER_SOURCES = ["*vocab*.txt", "*vocab*.json", "merges.txt", "*.model"]
+_CACHE_FAULTS = (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EDQUOT)
 _PATIENCE_SECONDS = 3
 _WEIGHTS = ["model.safetensors", "pytorch_model.bin"]
 
 
 def is_local(model: str) -> bool:
     """Whether it names a folder, and not a model on the hub."""
-    return Path(model).expanduser().is_dir()
+    return expanded(model).is_dir()
 
 
 def locate(model: str, revision: str | None = None) -> Path:
     """A local folder as it is, or the hub cache's snapshot, which is named after its commit."""
     if is_local(model):
-        folder = Path(model).expanduser()
+        folder = expanded(model)
         if revision is not None:
             raise UsageError(f"--revision is for hub models, and {model} is a folder. Drop it.")
     else:
@@ -65,6 +68,11 @@ def _download(name: str, revision: str | None) -> Path:
     except errors.HFValidationError:
         raise UsageError(f"No such model: {name} is not a folder or a hub name. {remedy}") from None
     except Exception as error:  # the hub client lets its HTTP library's own errors through
+        if isinstance(error, OSError) and error.errno in _CACHE_FAULTS:
+            raise BatchnerError(
+                f"The model {name} cannot be stored in {constants.HF_HUB_CACHE}: {error.strerror}. "
+                "Set HF_HOME to a folder that this user can write to, and that has room."
+            ) from None
         response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
         if getattr(response, "status_code", None) in (401, 403, 404):
             raise UsageError(

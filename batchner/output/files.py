@@ -20,6 +20,9 @@ _STAGED_SUFFIX = ".batchner-landing"
 
 
 class Folder:
+    #: The errors which mean that a file is not there.
+    ABSENCES: tuple[type[OSError], ...] = (FileNotFoundError, NotADirectoryError)
+
     def __init__(
         self, path: Path, scratch: Path | None = None, access: Access | None = None
     ) -> None:
@@ -31,21 +34,23 @@ class Folder:
         return str(self.path)
 
     def subfolder(self, name: str) -> "Folder":
-        return Folder(self.path / name, self._scratch)
+        return type(self)(self.path / name, self._scratch)
 
     def names(self) -> list[str]:
-        with suppress(FileNotFoundError, NotADirectoryError):
+        with suppress(*self.ABSENCES):
             return sorted(entry.name for entry in os.scandir(self.path))
         return []
 
     def exists(self, name: str) -> bool:
-        return (self.path / name).exists()
+        with suppress(*self.ABSENCES):
+            return (self.path / name).exists()
+        return False
 
     def open(self, name: str) -> pa.NativeFile:
         return pa.OSFile(str(self.path / name))
 
     def read(self, name: str) -> bytes | None:
-        with suppress(FileNotFoundError):
+        with suppress(*self.ABSENCES):
             return (self.path / name).read_bytes()
         return None
 

@@ -16,6 +16,7 @@ from batchner.output.locks import FileLocks, Leases, Locks
 from batchner.output.rejects import Rejects
 from batchner.output.state import Manifest, State
 from batchner.output.store import SUCCESS, DamagedPartError, PartFolder, SingleFile, Store
+from batchner.startup import expanded
 
 _OTHER_FORMATS = dict.fromkeys(
     ("csv", "tsv", "json", "jsonl", "ndjson", "conll", "xlsx", "xls"), "not Parquet"
@@ -54,8 +55,10 @@ class Output:
         state = Path(self.state.path)
         self._folder = Folder(path.parent if self.is_file else path, state / "scratch")
         self.locks = FileLocks(state, self._folder, is_own_folder=not self.is_file)
+        waiting = self.state.folder.subfolder("parts")
+        assert isinstance(waiting, Folder)
         self.store = (
-            SingleFile(self._folder, path.name, Folder(state / "parts", state / "scratch"))
+            SingleFile(self._folder, path.name, waiting)
             if self.is_file
             else PartFolder(self._folder)
         )
@@ -95,7 +98,8 @@ class Output:
         try:
             self._check_name(inputs)
             with ExitStack() as held:
-                is_new = isinstance(self.path, Path) and self._create(self.path, files)
+                had_state = isinstance(self.path, Path) and Path(self.state.path).exists()
+                is_new = isinstance(self.path, Path) and self._create(self.path, files, had_state)
                 try:
                     held.enter_context(self.locks.run(shared))
                 except BlockingIOError:
@@ -103,7 +107,7 @@ class Output:
                         f"Another run is writing {self.path}. Run again when it has finished."
                     ) from None
                 if isinstance(self.path, Path) and not shared:
-                    held.callback(self._remove_if_unused, self.path, is_new)
+                    held.callback(self._remove_if_unused, self.path, is_new, had_state)
                 try:
                     yield
                 except DamagedPartError:
@@ -116,7 +120,7 @@ class Output:
                 f"{'free some space' if is_full else 'remove the cause'} and run again."
             ) from error
 
-    def _create(self, path: Path, files: Callable[[], Iterable[str]]) -> bool:
+    def _create(self, path: Path, files: Callable[[], Iterable[str]], had_state: bool) -> bool:
         """Returns whether the output is new."""
         is_new = not path.exists()
         if is_new:
@@ -124,7 +128,7 @@ class Output:
         try:
             self.state.create(Access(0o700) if self.is_file else Access.of(path))
         except UsageError:
-            self._remove_if_unused(path, is_new)
+            self._remove_if_unused(path, is_new, had_state)
             raise
         return is_new
 
@@ -141,27 +145,24 @@ class Output:
                 f"Cannot make the output {path}: {error.strerror}. Choose another -o."
             ) from None
 
-    def _remove_if_unused(self, path: Path, is_new: bool) -> None:
-        with suppress(OSError):
-            if self.state.folder.exists("listing.json"):
-                return  # the scan of `batchner plan` may have taken hours
+    def _remove_if_unused(self, path: Path, is_new: bool, had_state: bool) -> None:
+        """Only what this run made: an older state folder may serve an output that is elsewhere."""
         if self.is_file:
-            is_ours = path.exists() and {"manifest.json", "inputs.json"} & {
-                *self.state.folder.names()
-            }
-            if not is_ours and not self.state.folder.subfolder("parts").names():
-                self.state.remove()
-        elif not any(name.startswith(("part-", SUCCESS)) for name in self._folder.names()):
+            is_ours = path.exists() and self.state.folder.exists("manifest.json")
+            is_used = is_ours or bool(self.state.folder.subfolder("parts").names())
+        else:
+            is_used = any(name.startswith(("part-", SUCCESS)) for name in self._folder.names())
+        if not (is_used or had_state):
             self.state.remove()
-            if is_new:
-                with suppress(OSError):
-                    path.rmdir()
+        if is_new and not is_used:
+            with suppress(OSError):
+                path.rmdir()
 
 
 def _absolute(path: str) -> Path | str:
     """A URL stays a string."""
     s3.check_address(path)
-    return path.rstrip("/") if s3.is_url(path) else Path(path).expanduser().resolve()
+    return path.rstrip("/") if s3.is_url(path) else expanded(path).resolve()
 
 
 def _is_within(inner: Path | str, outer: Path | str) -> bool:

@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from batchner.corpus import s3
+from batchner.corpus.discover import STATE_SUFFIX
 from batchner.errors import UsageError
 from batchner.output.access import Access
 from batchner.output.files import Folder, Prefix
@@ -46,6 +47,12 @@ class _Note(Struct, Generic[T]):
     content: T
 
 
+class _StateFolder(Folder):
+    """An output may be shared with people who cannot read its state, and they can do without."""
+
+    ABSENCES = (*Folder.ABSENCES, PermissionError)
+
+
 class State:
     def __init__(self, output: Path | str, parent: Path | str | None) -> None:
         """Strings are S3 URLs."""
@@ -63,10 +70,10 @@ class State:
             # Several outputs may share one --state-dir.
             tag = hashlib.sha256(os.fsencode(output)).hexdigest()[:8]
             beside, name = str(parent), f"{name}-{tag}"
-        place = f"{beside}/{name}.batchner"
-        self.folder = (
-            Prefix(place) if s3.is_url(place) else Folder(Path(place), Path(place, "scratch"))
-        )
+        place = f"{beside}/{name}{STATE_SUFFIX}"
+        self.folder: Folder | Prefix = Prefix(place)
+        if not s3.is_url(place):
+            self.folder = _StateFolder(Path(place), Path(place, "scratch"))
         self.path = self.folder.path
         #: Access rules go by prefix on S3, and this one's may be looser than the output's.
         self.may_hold_text = parent is not None or not s3.is_url(place)
@@ -84,6 +91,11 @@ class State:
             with suppress(FileExistsError):
                 (path / "scratch").mkdir()
                 access.give_to(path / "scratch")
+            for lock in (path / "lock", path / "turn"):
+                with suppress(FileExistsError):
+                    lock.touch(exist_ok=False)
+                    # Whatever the umask, all who may write the output must be able to lock it.
+                    Access(access.mode & 0o666, access.group).give_to(lock)
             (path / "lock").touch()
         except OSError as error:
             if error.errno == errno.ENOSPC:

@@ -8,13 +8,14 @@ from batchner.output.access import Access
 from batchner.output.files import Folder, Writer
 from batchner.output.location import Output
 from batchner.output.store import SUCCESS
+from batchner.startup import expanded
 
 
 def check_destination(name: str, source: Output | None = None) -> Path:
     """Called before the work, so that a slip costs no time."""
     if "://" in name:
         raise UsageError(f"{name} is not a local file. Write one, and then upload it.")
-    path = Path(name).expanduser().resolve()
+    path = expanded(name).resolve()
     protected = [source.path, source.state.path] if source else []
     try:
         if not path.parent.is_dir():

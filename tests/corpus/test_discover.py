@@ -23,6 +23,21 @@ def names(*patterns, exclude=()):
     return [file.name for file in find_inputs(patterns, exclude).files]
 
 
+def test_the_outputs_of_other_jobs_are_read_only_when_named(make):
+    make("in/a.csv", "in/old/part-0.parquet", "in/old.batchner/lock", "in/own/part-0.parquet")
+    make("in/own.batchner/lock")
+    listing = find_inputs(["in"], exclude=["in/own"])
+    assert [file.name for file in listing.files] == ["a.csv"]
+    assert [name for name, _ in listing.passed_over] == ["old"]
+    assert names("in/old") == ["part-0.parquet"]
+    assert names("in/ol*") == ["old/part-0.parquet"]
+
+
+def test_a_home_folder_that_does_not_exist_matches_nothing():
+    with pytest.raises(UsageError, match="No file or folder"):
+        names("~nobody-by-that-name/in")
+
+
 def test_arguments_keep_their_order_and_a_file_counts_once(make, tmp_path):
     make("in/b.csv", "in/a/z.JSONL.gz", "in/c.txt", "other[1]/d.tsv")
     (tmp_path / "in" / "link.txt").symlink_to("c.txt")

@@ -45,6 +45,13 @@ def test_rejects_are_kept_and_count_until_accepted(annotate_to, cli, out, with_r
     assert annotate_to("--max-rejects", 4).json["rejected_total"] == 6
 
 
+def test_the_first_reject_of_each_file_is_named(annotate, with_rejects):
+    append("in/b.jsonl", lines(8, 9) + b"bad\n")
+    message = annotate(code=3).stderr
+    assert "a.jsonl, line 5" in message
+    assert "b.jsonl, line 2" in message
+
+
 def test_a_truncated_file_fails_alone_until_it_is_whole(annotate):
     whole = gzip.compress(lines(0, 50))
     append("in/b.jsonl", lines(50, 52))

@@ -1,5 +1,7 @@
+import errno
 import hashlib
 import json
+import os
 import re
 import shutil
 import threading
@@ -112,6 +114,15 @@ def test_a_failed_download_is_made_up_and_never_passed_over(hub, monkeypatch):
     hub.refused = []
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     assert (locate("some/tagger") / "tokenizer_config.json").is_file()
+
+
+def test_a_cache_that_cannot_be_written_is_named(hub, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    monkeypatch.setattr(os, "makedirs", refuse)
+    with pytest.raises(BatchnerError, match=r"Permission denied\. Set HF_HOME"):
+        locate("some/tagger")
 
 
 def test_a_cache_without_a_list_of_files_serves_offline_if_it_is_usable(hub):

@@ -2,6 +2,7 @@ import itertools
 import json
 
 import pytest
+import torch
 import transformers
 
 from batchner import Annotator
@@ -83,6 +84,13 @@ def test_a_failed_run_leaves_no_model_and_the_next_finishes(quick, gold, tmp_pat
     again = quick(gold, "-o", out, "--epochs", 2)
     assert (again.code, out.exists()) == (0, True)
     assert "Going on from step" in again.stderr
+
+
+def test_a_checkpoint_that_cannot_be_written_is_explained(quick, gold, tmp_path, monkeypatch):
+    save = torch.save
+    monkeypatch.setattr(torch, "save", lambda weights, *_, **__: save(weights, "/dev/full"))
+    failed = quick(gold, "-o", tmp_path / "model", "--epochs", 2)
+    assert (failed.code, "Check the space" in failed.stderr) == (1, True)
 
 
 @pytest.mark.parametrize(

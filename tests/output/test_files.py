@@ -1,3 +1,5 @@
+import errno
+import io
 import os
 import stat
 from pathlib import Path
@@ -76,3 +78,27 @@ def test_a_replaced_file_keeps_its_mode_and_group(annotate):
     append("in/a.jsonl", lines(2, 3))
     assert annotate("-o", "out.parquet").json["documents"] == 1
     assert access("out.parquet") == (0o660, OTHER_GROUP)
+
+
+def test_all_who_may_write_a_shared_output_may_lock_it(annotate):
+    Path("out").mkdir()
+    Path("out").chmod(0o770)
+    annotate("--max-rejects", 1)
+    assert modes("out.batchner/lock", "out.batchner/turn") == {0o660}
+
+
+def test_a_single_file_is_read_without_access_to_its_state(annotate, cli, monkeypatch):
+    annotate("-o", "out.parquet", "--max-rejects", 1)
+
+    def guarded(function):
+        def call(path, *arguments, **options):
+            if ".batchner/" in str(path):
+                raise PermissionError(errno.EACCES, "Permission denied")
+            return function(path, *arguments, **options)
+
+        return call
+
+    for owner, name in [(os, "scandir"), (os, "stat"), (io, "open")]:
+        monkeypatch.setattr(owner, name, guarded(getattr(owner, name)))
+    assert cli("status", "out.parquet", "--json").json["complete"]
+    assert cli("show", "out.parquet").code == 0

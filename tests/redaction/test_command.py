@@ -150,9 +150,19 @@ def test_without_its_salt_a_rerun_is_refused_and_doubles_nothing(redact, options
     shutil.rmtree("out.batchner")
     assert "'salt' of its state folder" in redact(*options, code=2).stderr
     assert Path("out/_SUCCESS").exists()
+    assert not Path("out.batchner/salt").exists()
     Path("out.batchner/salt").write_text(salt)
     assert redact(*options).json["skipped"] == 1
     assert rows() == [{"text": "[EMAIL]"}]
+
+
+def test_a_failed_run_keeps_the_salt_of_an_output_that_is_away(redact):
+    write("a.jsonl", {"text": EMAIL})
+    redact()
+    Path("out").rename("delivered")
+    redact("--text-column", "txet", code=2)
+    Path("delivered").rename("out")
+    assert redact().json["skipped"] == 1
 
 
 def test_the_search_for_planted_values_finds_them_in_an_annotated_output(cli):

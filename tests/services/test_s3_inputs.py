@@ -7,6 +7,7 @@ from deltalake import write_deltalake
 from pyarrow import fs
 
 from batchner.corpus import s3
+from batchner.corpus.discover import find_inputs
 from batchner.errors import UsageError
 from tests.corpus.reading import read
 from tests.services.test_s3 import place, server
@@ -42,3 +43,13 @@ def test_a_saved_dataset_is_read_and_iceberg_is_refused(tmp_path, place):
     place.put("ice/data/a.parquet", b"")
     with pytest.raises(UsageError, match="Iceberg"):
         read(f"{place.source}/ice/data")
+
+
+def test_a_prefix_without_objects_is_never_ignored(tmp_path, place):
+    (tmp_path / "a.txt").write_text("Oslo")
+    upload(tmp_path, place)
+    patterns = [place.source, f"{place.source}-misspelt"]
+    with pytest.raises(UsageError, match="misspelt"):
+        find_inputs(patterns)
+    listing = find_inputs(patterns, may_be_empty=True)
+    assert (len(listing.files), listing.passed_over) == (1, [(patterns[1], "no object matches it")])

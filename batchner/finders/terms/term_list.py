@@ -19,6 +19,7 @@ from batchner.corpus.read import RowReader, errors_naming, survey
 from batchner.corpus.records import ReadOptions
 from batchner.errors import UsageError
 from batchner.ragged import offsets_of
+from batchner.startup import expanded
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ _BLANKS = r"[\p{Z}\p{Cc}\x{200B}\x{FEFF}]+"
 
 
 def _term_file(path: str) -> InputFile:
-    place = path if s3.is_url(path) else str(Path(path).expanduser())
+    place = path if s3.is_url(path) else str(expanded(path))
     if Path(place).exists() and not Path(place).is_file():
         raise UsageError(f"--terms {path} is not a file. Give a CSV file.")
     try:
