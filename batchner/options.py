@@ -55,6 +55,8 @@ class ModelDefaults(msgspec.Struct, frozen=True):
     iob1_types: tuple[str, ...] = ()
     #: Whether the aggregation "auto" parts a name or a word only where the model is sure.
     prefers_words: bool = False
+    #: That of the aggregation "auto". None for the checkpoint's own.
+    word_rule: str | None = None
 
 
 @dataclass(frozen=True)

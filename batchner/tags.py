@@ -8,9 +8,10 @@ import numpy as np
 from batchner.errors import UsageError
 
 _PREFIXED = re.compile(r"(?P<role>[BIESLU]|(?i:[BIESLUM])(?=[-_]))(?:[-_](?P<type>.+))?")
-_SUFFIXED = re.compile(r"(?P<type>.+)[-_](?P<role>[BIESLUM])")
+_SUFFIXED = re.compile(r"(?P<type>.+)[-_](?P<role>(?i:[BIESLUM]))")
 # Some checkpoints also name their padding and special tokens as classes.
 _OUTSIDE = re.compile(r"[Oo0_]?|\[\w+\]|<\w+>|PAD")
+_OTHER_NAMES_FOR_O = ("OTHER", "OUT", "OUTSIDE", "NONE")
 # BILOU and BMES are BIOES in other letters.
 _BIOES_ROLES = {"L": "E", "U": "S", "M": "I"}
 _NAMELESS_TYPE = "ENTITY"
@@ -19,14 +20,16 @@ _POSTAL_TYPE = re.compile(r"(?<!mail.)(?<!ip.)addr|street", re.IGNORECASE)
 
 def parse_labels(labels: Sequence[str]) -> list[tuple[str, str | None]]:
     """Each label's prefix letter ("" for none) and entity type (None outside an entity)."""
-    named = [label for label in labels if not _OUTSIDE.fullmatch(label)]
+    named = [label for label in labels if not _OUTSIDE.fullmatch(label) and label != "X"]
+    if not {"O", "o", "0"} & set(labels):
+        named = [label for label in named if label.upper() not in _OTHER_NAMES_FOR_O]
     is_suffixed = all(map(_SUFFIXED.fullmatch, named)) and not all(map(_PREFIXED.fullmatch, named))
     matches = [(_SUFFIXED if is_suffixed else _PREFIXED).fullmatch(label) for label in labels]
     # Among labels such as PERSON and E-MAIL, the E is no prefix.
     has_prefixes = any(match and match["role"] in "BIbi" for match in matches)
     parsed: list[tuple[str, str | None]] = []
     for label, match in zip(labels, matches, strict=True):
-        if _OUTSIDE.fullmatch(label) or (has_prefixes and label == "X"):
+        if label not in named and (has_prefixes or label != "X"):
             parsed.append(("", None))
         elif match and has_prefixes:
             parsed.append((match["role"].upper(), match["type"] or _NAMELESS_TYPE))

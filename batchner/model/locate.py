@@ -32,7 +32,7 @@ def locate(model: str, revision: str | None = None) -> Path:
         folder = _download(model, revision)
     for what, is_present in [
         ("config.json", (folder / "config.json").is_file()),
-        (f"weights ({' or '.join(_WEIGHTS)})", bool(_weight_files(folder))),
+        (f"weights ({' or '.join(_WEIGHTS)}, or all its shards)", bool(_weight_files(folder))),
         ("tokenizer", _has_tokenizer(folder)),
     ]:
         if not is_present:
@@ -150,11 +150,13 @@ def _has_tokenizer(folder: Path) -> bool:
 def _weight_files(folder: Path) -> list[Path]:
     """The weights in the first format of which every shard is present."""
     for name in _WEIGHTS:
-        files = [folder / name]
         if (index := folder / f"{name}.index.json").is_file():
-            files = [folder / shard for shard in _shard_names(index)]
-        if all(path.is_file() for path in files):
-            return files
+            shards = [folder / shard for shard in _shard_names(index)]
+            if all(path.is_file() for path in shards):
+                return shards
+        # Saving one file in place of shards leaves their index behind.
+        if (folder / name).is_file():
+            return [folder / name]
     return []
 
 

@@ -32,6 +32,10 @@ WORD_RULES = {
     "plain": "",
     # Also tokenizes each character of Korean and of unspaced scripts alone.
     "characters": "",
+    # For addresses, links and dates. Also keeps the "://" of a link, and the + of a number.
+    "spaced": ".&_@/:+?=%#~" + _APOSTROPHES + HYPHENS,
+    # Endings may come off a name: also at each character of Korean.
+    "stems": ".&_" + HYPHENS,
 }
 DEFAULT_WORD_RULE = "compound"
 _DIGIT_JOINERS = ",:"
@@ -82,6 +86,8 @@ def find_words(characters: Characters, rule: str = DEFAULT_WORD_RULE) -> Words:
     flags = _flag_starts(code_points, classes)
     glued[flags] = attached[flags]
     joints = _glue_punctuation(characters, classes, WORD_RULES[rule], glued)
+    if rule == "spaced":
+        glued[_address_openings(characters, classes)] = True
     if "." in WORD_RULES[rule]:
         glued[_abbreviation_stops(code_points, classes, glued)] = True
 
@@ -90,8 +96,15 @@ def find_words(characters: Characters, rule: str = DEFAULT_WORD_RULE) -> Words:
     ends = np.flatnonzero(inked[:-1] & ~glued[1:]) + 1
 
     boundaries = np.full(len(classes), SUBWORD, np.uint8)
+    if rule == "spaced":
+        # An address is never split: only its first token has been taught a tag.
+        in_address = joints[characters.is_one_of(joints - 1, "@/")]
+        owners = np.searchsorted(starts, joints)
+        joints = joints[~np.isin(owners, np.searchsorted(starts, in_address))]
     boundaries[joints] = JOINT
     boundaries[classes == UNSPACED] = WORD
+    if rule == "stems":
+        boundaries[is_hangul(code_points)] = WORD
     boundaries[attached] = NOTHING
     boundaries[starts] = WORD
     return Words(starts, ends, boundaries)
@@ -156,6 +169,17 @@ def _glue_punctuation(
     stops = joined[is_one_of(joined, ".") & (classes[joined + 1] != DIGIT)]
     glued[stops[is_one_of(stops + 2, ".")] + 2] = True
     return joined + 1
+
+
+def _address_openings(characters: Characters, classes: np.ndarray) -> np.ndarray:
+    """What belongs with the character before it in "https://a" and in "+4"."""
+    colons = np.flatnonzero(characters.code_points == ord(":"))
+    opens_link = characters.is_one_of(colons + 1, "/") & characters.is_one_of(colons + 2, "/")
+    opens_link &= classes[colons - 1] >= LETTER
+    opens_link &= classes.take(colons + 3, mode="clip") >= LETTER
+    after_plus = np.flatnonzero(characters.code_points == ord("+")) + 1
+    numbers = after_plus[classes[after_plus] == DIGIT]
+    return np.append(colons[opens_link, None] + np.arange(4), numbers)
 
 
 def _abbreviation_stops(

@@ -111,6 +111,12 @@ def test_no_kernel_comes_from_the_hub(tiny_model, tmp_path):
     assert stock.config._attn_implementation == stock.config._experts_implementation == "eager"
 
 
+def test_a_list_of_shards_that_was_left_behind_does_no_harm(folder):
+    index = {"weight_map": {"a": "model-00001-of-00002.safetensors"}}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    assert load_checkpoint(str(folder)).labels
+
+
 def test_a_damaged_list_of_shards_is_named(folder):
     (folder / "model.safetensors.index.json").write_text("{")
     with pytest.raises(UsageError, match=r"index\.json does not list"):

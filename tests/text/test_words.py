@@ -36,6 +36,9 @@ def test_words(text, expected):
 
 def test_rules_differ_in_what_they_join():
     text = "Paris-based U.S. firm"
+    spaced = "a.b@c.no , https://a.no/b?c=1 on 17/11/1984 : +44 7"
+    assert " ".join(words_of(spaced.replace(" ,", ",").replace(" :", ":"), rule="spaced")) == spaced
+    assert words_of("Ankara'dan Paris-based", rule="stems") == ["Ankara", "'", "dan", "Paris-based"]
     assert words_of(text, rule="unhyphenated") == ["Paris", "-", "based", "U.S.", "firm"]
     assert "|".join(words_of(text, rule="plain")) == "Paris|-|based|U|.|S|.|firm"
 

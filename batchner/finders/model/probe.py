@@ -20,7 +20,7 @@ from batchner.text.characters import Characters
 from batchner.text.preprocessor import Prepared, Preprocessor
 from batchner.text.tokens import Tokenizer, Tokens
 from batchner.text.view import CLEANING
-from batchner.text.words import JOINT, SUBWORD, WORD
+from batchner.text.words import DEFAULT_WORD_RULE, JOINT, SUBWORD, WORD
 
 #: Models trained on sentences lose accuracy in longer windows.
 SENTENCE_WINDOW = 128
@@ -35,15 +35,18 @@ _PLAIN_NAMES = (
     "王明在北京工作。",
     "Anna lives in Oslo.",
 )
+_ADDRESSES = "Write to anna.smith@gmail.com or see https://www.smith.com/docs today."
 _VOCABULARY_WORDS = 72
 _COMMON_TOKENS = 3000
 _MADE_UP_TEXTS = 10
 # Parts of the probe's texts.
-_FIRST, _FIRST_IN_LOWER_CASE = slice(1), slice(-1, None)
-_AS_WRITTEN, _MADE_UP = slice(-1), slice(-1 - _MADE_UP_TEXTS, -1)
+_FIRST, _WITH_ADDRESSES, _FIRST_IN_LOWER_CASE = slice(1), slice(-2, -1), slice(-1, None)
+_AS_WRITTEN, _MADE_UP = slice(-2), slice(-2 - _MADE_UP_TEXTS, -2)
 _FEWEST_WITNESSES = 3
 # Of the models measured, those taught every token stay under 0.02, and the others pass 0.09.
 _STRAY_OPENINGS = 0.04
+# The probability with which a model is sure that a name goes on.
+_SURE = 0.75
 _ADDRESS_TYPE = re.compile(r"ur[li]\b|url|link|web|domain|host|mail|addr|street|^ip", re.IGNORECASE)
 
 
@@ -73,10 +76,15 @@ def settle_defaults(checkpoint: Checkpoint, runner: Runner) -> ModelDefaults:
         recorded = {"reading": "words", "aggregation": "first"} | recorded
     probe = _Probe(checkpoint, runner)
     tags = probe.tags
-    finds_addresses = any(map(_ADDRESS_TYPE.search, tags.types))
+    has_address_types = any(map(_ADDRESS_TYPE.search, tags.types))
+    finds_addresses = has_address_types or (not tags.is_conll and probe.finds_addresses())
 
-    aggregation = recorded.get("aggregation") or ("token" if probe.tags_tokens() else "first")
-    reading = recorded.get("reading") or _reading(tokenizer, aggregation, tags, finds_addresses)
+    if "aggregation" in recorded:
+        tags_tokens: bool | None = recorded["aggregation"] == "token"
+    elif (tags_tokens := probe.tags_tokens()) is None and tags.is_conll:
+        tags_tokens = False
+    aggregation = recorded.get("aggregation") or ("token" if tags_tokens else "first")
+    reading = recorded.get("reading") or _reading(tokenizer, tags_tokens, tags, has_address_types)
     iob1_types = probe.iob1_types if recorded.get("scheme", "mixed") == "mixed" else ()
     scheme = recorded.get("scheme") or tags.scheme
     if iob1_types and "scheme" not in recorded:
@@ -99,14 +107,25 @@ def settle_defaults(checkpoint: Checkpoint, runner: Runner) -> ModelDefaults:
         cleaning=tuple(cleaning),
         iob1_types=iob1_types,
         prefers_words="aggregation" not in checkpoint.recorded and not knows_tables,
+        word_rule=recorded.get("word_rule") or _word_rule(tags_tokens, finds_addresses),
     )
 
 
-def _reading(tokenizer: Tokenizer, aggregation: str, tags: TagSet, finds_addresses: bool) -> str:
-    if aggregation != "token" or tags.is_conll:
+def _reading(
+    tokenizer: Tokenizer, tags_tokens: bool | None, tags: TagSet, has_address_types: bool
+) -> str:
+    """In doubt raw, since a wrong guess that way costs less."""
+    if tags_tokens is False or tags.is_conll:
         return "words"
     # Where both readings give the same ids, words allow more cleaning.
-    return "raw" if tokenizer.sees_spaces or finds_addresses else "words"
+    return "raw" if tokenizer.sees_spaces or has_address_types else "words"
+
+
+def _word_rule(tags_tokens: bool | None, finds_addresses: bool) -> str:
+    """Each word is tagged by its first token, so that token must be one that was taught."""
+    if tags_tokens is None:
+        return "stems"
+    return "spaced" if finds_addresses and not tags_tokens else DEFAULT_WORD_RULE
 
 
 def _usual_window(checkpoint: Checkpoint, reading: str) -> int:
@@ -141,12 +160,13 @@ class _Probe:
 
     @cached_property
     def _answers(self) -> tuple[Tokens, np.ndarray]:
-        """Tokens and their probabilities: of the samples, the made-up names, and in lower case.
+        """Tokens and probabilities: of samples, made-up names, addresses, and in lower case.
 
         All in one run, which the streams can share.
         """
         tokenizer = self._checkpoint.tokenizer
-        texts = [*_sample_texts(tokenizer), *_made_up_names(tokenizer), _PLAIN_NAMES[0].lower()]
+        texts = [*_sample_texts(tokenizer), *_made_up_names(tokenizer)]
+        texts += [_ADDRESSES, _PLAIN_NAMES[0].lower()]
         work = Workload.serving(_read_plainly(self._checkpoint, texts), (), tokenizer)
         return work.tokens, np.exp(log_softmax(self._runner.run(work.batch)[work.rows]))
 
@@ -157,30 +177,52 @@ class _Probe:
         rows = np.arange(offsets[0], offsets[-1])
         return tokens.picked(rows, offsets - offsets[0]), probabilities[rows]
 
-    def tags_tokens(self) -> bool:
-        """Whether it was taught the later tokens of a word: it then opens no entity at one."""
+    def tags_tokens(self) -> bool | None:
+        """Whether it was taught the later tokens of a word, or None if its answers do not tell.
+
+        If so, it goes on with an entity there, and never opens one.
+        """
         tags = self.tags
         tokens, probabilities = self._answer(_MADE_UP)
         in_entity = probabilities @ tags.is_entity
-        opening = probabilities @ (tags.is_entity & ~tags.continues) / (in_entity + 1e-9)
+        opening = probabilities @ (tags.is_entity & ~tags.continues)
         later = np.flatnonzero(tokens.boundaries == SUBWORD)
-        witnesses = later[in_entity[later] > 0.5]
         if tags.marks_ends:
             # Nor does it close one at the first token of a longer word.
             firsts = later[tokens.boundaries[later - 1] == WORD] - 1
             closing = probabilities[firsts] @ (tags.is_entity & ~tags.stays_open)
             if closing.sum() > in_entity[firsts].sum() / 2:
                 return False
+
+        firsts = np.flatnonzero(tokens.boundaries == WORD)
+        in_names = later[in_entity[firsts[np.searchsorted(firsts, later) - 1]] > 0.5]
+        goes_on = (in_entity - opening)[in_names]
+        witnesses = later[in_entity[later] > 0.5]
         has_begin_tags = tags.scheme != "io" and self.iob1_types != tags.types
         if has_begin_tags and len(witnesses) >= _FEWEST_WITNESSES:
-            return bool(np.median(opening[witnesses]) < _STRAY_OPENINGS)
+            if len(goes_on) >= _FEWEST_WITNESSES and goes_on.mean() > _SURE:
+                return True
+            if np.median(opening[witnesses] / in_entity[witnesses]) >= _STRAY_OPENINGS:
+                return False
+            if goes_on.max(initial=0) > _SURE:
+                return True
         # Byte BPE says by its settings whether it was given split words or raw text.
-        tokenizer = self._checkpoint.tokenizer
-        if tokenizer.adds_space or tokenizer.needs_spaces:
-            return not tokenizer.adds_space
-        # An entity may end inside a word, but without tags for opening that is all there is to see.
-        broken_off = in_entity[later - 1] @ (1 - in_entity[later])
-        return has_begin_tags or bool(broken_off <= in_entity[later - 1].sum() / 2)
+        if self._checkpoint.tokenizer.adds_space:
+            return False
+        # Only a word's last token can close an entity then, so the first will not do in doubt.
+        return True if tags.marks_ends else None
+
+    def finds_addresses(self) -> bool:
+        """Whether it tags a link or an e-mail address, whatever it calls them."""
+        tokens, probabilities = self._answer(_WITH_ADDRESSES)
+        in_entity = probabilities @ self.tags.is_entity > 0.5
+
+        def is_tagged(piece: str) -> bool:
+            position = tokens.starts[0] + _ADDRESSES.index(piece)
+            return bool(in_entity[np.searchsorted(tokens.starts, position, "right") - 1])
+
+        tags_one = is_tagged("https") or (is_tagged("anna") and is_tagged("@"))
+        return tags_one and not (is_tagged("Write") and is_tagged("see"))
 
     @cached_property
     def iob1_types(self) -> tuple[str, ...]:

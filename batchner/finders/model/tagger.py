@@ -59,7 +59,7 @@ class Tagger:
         self.preprocessor = Preprocessor(
             self.tokenizer,
             options.reading,
-            checkpoint.word_rule,
+            (is_guessed and defaults.word_rule) or checkpoint.word_rule,
             defaults.cleaning if options.clean else (),
             options.window or defaults.window,
             options.overlap,

@@ -83,6 +83,65 @@ def test_defaults_do_as_well_as_the_best_pipeline(tmp_path, kind, labelling, sch
             assert annotator_f1(Annotator(tmp_path, aggregation=aggregation), prose) > 80
 
 
+def scripted(folder, tag_of):
+    """A model without context: `tag_of` gives each token of its vocabulary a tag."""
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "we", "to", "took", "gab", "##ap"]
+    tokens += [
+        "##in",
+        "Ankara",
+        "'",
+        "dan",
+        "서",
+        "##울",
+        "##에",
+        "https",
+        ":",
+        "/",
+        "a",
+        ".",
+        "no",
+    ]
+    labels = ["O", "B-X", "I-X"]
+    config = transformers.BertConfig(
+        vocab_size=len(tokens),
+        hidden_size=4,
+        intermediate_size=4,
+        num_attention_heads=1,
+        num_hidden_layers=1,
+        id2label=dict(enumerate(labels)),
+    )
+    model = transformers.BertForTokenClassification(config).requires_grad_(False)
+    for name, weight in model.named_parameters():
+        weight.fill_(name.endswith("LayerNorm.weight"))
+    tags = [labels.index(tag_of.get(token, "O")) for token in tokens]
+    model.bert.embeddings.word_embeddings.weight.copy_(torch.eye(4)[tags])
+    model.classifier.weight.copy_(5 * torch.eye(4)[:3])
+    model.save_pretrained(folder)
+    vocabulary = {token: index for index, token in enumerate(tokens)}
+    transformers.BertTokenizer(vocab=vocabulary, do_lower_case=False).save_pretrained(folder)
+    return Annotator(folder)
+
+
+@pytest.mark.parametrize(
+    ("tag_of", "text", "expected"),
+    [
+        ({"gab": "B-X"}, "we took gabapin", ["gabapin"]),
+        ({"Ankara": "B-X"}, "to Ankara'dan", ["Ankara"]),
+        ({"서": "B-X", "##울": "I-X"}, "서울에", ["서울"]),
+    ],
+)
+def test_a_model_that_leaves_the_probe_in_doubt(tmp_path, tag_of, text, expected):
+    annotator = scripted(tmp_path, tag_of)
+    assert annotator.models[0].defaults.word_rule == "stems"
+    assert annotator.annotate([text]).flatten().field("text").to_pylist() == expected
+
+
+def test_a_model_that_tags_links_by_their_first_token_gets_them_whole(tmp_path):
+    annotator = scripted(tmp_path, {"https": "B-X", "##ap": "B-X", "##in": "B-X"})
+    found = annotator.annotate(["to https://a.no/to ."]).flatten().field("text")
+    assert found.to_pylist() == ["https://a.no/to"]
+
+
 def test_a_type_that_opens_with_inside_is_not_lost(real_model, real_annotator, tmp_path):
     model = transformers.AutoModelForTokenClassification.from_pretrained(real_model)
     begin, inside = (model.config.label2id[label] for label in ("B-LOC", "I-LOC"))
