@@ -20,16 +20,18 @@ _POSTAL_TYPE = re.compile(r"(?<!mail.)(?<!ip.)addr|street", re.IGNORECASE)
 
 def parse_labels(labels: Sequence[str]) -> list[tuple[str, str | None]]:
     """Each label's prefix letter ("" for none) and entity type (None outside an entity)."""
-    named = [label for label in labels if not _OUTSIDE.fullmatch(label) and label != "X"]
-    if not {"O", "o", "0"} & set(labels):
-        named = [label for label in named if label.upper() not in _OTHER_NAMES_FOR_O]
+    outside = {label for label in labels if _OUTSIDE.fullmatch(label)}
+    if outside.isdisjoint("Oo0"):
+        outside |= {label for label in labels if label.upper() in _OTHER_NAMES_FOR_O}
+    # Among tags with prefixes or suffixes, X is that of a word's later tokens.
+    named = set(labels) - outside - {"X"}
     is_suffixed = all(map(_SUFFIXED.fullmatch, named)) and not all(map(_PREFIXED.fullmatch, named))
     matches = [(_SUFFIXED if is_suffixed else _PREFIXED).fullmatch(label) for label in labels]
     # Among labels such as PERSON and E-MAIL, the E is no prefix.
     has_prefixes = any(match and match["role"] in "BIbi" for match in matches)
     parsed: list[tuple[str, str | None]] = []
     for label, match in zip(labels, matches, strict=True):
-        if label not in named and (has_prefixes or label != "X"):
+        if label in outside or (has_prefixes and label == "X"):
             parsed.append(("", None))
         elif match and has_prefixes:
             parsed.append((match["role"].upper(), match["type"] or _NAMELESS_TYPE))

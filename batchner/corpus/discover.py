@@ -14,7 +14,7 @@ from urllib.parse import unquote
 from msgspec.structs import replace
 
 from batchner.corpus import s3
-from batchner.corpus.folders import Bucket, Disk, Entry, Folders
+from batchner.corpus.folders import Bucket, Disk, Entry, Folders, may_look_at
 from batchner.corpus.formats.reader import SPREADSHEET_REFUSAL
 from batchner.corpus.input_file import FORMATS, InputFile, format_of
 from batchner.corpus.tables import SAVED_STATE, Partition, Table, open_table
@@ -203,11 +203,16 @@ class _Search:
             child = f"{folder}/{name}"
             with self._noting_failure(child):
                 real_child = self._folders.real_path(child, real_path)
-                if name not in outputs:
+                if name not in outputs or not self._was_begun(child):
                     self._visit(child, root, real_child)
                 elif not self._is_excluded(real_child):
                     reason = "batchner wrote it; name it as an INPUT to read it"
                     self._pass_over(child[len(root) + 1 :], reason)
+
+    def _was_begun(self, output: str) -> bool:
+        """A run that was refused may leave a state folder beside a folder of the user's."""
+        notes = (f"{output}{STATE_SUFFIX}/{name}" for name in ("manifest.json", "inputs.json"))
+        return any(may_look_at(self._folders, note) for note in notes)
 
     def _pass_over(self, name: str, reason: str) -> None:
         self._listing.passed_over.append((name, reason))

@@ -17,7 +17,8 @@ def conll_lines(documents: Documents) -> pa.Array:
     texts = documents.texts
     stored = PlacedEntities.of(texts)
     # The words are read as they stand, and no model should learn from tags.
-    view = without_markup(stored.characters, sparing=stored.starts)
+    opens_with_tag = stored.characters.is_one_of(stored.starts, "<")
+    view = without_markup(stored.characters, sparing=stored.starts + opens_with_tag)
     placed = PlacedEntities(view.characters, *map(view.from_stored, (stored.starts, stored.ends)))
     sentences = view.from_stored(stored.sentence_starts())
     starts, ends = _words(placed)

@@ -68,7 +68,8 @@ def make_plan(job: Job, settings: Settings, scan: Scan, history: History) -> Pla
     work, layout = _work_that_fits(job, settings, scan, history)
     tracing = work.tracing
     is_limited = work.is_limited or scan.uncounted > 0
-    if is_limited and (tracing.dropped_rows or work.outdated_beyond_limit):
+    drops_sources = bool(tracing.dropped and tracing.dropped_rows)
+    if is_limited and (drops_sources or work.outdated_beyond_limit):
         raise UsageError(
             "With --limit, this run would drop annotations beyond the limit and not replace "
             "them. Leave --limit out, or send the trial to another output."

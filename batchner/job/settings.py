@@ -133,7 +133,7 @@ def refuse_other_settings(
     if any(each.settings.is_private != settings.is_private for each in differing):
         raise UsageError(
             f"The output {job.output} was made by another command, and annotated and redacted "
-            "rows never share one. Choose another output. The shards of redact need no plan."
+            "rows never share one. (plan counts as annotate.) Choose another output."
         )
     orphans = [each for each in differing if is_orphan(each.source)]
     are_leftovers = len(differing) == len(orphans) < len(stored)

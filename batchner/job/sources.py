@@ -57,15 +57,18 @@ def trace(job: Job, scan: Scan, history: History, failures: Mapping[str, Batchne
         if job.overwrite and path not in failures:
             replaced |= {source.id: path for source in displaced}
         elif not job.append:
-            failures.setdefault(path, _rewritten(inputs[path]))
+            failures.setdefault(path, _rewritten(inputs[path].file.path))
     for root, left in _left_tables(job, unheld, scan, history).items():
         members = [each for each in scan.inputs if each.file.path.startswith(f"{root}/")]
-        if job.append and not scan.listing.tables[root].id:
-            continue  # a dataset that is saved anew may well have only new rows
+        # Unlike a Delta table, a dataset that is saved anew may well have only new rows.
+        may_append = not scan.listing.tables[root].id
+        if job.append and may_append:
+            continue
         if not job.overwrite:
             # Whatever is new in the table may hold those rows again.
             new = [each.path for each in members if not known.held_by(each)]
-            failures |= dict.fromkeys([job.recorded(root), *new], _table_changed(root))
+            error = _rewritten(root) if may_append else _table_changed(root)
+            failures |= dict.fromkeys([job.recorded(root), *new], error)
         elif not any(each.path in failures for each in members):
             replaced |= {source.id: source.path for source in left}
     kept = known.with_bases(
@@ -191,7 +194,7 @@ def _new_sources(
     def source_of(each: Input, number: int) -> Source:
         file, survey = each.file, each.survey
         assert survey is not None
-        id = digest_of(file.name + each.content.key)[:12]
+        id = job.digest(file.name + each.content.key)[:12]
         while id in ids:
             id = digest_of(id)[:12]
         ids.add(id)
@@ -292,15 +295,15 @@ def _whereabouts(
     return places, tuple(sorted(departed))
 
 
-def _rewritten(each: Input) -> UsageError:
+def _rewritten(path: str) -> UsageError:
     return UsageError(
-        f"{each.file.path}: It was rewritten after it was annotated. Add --overwrite to replace "
+        f"{path}: It was rewritten after it was annotated. Add --overwrite to replace "
         "its earlier rows, or --append to keep them and add the new ones."
     )
 
 
 def _table_changed(root: str) -> UsageError:
     return UsageError(
-        f"{root}: Files of this table were replaced after they were annotated, as by a delete, an "
-        "update or a compaction. Add --overwrite to replace their rows with its current ones."
+        f"{root}: A delete, update or compaction has rewritten files of this table that were "
+        "annotated. Add --overwrite to replace their rows with the table's current ones."
     )

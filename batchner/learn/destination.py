@@ -10,6 +10,7 @@ from typing import Any
 
 from safetensors import SafetensorError
 
+from batchner.corpus.discover import STATE_SUFFIX
 from batchner.errors import BatchnerError, UsageError
 from batchner.learn.record import Record
 from batchner.model.checkpoint import RECORD_KEY, quiet_transformers
@@ -59,7 +60,7 @@ def open_destination(output: str, overwrite: bool) -> Iterator[Destination]:
     """Work in progress lies in `OUTPUT.batchner`, which is kept only if a run can go on from it."""
     path = expanded(output).resolve()
     _check_free(path, overwrite)
-    scratch = path.with_name(f"{path.name}.batchner") / "training"
+    scratch = path.with_name(path.name + STATE_SUFFIX) / "training"
     with _locked(scratch):
         is_done = False
         try:

@@ -47,8 +47,8 @@ class _Note(Struct, Generic[T]):
     content: T
 
 
-class _StateFolder(Folder):
-    """An output may be shared with people who cannot read its state, and they can do without."""
+class _ClosedFolder(Folder):
+    """An output may be shared with people who cannot open its state. They read it without."""
 
     ABSENCES = (*Folder.ABSENCES, PermissionError)
 
@@ -73,7 +73,9 @@ class State:
         place = f"{beside}/{name}{STATE_SUFFIX}"
         self.folder: Folder | Prefix = Prefix(place)
         if not s3.is_url(place):
-            self.folder = _StateFolder(Path(place), Path(place, "scratch"))
+            is_closed = os.access(place, os.F_OK) and not os.access(place, os.R_OK | os.X_OK)
+            kind = _ClosedFolder if is_closed else Folder
+            self.folder = kind(Path(place), Path(place, "scratch"))
         self.path = self.folder.path
         #: Access rules go by prefix on S3, and this one's may be looser than the output's.
         self.may_hold_text = parent is not None or not s3.is_url(place)
@@ -96,7 +98,7 @@ class State:
                     lock.touch(exist_ok=False)
                     # Whatever the umask, all who may write the output must be able to lock it.
                     Access(access.mode & 0o666, access.group).give_to(lock)
-            (path / "lock").touch()
+            (path / "lock").touch()  # fails if the folder is another user's
         except OSError as error:
             if error.errno == errno.ENOSPC:
                 raise

@@ -2,6 +2,7 @@
 
 import html
 import unicodedata
+from dataclasses import replace
 from urllib.parse import unquote
 
 import numpy as np
@@ -9,20 +10,21 @@ import numpy as np
 from batchner.finders.patterns.pattern import matches_of
 from batchner.ragged import ranges
 from batchner.text.characters import END_OF_TEXT, Characters
+from batchner.text.spans import Spans
 from batchner.text.view import View
 
 #: The grapheme joiner. As a mark, it goes with the character before it and parts no word.
 _FILLER = 0x34F
 _HEX = "[0-9A-Fa-f]"
+_COLOUR_CODE = r"\x1b\[[0-9;]*[A-Za-z]"
 _ESCAPES = (
     rf"&(?:amp;)*(?:#\d{{1,7}}|#[xX]{_HEX}{{1,6}}|[A-Za-z]\w{{1,31}});",
     rf"%[0-7]{_HEX}|%[C-Fc-f]{_HEX}(?:%[89ABab]{_HEX}){{1,3}}",
     # Of raw mail, only those that nobody would write after a key.
     r"=[C-F][0-9A-F](?:=[89AB][0-9A-F]){1,3}|=\r?\n",
     rf"\\[nrt/_.*+@\-]|\\u{_HEX}{{4}}",
-    # The colours of a terminal.
-    r"\x1b\[[0-9;]*[A-Za-z]",
-    r"[\p{Cf}０-９Ａ-Ｚａ-ｚ＠．－＋]",
+    _COLOUR_CODE,
+    r"[\x{34F}\p{Cf}０-９Ａ-Ｚａ-ｚ＠．－＋]",
 )
 
 
@@ -53,9 +55,24 @@ def without_escapes(stored: Characters) -> View:
     return View(characters, nowhere, nowhere, starts, np.append(starts[1:], len(code_points)))
 
 
+def outside_colour_codes(spans: Spans, characters: Characters) -> Spans:
+    """As it is stored, the 31m that ends a code looks like the start of the next word."""
+    if not (characters.code_points == 0x1B).any():
+        return spans
+    offsets = characters.text_offsets
+    firsts, stops = matches_of(f"(?:{_COLOUR_CODE})+", characters, offsets[:-1], offsets[1:] - 1)
+    # A last, empty code stands for "none".
+    firsts, stops = np.append(firsts, 0), np.append(stops, 0)
+    before_start = np.searchsorted(firsts[:-1], spans.starts, "right") - 1
+    before_end = np.searchsorted(firsts[:-1], spans.ends) - 1
+    starts = np.maximum(spans.starts, stops[before_start])
+    ends = np.where(spans.ends <= stops[before_end], firsts[before_end], spans.ends)
+    return replace(spans, starts=starts, ends=ends).picked(starts < ends)
+
+
 def _meaning(escape: str) -> int:
     """The code point, or 0 for what only looks like an escape."""
-    if escape[0] == "\x1b" or escape[-1] == "\n":
+    if escape[0] in ("\x1b", chr(_FILLER)) or escape[-1] == "\n":
         return _FILLER
     if escape[0] == "&":
         text = html.unescape(escape.replace("amp;", ""))

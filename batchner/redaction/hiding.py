@@ -9,6 +9,7 @@ from batchner.annotator.finders import Candidates
 from batchner.finders.merge import NO_ENTITY, overlap_groups
 from batchner.finders.names import PERSON
 from batchner.redaction.addresses import ACCOUNT, ADDRESS, PLACE, whole_addresses
+from batchner.redaction.escapes import outside_colour_codes
 from batchner.redaction.recurrence import recurrences
 from batchner.text.characters import Characters
 from batchner.text.classes import LETTER, MARK, UNSPACED, classes_of
@@ -41,6 +42,7 @@ def spans_to_hide(
     if len(of_models):
         of_models = _as_whole_words(of_models, characters)
     spans = Spans.joined([_renamed(each) for each in (*found.of_rules, of_models)])
+    spans = outside_colour_codes(spans, characters)
     allowed = spans.picked(spans.has_label([NO_ENTITY]))
     wanted = {_TYPES.get(name, name) for name in types or spans.label_names}
 
@@ -48,7 +50,7 @@ def spans_to_hide(
     if found.of_models and wanted & {ADDRESS, PLACE}:
         spans = Spans.joined([spans, whole_addresses(spans, characters)])
     spans = Spans.joined([spans, recurrences(spans, characters, rows)])
-    return _united(_outside(spans, allowed))
+    return _united(_outside(outside_colour_codes(spans, characters), allowed))
 
 
 def _as_whole_words(spans: Spans, characters: Characters) -> Spans:

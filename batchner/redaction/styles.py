@@ -54,7 +54,9 @@ def replacements(hidden: Spans, characters: Characters, style: str, key: bytes) 
         )
     labels = (hidden.label_names[label] for label in hidden.labels.tolist())
     stored = Characters.of(characters.slices(hidden.starts, hidden.ends))
-    values = without_escapes(without_markup(stored).characters).characters.texts().to_pylist()
+    # What looks like a tag at a value's very start is the value, such as <ada> in a chat.
+    visible = without_markup(stored, sparing=stored.text_offsets + 1).characters
+    values = without_escapes(visible).characters.texts().to_pylist()
     tokens = [
         f"[{label}_{_token(key, _plain(value, label))}]"
         for label, value in zip(labels, values, strict=True)

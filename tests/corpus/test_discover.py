@@ -24,8 +24,13 @@ def names(*patterns, exclude=()):
 
 
 def test_the_outputs_of_other_jobs_are_read_only_when_named(make):
-    make("in/a.csv", "in/old/part-0.parquet", "in/old.batchner/lock", "in/own/part-0.parquet")
-    make("in/own.batchner/lock")
+    make(
+        "in/a.csv",
+        "in/old/part-0.parquet",
+        "in/old.batchner/manifest.json",
+        "in/own/part-0.parquet",
+    )
+    make("in/own.batchner/manifest.json", "in/a.csv.batchner/lock")
     listing = find_inputs(["in"], exclude=["in/own"])
     assert [file.name for file in listing.files] == ["a.csv"]
     assert [name for name, _ in listing.passed_over] == ["old"]

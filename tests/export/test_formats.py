@@ -169,6 +169,11 @@ def test_conll_has_the_words_that_a_reader_sees(export):
     assert "a\tB-URL" in lines or "a.no\tB-URL" in lines
 
 
+def test_conll_keeps_an_entity_that_looks_like_a_tag(export):
+    path = export([document("hi <ada>", ("<ada>", "NICK", 1))], "x.conll")
+    assert "<\tB-NICK\nada\tI-NICK\n>\tI-NICK" in path.read_text()
+
+
 def test_an_export_needs_no_home_folder(export, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", "~nobody-by-that-name/.cache")
     monkeypatch.chdir(tmp_path)

@@ -100,7 +100,7 @@ def test_of_two_rows_for_one_term_the_first_counts(tmp_path, caplog):
         (b"term,label\nAcme,ORG\nBeta,\n", "Line 3 has no label"),
         (b"term,label\n ,ORG\n", "Line 2 has no term"),
         (b"term,label\nAcme, Inc.,ORG\n", "Line 2.*quotes"),
-        (b"term,label,name\nBig Blue, ORG,IBM\nSmith, John,PER\n", "Line 3.*quotes"),
+        (b"term,label,name\nBig Blue, org,IBM\nSmith, John, PER\n", "Line 3.*quotes"),
         (b"term,label\nCaf\xe9,ORG\n", "Save it as UTF-8"),
     ],
 )

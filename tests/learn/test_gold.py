@@ -470,6 +470,7 @@ def columns(header, *tags):
         ("a.jsonl", [{"text": TEXT, "entities": PREDICTED, "gold": SPANS}]),
         ("a.jsonl", [{"text": TEXT, "entities": PREDICTED, "gold": BRACKETED}]),
         ("a.jsonl", [{"text": TEXT, "text_entities": PREDICTED, "gold_entities": SPANS}]),
+        ("a.jsonl", [{"text": TEXT, "entities": SPANS, "truth": each} for each in (["a"], [])]),
         ("a.jsonl", [{"text": TEXT, "predicted": PREDICTED, "mine": SPANS}]),
         ("a.jsonl", [{"text": TEXT, "entities": SPANS, "label": SPANS[::-1]}]),
         ("a.jsonl", [{"text": TEXT, "entities": SPANS, "phrases": [[0, 8, "NP"]]}]),
@@ -487,6 +488,7 @@ def test_the_gold_is_told_from_predictions_and_other_layers(read, name, content)
     [
         ("a.csv", columns("", TAGS, GUESSED), "column 2 or column 3"),
         ("a.csv", columns("", TAGS, "B-PER I-PER O O O"), "column 2 or column 3"),
+        ("a.csv", columns("", TAGS, "B-PER I-PER I-PER B-LOC I-LOC"), "column 2 or column 3"),
         ("a.csv", columns("word,label,bert\n", TAGS, GUESSED), "'label' or 'bert'"),
         ("a.jsonl", [{"text": TEXT, "entities": PREDICTED, "mine": SPANS}], "'entities' or 'mine'"),
         ("a.jsonl", [{"text": TEXT, "entities": PREDICTED, "a": BRACKETED}], "'entities' or 'a'"),

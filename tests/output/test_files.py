@@ -98,6 +98,8 @@ def test_a_single_file_is_read_without_access_to_its_state(annotate, cli, monkey
 
         return call
 
+    may = os.access
+    monkeypatch.setattr(os, "access", lambda p, mode: may(p, mode) and not (mode and ".bat" in p))
     for owner, name in [(os, "scandir"), (os, "stat"), (io, "open")]:
         monkeypatch.setattr(owner, name, guarded(getattr(owner, name)))
     assert cli("status", "out.parquet", "--json").json["complete"]

@@ -12,6 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from batchner.output.footer import digest_of
+
 RULES = ("--model", "none", "--pattern", "PER=Zelda Quimby")
 KEY = "correct-horse-battery"
 NAME, EMAIL, CARD = "Zelda Quimby", "zq1987@example.org", "4111111111111111"
@@ -128,6 +130,9 @@ def test_no_stored_hash_lets_a_reader_try_guesses(redact):
         footer = pq.read_metadata(min(Path(output).glob("*.parquet"))).metadata[b"batchner"]
         hashes.append(set(re.findall(rb'(?<=["/])[0-9a-f]{12,}', footer)))
     assert len(hashes[0]) > 8
+    source = json.loads(footer)["segments"][0]["source"]
+    key = source["content"]["digest"] + source["content"]["columns"]
+    assert not digest_of(f"user=zelda/quimby.txt{key}").startswith(source["id"])
     assert hashes[0].isdisjoint(hashes[1])
     salt = Path("out.batchner/salt").read_bytes()
     assert not any(salt in part.read_bytes() for part in Path("out").iterdir())
@@ -234,6 +239,7 @@ def test_a_model_reads_the_markup_too(cli, real_model):
         (f"paid\\n{CARD}", "paid\\n[CARD]"),
         ("zq\u200b@example.org ０３－１２３４－５６７８", "[EMAIL] [PHONE]"),
         (f"\x1b[32m10.1.2.3 \x1b[1;33m{CARD}", "\x1b[32m[IP] \x1b[1;33m[CARD]"),
+        ("\x1b[0m\x1b[31mzq@example.org\x1b[0m ok", "\x1b[0m\x1b[31m[EMAIL]\x1b[0m ok"),
         (r"https:\/\/example.org\/zq zq\_1@example.org", "[URL] [EMAIL]"),
         ("zq1987@exam=\r\nple.org id=41", "[EMAIL] id=41"),
         ("50%ff \\ud800 &nosuch; %03 &amp;", "50%ff \\ud800 &nosuch; %03 &amp;"),

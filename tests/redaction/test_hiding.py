@@ -137,6 +137,7 @@ def test_a_pseudonym_depends_on_the_value_and_the_key_alone():
     assert token("Ann Lee") == token("ANN\n LEE", "private_person") != token("Ann Lea")
     assert token("Ann Lee") != token("Ann Lee", key=b"other")
     assert token("Ann Lee") == token("Ann&nbsp;<b>Lee") == token("Ann%20Lee")
+    assert token("<ada>", "PHONE") != token("<bo>", "PHONE")
     assert token("+44 (0)20 7946", "PHONE") == token("0044 207946", "PHONE")
     assert token("4111 1111", "CARD") == token("4111-1111", "CARD")
 

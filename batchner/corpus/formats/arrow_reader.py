@@ -1,7 +1,8 @@
 """Arrow files, in the file format (Feather) or the stream format (Hugging Face's datasets)."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -28,6 +29,8 @@ from batchner.corpus.records import (
 from batchner.corpus.schema import far_times_marked
 from batchner.errors import UsageError
 
+T = TypeVar("T")
+
 _FILE_MAGIC = b"ARROW1"
 _INSTEAD_OF_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
@@ -40,13 +43,13 @@ def open_batches(file: InputFile) -> Iterator[tuple[pa.Schema, Iterator[pa.Recor
         raise UsageError("Version 1 of Feather is not read. Save the file as version 2.")
     if head != _FILE_MAGIC:
         with file.open() as stream:
-            reader = pa.ipc.open_stream(stream)
+            reader = _opened(pa.ipc.open_stream, stream)
             yield reader.schema, iter(reader)
     elif file.compression:
         raise UsageError("An Arrow file is read from its end, so not compressed. Decompress it.")
     else:
         with file.open_raw() as raw:
-            reader = pa.ipc.open_file(raw)
+            reader = _opened(pa.ipc.open_file, raw)
             yield reader.schema, map(reader.get_batch, range(reader.num_record_batches))
 
 
@@ -61,7 +64,7 @@ class ArrowReader(FormatReader):
             return NO_RECORDS
         blocks: list[Block] = []
         rows = 0
-        with _refusing_unknown_types(), open_batches(file) as (stored, batches):
+        with open_batches(file) as (stored, batches):
             schema = _storable_schema(checked_schema(stored))
             paths = find_text_paths(schema, options.text_columns)
             kept = [name for name in schema.names if options.keeps(name)]
@@ -105,10 +108,9 @@ class ArrowReader(FormatReader):
                 raise changed_while_read()
 
 
-@contextmanager
-def _refusing_unknown_types() -> Iterator[None]:
+def _opened(open_reader: Callable[[pa.NativeFile], T], source: pa.NativeFile) -> T:
     try:
-        yield
+        return open_reader(source)
     except pa.ArrowNotImplementedError:
         raise UsageError(
             "A column has a type that PyArrow cannot read, such as Int128 of Polars. Convert it."

@@ -90,9 +90,10 @@ def _read(file: InputFile) -> pa.Table:
 
 def _is_shifted(rows: pa.Table) -> pa.ChunkedArray:
     """`Smith, John,PER` has three cells too, and would give Smith the label John."""
-    label_is_a_word = pc.match_substring_regex(rows["label"], r"^ .*\p{Ll}")
-    name_is_a_label = pc.match_substring_regex(rows["name"], r"^[A-Z_]+$")
-    return pc.and_(label_is_a_word, name_is_a_label)
+    label, name = (pc.utf8_trim_whitespace(rows[column]) for column in ("label", "name"))
+    labels = pa.concat_arrays([pc.unique(label), pa.array(["PER", "ORG", "LOC"])])
+    name_is_a_label = pc.and_(pc.is_in(name, labels), pc.not_equal(name, label))
+    return pc.and_(pc.starts_with(rows["label"], " "), name_is_a_label)
 
 
 def _regular_rows(file: InputFile) -> pa.Table | None:

@@ -41,7 +41,7 @@ def find_labelling(rows: Sequence[Row], options: GoldOptions, path: str) -> Labe
     found += [Labelling(name, "offsets") for name in _span_columns(rows, names, options)]
     found += [Labelling(name, "brackets") for name in _bracket_columns(rows, names, options, found)]
     # The gold of one file among several may have no entity, while its predictions have.
-    empty = [name for name in names if says_gold(name) and [] in _cells(rows, name)]
+    empty = [name for name in names if says_gold(name) and _has_only_empty_lists(rows, name)]
     preferred = likeliest_gold([*(each.column for each in found), *empty])
     if not (found := [each for each in dict.fromkeys(found) if each.column in preferred]):
         return None
@@ -49,6 +49,11 @@ def find_labelling(rows: Sequence[Row], options: GoldOptions, path: str) -> Labe
     if rivals := [other for other in others if _is_rival(rows, main, other)]:
         raise ambiguity(path, [repr(each.column) for each in (main, *rivals)])
     return main
+
+
+def _has_only_empty_lists(rows: Sequence[Row], column: str) -> bool:
+    cells = list(_cells(rows, column))
+    return [] in cells and not any(cells)
 
 
 def _labelling_of(rows: Sequence[Row], column: str) -> Labelling | None:

@@ -34,7 +34,10 @@ def are_rivals(main: set[Span], other: set[Span]) -> bool:
     if main == other or not share_a_type(main, other):
         return False
     covered = {position for span in main for position in range(span.start, span.end)}
-    nested = [span for span in other - main if span.start in covered and span.end - 1 in covered]
+    inside = [span for span in other - main if span.start in covered and span.end - 1 in covered]
+    # The same entity, cut shorter, is no nested one.
+    openings = {(span.start, span.label) for span in main}
+    nested = [span for span in inside if (span.start, span.label) not in openings]
     return 2 * len(nested) <= len(other)
 
 
