@@ -43,7 +43,7 @@ _MADE_UP_TEXTS = 10
 _FIRST, _WITH_ADDRESSES, _FIRST_IN_LOWER_CASE = slice(1), slice(-2, -1), slice(-1, None)
 _AS_WRITTEN, _MADE_UP = slice(-2), slice(-2 - _MADE_UP_TEXTS, -2)
 _FEWEST_WITNESSES = 3
-# Of the models measured, those taught every token stay under 0.02, and the others pass 0.09.
+# Of the models measured, most that were taught every token stay under it, and most others pass it.
 _STRAY_OPENINGS = 0.04
 # The probability with which a model is sure that a name goes on.
 _SURE = 0.75
