@@ -161,9 +161,10 @@ def _left_tables(
         inside, current = f"{job.recorded(root)}/", set(map(job.recorded, table.files))
         given = {path.removeprefix(inside) for path in listed if path.startswith(inside)}
         given_folders = {path.rpartition("/")[0] for path in given}
+        is_all_given = given >= current
         for source in unheld:
             folders = {"", *_endings(source.path.rpartition("/")[0])}
-            if given_folders.isdisjoint(folders) and not given >= current:
+            if not is_all_given and given_folders.isdisjoint(folders):
                 continue
             places = history.places(source.content.key)
             # A copy of a table has its id too.

@@ -9,7 +9,6 @@ import unicodedata
 from dataclasses import replace
 from functools import cache
 from itertools import chain, pairwise
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -37,16 +36,6 @@ _AFTER_THE_ACCENTS = 0x370
 _BLOCK = 1 << 18
 #: What punctuation and white space may add to a value that crosses into the next block.
 _SLACK = 1 << 12
-
-
-class _Letters(NamedTuple):
-    """A stretch of text, as it is compared."""
-
-    #: The class of each of its characters.
-    classes: np.ndarray
-    #: The plain forms of its letters and digits, and where each stands.
-    text: str
-    positions: np.ndarray
 
 
 def recurrences(found: Spans, characters: Characters, rows: np.ndarray) -> Spans:
@@ -89,16 +78,16 @@ def _sought(found: Spans, code_points: np.ndarray) -> tuple[Spans, list[str], np
     sought = Spans.joined([found, _words_of(found.picked(is_person), code_points)])
     lengths = sought.ends - sought.starts
     spelt, offsets = code_points[ranges(sought.starts, lengths)], offsets_of(lengths)
-    letters = _letters_of(spelt)
-    edges = np.searchsorted(letters.positions, offsets).tolist()
+    classes, positions = _letters_of(spelt)
+    edges = np.searchsorted(positions, offsets).tolist()
+    as_written = str(spelt[positions].astype("<u4").data, "utf-32-le")
     rows, values = [], []
-    as_written = str(spelt[letters.positions].astype("<u4").data, "utf-32-le")
     for row, (first, stop) in enumerate(pairwise(edges)):
         if stop - first > 1:
             forms = _forms_of(as_written[first:stop])
             rows += [row] * len(forms)
             values += forms
-    has_capital = letters.classes[offsets[rows]] == CAPITAL
+    has_capital = classes[offsets[rows]] == CAPITAL
     return sought.picked(np.array(rows, int)), values, has_capital
 
 
@@ -110,10 +99,10 @@ def _forms_of(letters: str) -> list[str]:
     return list({"".join(chr(_plain_letter(ord(each))) for each in form): None for form in forms})
 
 
-def _letters_of(code_points: np.ndarray) -> _Letters:
+def _letters_of(code_points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The class of each character, and where the letters and digits stand."""
     classes = _classes_of(code_points)
-    positions = np.flatnonzero((classes >= UNSPACED) | (code_points == END_OF_TEXT))
-    return _Letters(classes, _levelled(code_points[positions]), positions)
+    return classes, np.flatnonzero((classes >= UNSPACED) | (code_points == END_OF_TEXT))
 
 
 def _classes_of(code_points: np.ndarray) -> np.ndarray:
@@ -162,8 +151,8 @@ def _whole_matches(values: list[str], code_points: np.ndarray, reach: int) -> np
     for first in range(0, len(code_points), _BLOCK):
         origin = max(first - 1, 0)
         block = np.append(code_points[origin : first + _BLOCK + reach], np.uint8(ord(" ")))
-        classes, text, positions = _letters_of(block)
-        hits = automaton.find_matches_as_indexes(text, overlapping=True)
+        classes, positions = _letters_of(block)
+        hits = automaton.find_matches_as_indexes(_levelled(block[positions]), overlapping=True)
         numbers, firsts, stops = np.fromiter(chain.from_iterable(hits), int).reshape(-1, 3).T
         starts, ends = positions[firsts], positions[stops - 1] + 1
         while (has_mark := classes[ends] == MARK).any():

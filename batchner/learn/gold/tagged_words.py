@@ -162,11 +162,15 @@ def _is_iob1(path: np.ndarray, starts_sentence: np.ndarray, tags: TagSet) -> boo
     return tags.scheme == "iob2" and opens_inside.any() and follows_its_type[begins].all()
 
 
-def _check_tags(counts: Counter[str], sentences: Sequence[Sentence]) -> None:
-    """Bare types such as PER are a scheme of their own, but a slip among prefixed tags."""
+def _has_bare_types(sentences: Sequence[Sentence]) -> bool:
     labels = [tag for sentence in sentences for tag in sentence.tags]
     words = [word for sentence in sentences for word in sentence.words]
-    if entity_words(counts) and not (are_tags(counts) or could_be_types(labels, words)):
+    return could_be_types(labels, words)
+
+
+def _check_tags(counts: Counter[str], sentences: Sequence[Sentence]) -> None:
+    """Bare types such as PER are a scheme of their own, but a slip among prefixed tags."""
+    if entity_words(counts) and not (are_tags(counts) or _has_bare_types(sentences)):
         commonest = ", ".join(repr(tag) for tag, _ in counts.most_common(5))
         raise UsageError(
             f"{sentences[0].place}: the labels ({commonest}) are not entity tags such as O and "
