@@ -8,7 +8,7 @@ from stdnum import luhn
 
 from batchner import UsageError
 from batchner.finders.patterns.catalogue import BUILT_IN
-from batchner.finders.patterns.sieve import Sieve
+from batchner.finders.patterns.pattern import Sieve
 from batchner.options import PATTERNS
 from tests.finders.finding import found, rules
 from tests.random_text import random_texts

@@ -10,8 +10,7 @@ from batchner.errors import UsageError
 from batchner.finders.finder import Findings
 from batchner.finders.merge import NO_ENTITY
 from batchner.finders.patterns.catalogue import BUILT_IN
-from batchner.finders.patterns.pattern import Pattern, matches_of, syntax_error
-from batchner.finders.patterns.sieve import Sieve
+from batchner.finders.patterns.pattern import Pattern, Sieve, matches_of, syntax_error
 from batchner.progress import OnBatch
 from batchner.text.characters import Characters
 from batchner.text.classes import DIGIT, LETTER, classes_of
