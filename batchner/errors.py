@@ -6,6 +6,11 @@ class BatchnerError(Exception):
 
     exit_code = 1
 
+    def __init__(self, message: str, sealed: str | None = None) -> None:
+        super().__init__(message)
+        #: The message without anything that it quotes from an input, for a job that redacts.
+        self.sealed = message if sealed is None else sealed
+
 
 class UsageError(BatchnerError):
     """The call or its input is wrong; repeating it cannot help."""
