@@ -13,8 +13,8 @@ from batchner.corpus.records import ReadOptions
 from batchner.finders.model.audit import exact_twin
 from batchner.finders.model.draft import load_cascade
 from batchner.finders.model.tagger import Tagger
-from batchner.learn.distill.sample import sample_documents
-from batchner.learn.distill.tuning import ROUTINGS, HeldBack
+from batchner.learn.distill import ROUTINGS, HeldBack
+from batchner.learn.sample import sample_documents
 from batchner.options import DEFAULT_MODEL, Options
 
 
@@ -35,7 +35,7 @@ def main() -> None:
     print("| threshold | context | copies | tokens per error | tokens sent | agreement |")
     print("|---|---|---|---|---|---|")
     for routing in ROUTINGS:
-        outcome = held_back.outcome(replace(cascade, routing=routing), drafted)
+        outcome = held_back.trial(replace(cascade, routing=routing), drafted)
         cells = " | ".join(map(str, astuple(routing)))
         print(f"| {cells} | {outcome.share:.1%} | {outcome.agreement:.1%} |", flush=True)
 

@@ -22,8 +22,8 @@ from seqeval.metrics import f1_score
 
 from batchner.learn.gold.examples import Example, Notes, types_of
 from batchner.learn.gold.read import read_gold
+from batchner.learn.held_out import without_held_out
 from batchner.learn.recipe import learning_rate_for
-from batchner.learn.split import without_held_out
 from batchner.learn.targets import labels_for
 from batchner.learn.train import train
 from batchner.text.characters import Characters

@@ -17,7 +17,7 @@ from batchner.cli.shared_options import (
 from batchner.cli.terminal import say, say_json
 
 if TYPE_CHECKING:
-    from batchner.learn.distill.distill import Distilled
+    from batchner.learn.distill import Distilled
 
 log = logging.getLogger(__name__)
 
@@ -90,13 +90,13 @@ def distill(
     that annotate will run with, since agreement and speed are measured with them.
     """
     from batchner.corpus.records import ReadOptions
-    from batchner.learn.distill.sample import sample_documents
+    from batchner.learn.sample import sample_documents
 
     options = take_options(arguments)
     reading = ReadOptions((text_column,) if text_column else (), None, encoding)
     documents = sample_documents(inputs, reading, sample_tokens, arguments["seed"])
 
-    from batchner.learn.distill.distill import distill
+    from batchner.learn.distill import distill
 
     result = distill(documents, options=options, **arguments)
     log.info(f"Saved the draft to {arguments['output']} after {result.seconds:.0f} s.")

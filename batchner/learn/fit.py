@@ -3,23 +3,27 @@
 import json
 import logging
 import shutil
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from torch import Tensor, nn
+from tqdm import tqdm
 
 from batchner.errors import UsageError
-from batchner.learn.batching import Batches, TrainingWindows
 from batchner.learn.recipe import Recipe
-from batchner.learn.schedule import Schedule
+from batchner.learn.targets import TrainingWindows
 from batchner.model.digest import weights_digest
 from batchner.model.hardware import Hardware, choose_hardware, torch_threads
+from batchner.progress import LINE_SECONDS, terminal_bar
+from batchner.ragged import offsets_of, ranges
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +31,12 @@ log = logging.getLogger(__name__)
 _LEAST_HEAD_RATE = 1e-3
 _WARMUP_SHARE = 0.1
 _WEIGHT_DECAY = 0.01
+
+# Sorting within pools of this many batches leaves little padding, and new batches each epoch.
+_BATCHES_PER_POOL = 24
+
+_MOST_CHECKS = 10
+_SECONDS_BETWEEN_SAVES = 300
 
 
 @dataclass(frozen=True)
@@ -170,3 +180,126 @@ def _last_checkpoint(folder: Path) -> str | None:
         return None
     log.info("Going on from step %s of an interrupted run.", f"{max(steps):,}")
     return str(folder / f"checkpoint-{max(steps)}")
+
+
+class Batches(torch.utils.data.Dataset):
+    """Each item is a whole batch of windows of like length, with about `tokens` tokens in all."""
+
+    def __init__(
+        self, windows: TrainingWindows, tokens: int, epochs: int, seed: int, padding_id: int
+    ) -> None:
+        self._windows, self._lengths, self._padding_id = windows, windows.lengths, padding_id
+        random = np.random.default_rng(seed)
+        self._batches: list[np.ndarray] = []
+        #: The number of steps taken at the end of each epoch.
+        self.epoch_ends = []
+        for _ in range(epochs):
+            batches = []
+            shuffled = random.permutation(len(self._lengths))
+            for pool in self._split(shuffled, tokens * _BATCHES_PER_POOL):
+                batches += self._split(pool[np.argsort(self._lengths[pool], kind="stable")], tokens)
+            self._batches += [batches[index] for index in random.permutation(len(batches))]
+            self.epoch_ends.append(len(self._batches))
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
+        windows, members = self._windows, self._batches[index]
+        lengths = self._lengths[members]
+        rows = ranges(windows.offsets[members], lengths)
+        is_token = np.arange(lengths.max()) < lengths[:, None]
+        ids = np.full(is_token.shape, self._padding_id)
+        ids[is_token] = windows.ids[rows]
+        targets = windows.targets[rows]
+        batch = {
+            "input_ids": ids,
+            "attention_mask": is_token.astype(np.int64),
+            "positions": np.flatnonzero(is_token),
+            "weights": windows.weights[rows].astype(np.float32),
+            "targets": targets.astype(np.int64 if targets.ndim == 1 else np.float32),
+        }
+        return {name: torch.from_numpy(values) for name, values in batch.items()}
+
+    def _split(self, members: np.ndarray, tokens: int) -> list[np.ndarray]:
+        """Parts of even size: a stub at the end would take a full step on a few tokens."""
+        offsets = offsets_of(self._lengths[members])
+        count = max(round(offsets[-1] / tokens), 1)
+        return np.split(members, np.flatnonzero(np.diff(offsets[:-1] * count // offsets[-1])) + 1)
+
+
+class Schedule(transformers.TrainerCallback):
+    """Scores live in the Trainer's own history, so that they survive an interruption."""
+
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        score: Callable[[], float],
+        epoch_ends: Sequence[int],
+        patience: int,
+    ) -> None:
+        self._model, self._score, self._patience = model, score, patience
+        self._epochs = len(epoch_ends)
+        stride = -(-self._epochs // _MOST_CHECKS)
+        self._epoch_at = {epoch_ends[e - 1]: e for e in range(self._epochs, 0, -stride)}
+        self._history: list[dict[str, Any]] = []
+        self._bar = terminal_bar(epoch_ends[-1], unit="step")
+
+    @property
+    def scores(self) -> dict[int, float]:
+        return {entry["epoch"]: entry["score"] for entry in self._history if "score" in entry}
+
+    @property
+    def best_epoch(self) -> int:
+        """Of equal scores the later wins, so a flat start is no reason to stop."""
+        return max(reversed(self.scores), key=self.scores.__getitem__)
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._history, self._folder = state.log_history, Path(args.output_dir)
+        self._first_step = state.global_step
+        self._started = self._saved = self._reported = time.monotonic()
+        self._bar.update(state.global_step)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._show_progress(state.global_step, state.max_steps)
+        if epoch := self._epoch_at.get(state.global_step):
+            self._check(epoch)
+            worse = sum(checked > self.best_epoch for checked in self.scores)
+            if 0 < self._patience <= worse and epoch < self._epochs:
+                log.info("Stopping early: no better score since epoch %d.", self.best_epoch)
+                control.should_training_stop = True
+        is_due = bool(epoch) or time.monotonic() - self._saved > _SECONDS_BETWEEN_SAVES
+        control.should_save = is_due and not control.should_training_stop
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._saved = time.monotonic()
+        best = {self._weights_file(self.best_epoch)} if self.scores else set()
+        for outdone in set(self._folder.glob("epoch-*.pt")) - best:
+            outdone.unlink()
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self.best_epoch < self._epochs:
+            weights = torch.load(self._weights_file(self.best_epoch), weights_only=True)
+            self._model.load_state_dict(weights)
+
+    def close(self) -> None:
+        self._bar.close()
+
+    def _check(self, epoch: int) -> None:
+        if not all(weight.sum().isfinite() for weight in self._model.parameters()):
+            raise UsageError(f"Training diverged in epoch {epoch}. Lower --learning-rate.")
+        self._model.eval()
+        self._history.append({"epoch": epoch, "score": float(self._score())})
+        log.info("Epoch %d of %d: held-out score %.4f", epoch, self._epochs, self.scores[epoch])
+        if self.best_epoch == epoch < self._epochs:
+            torch.save(self._model.state_dict(), self._weights_file(epoch))
+
+    def _weights_file(self, epoch: int) -> Path:
+        return self._folder / f"epoch-{epoch}.pt"
+
+    def _show_progress(self, step: int, steps: int) -> None:
+        self._bar.update()
+        if self._bar.disable and (now := time.monotonic()) - self._reported > LINE_SECONDS:
+            self._reported = now
+            left = (now - self._started) * (steps - step) / (step - self._first_step)
+            log.info("Step %d of %d, at most %s left", step, steps, tqdm.format_interval(left))

@@ -8,18 +8,14 @@ from typing import Any
 from batchner.annotator.annotator import Annotator
 from batchner.errors import UsageError
 from batchner.finders.model.probe import SENTENCE_WINDOW
-from batchner.learn.base_model import Base, load_base
-from batchner.learn.card import model_card
-from batchner.learn.destination import open_destination
+from batchner.learn.destination import model_card, open_destination
 from batchner.learn.evaluate import Evaluation, evaluate
 from batchner.learn.fit import Fitted, fit, training_hardware
 from batchner.learn.flat_examples import FlatExamples
 from batchner.learn.gold.examples import Example, Notes, types_of
-from batchner.learn.held_out import HeldOutF1
-from batchner.learn.recipe import Recipe, choose_recipe
-from batchner.learn.record import Record, choose_record
-from batchner.learn.split import hold_out, without_held_out
-from batchner.learn.targets import labels_for, token_labels, training_windows
+from batchner.learn.held_out import HeldOutF1, hold_out, without_held_out
+from batchner.learn.recipe import Base, Recipe, choose_recipe, load_base
+from batchner.learn.targets import Record, choose_record, labels_for, token_labels, training_windows
 from batchner.model.checkpoint import longest_window
 
 log = logging.getLogger(__name__)

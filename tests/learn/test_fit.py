@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from batchner.learn.base_model import load_base
-from batchner.learn.batching import TrainingWindows
 from batchner.learn.fit import fit, training_hardware
-from batchner.learn.recipe import Recipe, choose_recipe
+from batchner.learn.recipe import Recipe, choose_recipe, load_base
+from batchner.learn.targets import TrainingWindows
 
 IDS = np.tile(np.arange(10, 16), 8)
 WINDOWS = TrainingWindows(IDS, np.arange(0, 49, 6), np.ones(48), IDS % 3)

@@ -3,13 +3,12 @@ import random
 import pytest
 
 from batchner.errors import UsageError
-from batchner.learn.base_model import load_base
-from batchner.learn.batching import Batches
+from batchner.learn.fit import Batches
 from batchner.learn.flat_examples import FlatExamples
 from batchner.learn.gold.examples import Example, Notes, Span
-from batchner.learn.record import Record, choose_record
-from batchner.learn.split import hold_out, without_held_out
-from batchner.learn.targets import labels_for, token_labels, training_windows
+from batchner.learn.held_out import hold_out, without_held_out
+from batchner.learn.recipe import load_base
+from batchner.learn.targets import Record, choose_record, labels_for, token_labels, training_windows
 from batchner.text.view import CLEANING
 from tests.tiny_models import BIO, SAMPLE_TEXTS
 

@@ -5,7 +5,7 @@ import torch
 import transformers
 
 from batchner import UsageError
-from batchner.learn.distill.student import first_layers
+from batchner.learn.student import first_layers
 from batchner.model.checkpoint import load_checkpoint
 from tests.tiny_models import build_model
 

@@ -1,6 +1,6 @@
 from batchner.annotator.pieces import PIECE_CHARACTERS
 from batchner.corpus.records import ReadOptions
-from batchner.learn.distill.sample import sample_documents
+from batchner.learn.sample import sample_documents
 from tests.drafts import write_corpus
 
 

@@ -1,31 +1,52 @@
 """From an unlabelled corpus to a draft, with measurements of what it gains and costs."""
 
 import logging
+import math
 import time
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from batchner.annotator.agreement import agreement_of
 from batchner.errors import UsageError
-from batchner.finders.model.audit import exact_twin
+from batchner.finders.model.audit import compare, exact_twin
 from batchner.finders.model.draft import Cascade, DraftFacts, load_cascade
 from batchner.finders.model.routing import Routing
+from batchner.finders.model.stretches import Stretches
 from batchner.finders.model.tagger import Tagger
 from batchner.finders.model.workload import Workload
-from batchner.learn.card import model_card
-from batchner.learn.destination import open_destination
-from batchner.learn.distill.imitation import imitate, soft_targets
-from batchner.learn.distill.student import first_layers, narrow
-from batchner.learn.distill.tuning import ROUTINGS, HeldBack, tune
-from batchner.learn.record import Record
+from batchner.learn.destination import model_card, open_destination
+from batchner.learn.fit import training_hardware
+from batchner.learn.student import first_layers, imitate, narrow, soft_targets
+from batchner.learn.targets import Record
 from batchner.model.checkpoint import load_checkpoint, load_stock_tokenizer
+from batchner.model.forward import logits_during_training
+from batchner.model.hardware import Hardware
 from batchner.model.locate import is_local
 from batchner.options import Options
+from batchner.text.characters import Characters
 
 log = logging.getLogger(__name__)
+
+#: Each sends more to the full model than the one before, and the last sends everything. Copies, a
+#: very short context and a low threshold cost accuracy too, so only the cheapest have them.
+ROUTINGS = (
+    *(Routing(threshold, 3, True) for threshold in (0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98)),
+    Routing(0.98, 4, True),
+    *(Routing(0.997, 6, False, tokens_per_error) for tokens_per_error in (0, 20, 35, 50, 70)),
+    Routing(0.997, 8, False, 100),
+    Routing(0.997, 8, False, 200),
+    Routing(0.999, 12, False, 500),
+    Routing(0.999, None),
+    Routing(1, None),
+)
 
 _HELD_BACK_SHARE = 0.15
 _FEWEST_SPANS = 20
@@ -33,6 +54,64 @@ _NARROWING_WINDOWS = 24
 # A smaller gain is within the noise of one timing, and not worth the entities that change.
 _LEAST_SPEEDUP = 1.15
 _SUMMARY = "A draft made by `batchner distill`, for `--draft`. It can also tag alone."
+
+
+@dataclass(frozen=True)
+class RoutingTrial:
+    """What a routing did on the held-back documents."""
+
+    routing: Routing
+    #: The tokens that went to the full model, as a share of all.
+    share: float
+    agreement: float
+    spans: int
+
+    def reaches(self, target: float) -> bool:
+        """By a standard error, because the routing is chosen on the text that it is judged on."""
+        error = math.sqrt(max(self.agreement * (1 - self.agreement), 0) / max(self.spans, 1))
+        return self.agreement - error >= target
+
+
+class HeldBack:
+    """Documents that the draft is not trained on, with the exact logits for them."""
+
+    def __init__(self, documents: list[str], exact: Tagger) -> None:
+        self._decoder = exact.decoder()
+        characters = Characters.of(pa.array(documents, pa.large_string()))
+        self.work = exact.prepare(characters, [self._decoder])
+        self.logits = exact.score(self.work)
+
+    def counts(self, logits: np.ndarray) -> Counter[str]:
+        return compare(self._decoder, self.work.text, self.work.tokens, logits, self.logits)
+
+    def agreement_in_training(self, hardware: Hardware, student: Any) -> float:
+        logits = logits_during_training(student, self.work.batch, hardware)
+        return agreement_of(self.counts(logits[self.work.rows])) or 0
+
+    def trial(self, cascade: Cascade, drafted: np.ndarray) -> RoutingTrial:
+        sent = []
+
+        def answer(stretches: Stretches) -> np.ndarray:
+            sent.append(len(stretches.batch.ids))
+            return cascade.answer(stretches)
+
+        counts = self.counts(cascade.router.corrected(self.work, drafted, answer))
+        share = sum(sent) / len(self.work.batch.ids)
+        return RoutingTrial(
+            cascade.routing, share, agreement_of(counts) or 0, counts["audit_expected"]
+        )
+
+
+def tune(cascade: Cascade, held_back: HeldBack, target: float) -> RoutingTrial:
+    """The first of the `ROUTINGS` that reaches the target, or else the last."""
+    drafted = cascade.drafted(held_back.work)
+
+    @cache
+    def trial_of(routing: Routing) -> RoutingTrial:
+        return held_back.trial(replace(cascade, routing=routing), drafted)
+
+    first = bisect_left(ROUTINGS[:-1], True, key=lambda each: trial_of(each).reaches(target))
+    return trial_of(ROUTINGS[first])
 
 
 @dataclass(frozen=True)
@@ -80,7 +159,9 @@ def distill(
         held_back = _hold_back(unseen, exact)
         windows = soft_targets(seen, full)
         narrow(student, width, np.split(windows.ids, windows.offsets[1:-1])[:_NARROWING_WINDOWS])
-        epochs = imitate(student, windows, held_back, options, epochs, seed, destination.scratch)
+        hardware = training_hardware(options.device, "auto", options.threads)
+        score = partial(held_back.agreement_in_training, hardware)
+        epochs = imitate(student, windows, score, hardware, epochs, seed, destination.scratch)
 
         def stage(routing: Routing) -> Cascade:
             record = _record(model, full, routing)

@@ -1,19 +1,46 @@
-"""Cutting a model down to a draft: its first layers, with their busiest neurons."""
+"""A draft's weights: the full model's first layers, narrowed and trained on its logits."""
 
+import logging
+from collections.abc import Callable
+from contextlib import closing
 from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
+from batchner.decode.pooling import log_softmax
 from batchner.errors import UsageError
+from batchner.finders.model.tagger import Tagger
+from batchner.learn.fit import fit
+from batchner.learn.recipe import choose_recipe, head_of
+from batchner.learn.targets import TrainingWindows, training_windows
 from batchner.model.blocks import Mlp
 from batchner.model.checkpoint import Checkpoint, has_experts, quiet_transformers
+from batchner.model.hardware import Hardware
 from batchner.model.weights import UnsupportedModelError, weights_of
+from batchner.progress import Progress
+from batchner.text.characters import Characters
+
+log = logging.getLogger(__name__)
 
 _LISTS_BY_LAYER = ("layer_types", "attention_window")
 _REMEDY = "Annotate without a draft, or train a smaller model with batchner train."
+
+# Softer targets show the draft which labels come second.
+_TEMPERATURE = 2
+# The weight in the loss of a token that is far from any name, against 1 more for one in a name.
+_EASY_WEIGHT = 0.15
+# A model that has just lost most of its weights has further to go than one being fine-tuned.
+_RATE_FACTOR, _HIGHEST_RATE = 6, 1e-3
+_BATCH_TOKENS = 512
+# Some ten minutes for a base-size model on two slow cores.
+_TOKENS_IN_ALL_EPOCHS = 1_400_000
+_FEWEST_EPOCHS, _MOST_EPOCHS = 2, 5
 
 
 def first_layers(checkpoint: Checkpoint, layers: int | None) -> Any:
@@ -88,8 +115,49 @@ def narrow(stock: Any, share: float, sample: list[np.ndarray]) -> None:
     )
 
 
-@torch.no_grad()
-def scale_logits(stock: Any, factor: float) -> None:
-    last = [module for module in stock.modules() if isinstance(module, nn.Linear)][-1]
-    for parameter in last.parameters():
-        parameter.mul_(factor)
+def soft_targets(documents: list[str], teacher: Tagger) -> TrainingWindows:
+    """The teacher's probabilities for every token, with most weight on those that are hard."""
+    work = teacher.prepare(Characters.of(pa.array(documents, pa.large_string())))
+    with closing(Progress(1, len(documents))) as progress:
+        logits = teacher.score(
+            work, lambda tokens, share: progress.advance(share, share * len(documents), tokens)
+        )
+    targets = np.ascontiguousarray(np.exp(log_softmax(logits / _TEMPERATURE)))
+    windows = training_windows(teacher.tokenizer, work.text, targets, teacher.options.aggregation)
+    hardness = _hardness(windows.targets @ teacher.tags.is_entity)
+    return replace(windows, weights=windows.weights * (_EASY_WEIGHT + hardness))
+
+
+def _hardness(chance_of_a_name: np.ndarray) -> np.ndarray:
+    """From 0 to 1. A draft errs in names, in words that might be names, and next to them."""
+    own = np.minimum(2 * chance_of_a_name, 1)
+    neighbours = np.maximum(np.roll(own, 1), np.roll(own, -1))
+    return np.maximum(own, neighbours / 2)
+
+
+def imitate(
+    student: Any,
+    windows: TrainingWindows,
+    score: Callable[[Any], float],
+    hardware: Hardware,
+    epochs: int | None,
+    seed: int,
+    scratch: Path,
+) -> int:
+    """Train `student` in place, and return the number of epochs."""
+    tokens = len(windows.ids)
+    epochs = epochs or min(max(round(_TOKENS_IN_ALL_EPOCHS / tokens), _FEWEST_EPOCHS), _MOST_EPOCHS)
+    recipe = choose_recipe(
+        tokens, len(windows.lengths), student.config.hidden_size, epochs=epochs, seed=seed
+    )
+    recipe = replace(
+        recipe,
+        learning_rate=min(recipe.learning_rate * _RATE_FACTOR, _HIGHEST_RATE),
+        batch_tokens=min(recipe.batch_tokens, _BATCH_TOKENS),
+    )
+
+    log.info("Training on %s tokens for %d epochs.", f"{tokens:,}", epochs)
+    fit(student, windows, recipe, score, hardware, scratch)
+    for weight in student.get_submodule(head_of(student)).parameters():
+        weight.data *= _TEMPERATURE
+    return epochs

@@ -1,1 +1,0 @@
-"""Making a draft: a small model that imitates the full one on the user's own text."""
