@@ -11,20 +11,20 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from batchner.annotator.agreement import agreement_of
-from batchner.annotator.copies import Origin, safely_after_fork
-from batchner.annotator.finders import Finders
-from batchner.annotator.frames import AddedColumns
-from batchner.annotator.texts import as_strings, buffers_of_documents
+from batchner.annotator.frames import AddedColumns, as_strings
+from batchner.annotator.loading import Loaded, Origin, safely_after_fork
 from batchner.columns import SPANS, WORDS_COLUMN, entities_type
 from batchner.concurrency import ordered_map
 from batchner.corpus.columns import added_fields, check_text_columns
 from batchner.corpus.row_texts import RowTexts
 from batchner.errors import UsageError
+from batchner.finders.finder import Candidates, agreement_of, merge, scaled
 from batchner.finders.names import with_names
-from batchner.options import DEFAULT_MODEL, ModelDefaults, Options
+from batchner.options import BUFFER_BYTES, DEFAULT_MODEL, ModelDefaults, Options
 from batchner.progress import OnBatch
 from batchner.text.characters import Characters
+from batchner.text.pieces import buffers_of_documents
+from batchner.text.spans import Spans
 
 if TYPE_CHECKING:
     from batchner.finders.model.finder import ModelFinder
@@ -63,28 +63,30 @@ class Annotator:
         return annotator
 
     def _load(self, origin: Origin) -> None:
-        self.finders = safely_after_fork(
-            lambda: Finders(origin.options, origin.defaults, origin.revisions)
-        )
-        self._origin = origin.pinned(self.finders.models)
+        self._loaded = safely_after_fork(origin.load)
+        self._origin = origin.pinned(self.models)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_origin": self._origin}
 
     @cached_property
-    def finders(self) -> Finders:
+    def _loaded(self) -> Loaded:
         """An unpickled copy loads at first use: an error while unpickling would hang a pool."""
         self._load(self._origin)
-        return self.finders
+        return self._loaded
+
+    @property
+    def finders(self) -> "Annotator":  # FORWARD
+        return self
 
     @property
     def models(self) -> "list[ModelFinder]":
-        return self.finders.models
+        return self._loaded.models
 
     @property
     def types(self) -> tuple[str, ...]:
         """The labels that the finders can give."""
-        return self.finders.types
+        return self._loaded.types
 
     @property
     def options(self) -> Options:
@@ -98,6 +100,11 @@ class Annotator:
     def agreement(self) -> float | None:
         """With a draft or 8-bit products: span F1 against the exact way, on a sample so far."""
         return agreement_of(sum((model.audit_counts for model in self.models), Counter()))
+
+    @property
+    def buffer_bytes(self) -> int:
+        """Patterns are compiled anew for each buffer, which shows only when no model runs."""
+        return BUFFER_BYTES if self.models else 4 * BUFFER_BYTES
 
     def annotate(self, texts: Iterable[str | None]) -> pa.Array:
         """One list of entities for each text, or null for a null text."""
@@ -134,8 +141,8 @@ class Annotator:
         `documents` numbers the document of each text, where one may have several.
         """
         characters, is_null = Characters.of(texts), texts.is_null()
-        found = self.finders.find(characters, on_batch, words)
-        entities = self.finders.merge(found.of_rules, found.of_models)
+        found = self.find(characters, on_batch, words)
+        entities = self.merge(found.of_rules, found.of_models)
         if self._origin.options.names:
             documents = np.arange(len(texts)) if documents is None else documents
             entities = with_names(entities, characters, documents)
@@ -146,6 +153,29 @@ class Annotator:
             None if found.words is None else found.words.by_text(characters, is_null),
             found.counts,
         )
+
+    def find(self, characters: Characters, on_batch: OnBatch, words: bool = False) -> Candidates:
+        found = [
+            model.find(characters, scaled(on_batch, 1 / len(self.models)), words and number == 0)
+            for number, model in enumerate(self.models)
+        ]
+        of_rules = self.find_by_rules(characters)
+        if not found:
+            on_batch(0, 1.0)
+        return Candidates(
+            of_rules,
+            [each.entities for each in found],
+            found[0].words if found else None,
+            sum((each.counts for each in found), Counter()),
+        )
+
+    def find_by_rules(self, characters: Characters) -> list[Spans]:
+        return [rule.find(characters, lambda *_: None).entities for rule in self._loaded.rules]
+
+    def merge(self, of_rules: Sequence[Spans], of_models: Sequence[Spans]) -> Spans:
+        """Flat entities of the types that were asked for."""
+        entities = merge(of_rules, of_models)
+        return entities.picked(entities.has_label(set(self._origin.options.types or self.types)))
 
     def map_buffers(
         self, work: Callable[[Any, Callable[[], None]], T], buffers: Iterable[Any]
@@ -160,7 +190,7 @@ class Annotator:
             if stopped.is_set():
                 raise CancelledError
 
-        workers = 8 if self.finders.on_gpu else 3
+        workers = 8 if any(model.on_gpu for model in self.models) else 3
         return ordered_map(lambda buffer: work(buffer, check), buffers, workers, stopped.set)
 
     def _columns(self, texts: RowTexts) -> list[pa.Array]:
@@ -175,7 +205,7 @@ class Annotator:
         def work(rows: slice, check: Callable[[], None]) -> Annotations:
             return self.annotate_buffer(texts[rows], lambda *_: check(), words, numbers[rows])
 
-        buffers = buffers_of_documents(texts, numbers, self.finders.buffer_bytes)
+        buffers = buffers_of_documents(texts, numbers, self.buffer_bytes)
         results = list(self.map_buffers(work, buffers))
         kind = entities_type(self._origin.options.names)
         return Annotations(

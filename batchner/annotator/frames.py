@@ -1,4 +1,4 @@
-"""Adding the entities to a table of any kind. Polars is imported only for its own frames."""
+"""A caller's texts and tables of any kind, as Arrow. Polars is imported only for its own frames."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,10 +6,53 @@ from typing import Any
 
 import pyarrow as pa
 
-from batchner.annotator.texts import array_of
 from batchner.corpus.columns import find_text_paths, or_default, possible_paths, spellings
+from batchner.corpus.formats.json_records import without_surrogates
 from batchner.corpus.row_texts import RowTexts
 from batchner.errors import UsageError
+
+
+def as_strings(texts: Any) -> pa.Array:
+    if isinstance(texts, str | bytes):
+        raise UsageError("Expected a list of texts and got one text. Pass [text].")
+    if isinstance(texts, Mapping) or hasattr(texts, "columns"):
+        raise UsageError(
+            "Expected a list of texts and got a table. Pass its text column, or call "
+            "annotator(table)."
+        )
+    try:
+        texts = _array_of(texts)
+        kind = getattr(texts.type, "value_type", texts.type)
+        if kind not in (pa.string(), pa.large_string(), pa.string_view(), pa.null()):
+            raise TypeError(f"these are {texts.type}")
+        if pa.types.is_dictionary(texts.type):
+            # Arrow cannot pick from string views, of which Polars makes its categories.
+            texts = texts.cast(pa.dictionary(pa.int64(), pa.large_string()))
+        texts = texts.cast(pa.large_string())
+    except (pa.ArrowException, TypeError) as error:
+        raise UsageError(f"Each text must be a string or None: {error}.") from None
+    return texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
+
+
+def _array_of(values: Any) -> pa.Array | pa.ChunkedArray:
+    """Half a surrogate pair becomes U+FFFD, as in a file that the command reads."""
+    if isinstance(values, pa.Array):
+        return values
+    try:
+        if hasattr(values, "__arrow_c_stream__"):
+            return pa.chunked_array(values)
+        values = list(values)
+        return pa.array(values, from_pandas=True)
+    except UnicodeError:
+        return pa.array(_repaired(list(values)), from_pandas=True)
+
+
+def _repaired(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_repaired, value))
+    if isinstance(value, dict):
+        return {_repaired(key): _repaired(each) for key, each in value.items()}
+    return without_surrogates(value) if isinstance(value, str) else value
 
 
 @dataclass(frozen=True)
@@ -66,7 +109,7 @@ class AddedColumns:
         ):
             raise UsageError("Expected a batch of rows and got one row. Pass batched=True to map.")
         try:
-            table = pa.table({name: array_of(values) for name, values in columns.items()})
+            table = pa.table({name: _array_of(values) for name, values in columns.items()})
         except (pa.ArrowException, TypeError) as error:
             raise UsageError(f"Cannot read texts from {', '.join(columns)}: {error}.") from None
         made = zip(self.fields, self._made_for(table), strict=True)

@@ -6,8 +6,7 @@ import numpy as np
 
 from batchner.ragged import run_ends
 from batchner.tags import TagSet
-from batchner.text.characters import Characters
-from batchner.text.classes import CAPITAL, LETTER, classes_of, is_hangul
+from batchner.text.characters import CAPITAL, LETTER, Characters, classes_of, is_hangul
 from batchner.text.preprocessor import Prepared
 from batchner.text.tokens import Tokens
 from batchner.text.words import HYPHENS, JOINT, SUBWORD, WORD

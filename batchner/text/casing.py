@@ -12,8 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchner.ragged import mask_of, ranges, runs_of
-from batchner.text.characters import Characters
-from batchner.text.classes import CAPITAL, LETTER, MARK, UNSPACED
+from batchner.text.characters import CAPITAL, LETTER, MARK, UNSPACED, Characters
 from batchner.text.tokens import Tokenizer
 
 LOWER, TITLE, UPPER = range(3)

@@ -6,8 +6,7 @@ import numpy as np
 
 from batchner.options import default_overlap
 from batchner.ragged import union
-from batchner.text.characters import Characters
-from batchner.text.classes import UNSPACED
+from batchner.text.characters import UNSPACED, Characters
 from batchner.text.tokens import Tokenizer, Tokens
 from batchner.text.view import View, clean
 from batchner.text.windows import Windows, sentence_windows, sliding_windows

@@ -1,6 +1,6 @@
 """Tokenizing as the model was trained: word by word, or the raw text whole."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -11,15 +11,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tokenizers
 
-from batchner.ragged import mask_of, offsets_of, run_ends
-from batchner.text.characters import Characters
-from batchner.text.classes import CAPITAL, LETTER
-from batchner.text.word_cache import WordCache, WordTokens
+from batchner.ragged import mask_of, offsets_of, ranges, run_ends
+from batchner.text.characters import CAPITAL, LETTER, Characters
 from batchner.text.words import NOTHING, SUBWORD, WORD, Words
 
 _WORDS_PER_CALL = 512
 # Of byte BPE and of SentencePiece.
 _SPACE_MARKERS = "Ġ▁"
+_MOST_CACHED_WORDS = 100_000
+_LONGEST_CACHED_WORD = 64
+# A look-up goes through all the known words, of which this many cost as much as encoding one.
+_KNOWN_PER_ENCODED = 200
 
 
 @dataclass(frozen=True)
@@ -194,7 +196,7 @@ class Tokenizer:
         text_offsets = word_offsets[first_words]
         return Tokens(np.ascontiguousarray(ids), starts, ends, boundaries, text_offsets)
 
-    def _encode(self, spellings: list[str]) -> WordTokens:
+    def _encode(self, spellings: list[str]) -> "WordTokens":
         firsts = range(0, len(spellings), _WORDS_PER_CALL)
         calls = [spellings[first : first + _WORDS_PER_CALL] for first in firsts]
         encodings = self._backend.encode_batch(calls, is_pretokenized=True)
@@ -229,3 +231,74 @@ def _spaced(spellings: pa.Array, follows_space: np.ndarray | bool) -> pa.Array:
     return pc.binary_join_element_wise(
         pc.if_else(follows_space, space, nothing), spellings, nothing
     )
+
+
+@dataclass(frozen=True)
+class WordTokens:
+    """The tokens of some words, end to end."""
+
+    #: For each token: its id, its start in the word, and whether it is tied to the one before.
+    rows: np.ndarray
+    offsets: np.ndarray
+
+    def picked(self, words: np.ndarray) -> "WordTokens":
+        firsts = self.offsets[words]
+        counts = self.offsets[words + 1] - firsts
+        return WordTokens(self.rows.take(ranges(firsts, counts), axis=0), offsets_of(counts))
+
+    def followed_by(self, other: "WordTokens") -> "WordTokens":
+        offsets = np.append(self.offsets, other.offsets[1:] + len(self.rows))
+        return WordTokens(np.concatenate([self.rows, other.rows]), offsets)
+
+
+class WordCache:
+    """The tokens of words that have been met before, looked up without holding the GIL.
+
+    Safe to share between threads: what it knows is replaced whole, and never changed.
+    """
+
+    def __init__(self, encode: Callable[[list[str]], WordTokens]) -> None:
+        self._encode = encode
+        self._known = pa.array([], pa.large_string()), encode([])
+
+    def __call__(self, words: pa.Array) -> WordTokens:
+        """Each distinct word is encoded at most once."""
+        distinct = words.dictionary_encode()
+        return self._of_distinct(distinct.dictionary).picked(distinct.indices.to_numpy())
+
+    def _of_distinct(self, words: pa.Array) -> WordTokens:
+        spellings, tokens = self._known
+        if len(words) * _KNOWN_PER_ENCODED <= len(spellings):
+            return self._encode(words.to_pylist())
+        places = _places_in(spellings, words)
+        known, new = np.flatnonzero(places >= 0), np.flatnonzero(places < 0)
+        new_words = words.take(new)
+        new_tokens = self._encode(new_words.to_pylist())
+        if len(new):
+            self._learn(new_words, new_tokens, spellings)
+        order = np.argsort(np.append(known, new), kind="stable")
+        return tokens.picked(places[known]).followed_by(new_tokens).picked(order)
+
+    def _learn(self, words: pa.Array, new_tokens: WordTokens, searched: pa.Array) -> None:
+        spellings, tokens = self._known
+        is_wanted = pc.utf8_length(words).to_numpy() <= _LONGEST_CACHED_WORD
+        if spellings is not searched:
+            # Another thread may have met the same words meanwhile.
+            is_wanted &= _places_in(spellings, words) < 0
+        if len(spellings) > _MOST_CACHED_WORDS:
+            # The commonest words are among the first to be met.
+            kept = np.arange(_MOST_CACHED_WORDS // 2)
+            spellings, tokens = spellings.take(kept), tokens.picked(kept)
+        wanted = np.flatnonzero(is_wanted)
+        self._known = (
+            pa.concat_arrays([spellings, words.take(wanted)]),
+            tokens.followed_by(new_tokens.picked(wanted)),
+        )
+
+
+def _places_in(known: pa.Array, words: pa.Array) -> np.ndarray:
+    """-1 for a word that is not known. Arrow hashes the `words`, since they are the fewer."""
+    word_of = pc.index_in(known, words).fill_null(len(words)).to_numpy()
+    places = np.full(len(words) + 1, -1)
+    places[word_of] = np.arange(len(known))
+    return places[:-1]

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from batchner.ragged import mask_of
-from batchner.text.characters import END_OF_TEXT, Characters
-from batchner.text.classes import (
+from batchner.text.characters import (
     CAPITAL,
     DIGIT,
+    END_OF_TEXT,
     FLAG,
     INVISIBLE,
     LETTER,
@@ -16,6 +16,7 @@ from batchner.text.classes import (
     SPACE,
     UNSPACED,
     ZERO_WIDTH_JOINER,
+    Characters,
     classes_of,
     is_hangul,
 )

@@ -174,7 +174,7 @@ def test_numbered_labels_need_names(tiny_model):
     with pytest.raises(UsageError, match="--labels"):
         Annotator(model)
     for labels in (["O", "B-X", "I-X"], {0: "O", "1": "B-X", "LABEL_2": "I-X"}):
-        assert Annotator(model, labels=labels).models[0].tagger.tags.labels == ("O", "B-X", "I-X")
+        assert Annotator(model, labels=labels).models[0].tags.labels == ("O", "B-X", "I-X")
 
 
 def test_a_checkpoint_may_record_its_own_choices(tmp_path):

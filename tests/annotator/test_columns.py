@@ -39,7 +39,7 @@ def test_each_column_gets_its_own_and_a_row_shares_names(annotate):
 
 
 def test_a_row_stays_in_one_buffer(monkeypatch):
-    monkeypatch.setattr(ANNOTATOR.finders, "buffer_bytes", 10)
+    monkeypatch.setattr(Annotator, "buffer_bytes", 10)
     table = pa.table({"parts": [["Curie, at length", "and so on", "Marie Curie"]] * 3})
     found = ANNOTATOR(table, "parts[]")["entities"].to_pylist()
     assert names(found) == [[["Marie Curie"], [], ["Marie Curie"]]] * 3

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from batchner import Annotator
-from batchner.annotator import pieces
+from batchner.text import pieces
 from batchner.text.characters import Characters
 from tests.random_text import random_texts
 

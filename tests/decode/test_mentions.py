@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from batchner.decode.mentions import rests_on_a_guess, tidied_types
+from batchner.decode.decoder import rests_on_a_guess, tidied_types
 from batchner.text.characters import Characters
 from batchner.text.spans import Spans
 

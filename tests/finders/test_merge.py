@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 
-from batchner.finders.merge import merge
+from batchner.finders.finder import merge
 from batchner.text.spans import Spans
 
 

@@ -6,8 +6,7 @@ import pyarrow as pa
 import pytest
 
 from batchner.ragged import offsets_of
-from batchner.text import word_cache
-from batchner.text.word_cache import WordCache, WordTokens
+from batchner.text.tokens import WordCache, WordTokens
 
 
 def spelt_out(words):
@@ -22,7 +21,7 @@ def strings(words):
 
 @pytest.fixture(autouse=True)
 def small(monkeypatch):
-    monkeypatch.setattr(word_cache, "_MOST_WORDS", 300)
+    monkeypatch.setattr("batchner.text.tokens._MOST_CACHED_WORDS", 300)
 
 
 def test_the_cache_changes_no_token_however_it_is_filled_and_shared():

@@ -8,11 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from batchner.decode.decoder import Decoder
-from batchner.finders.model.stretches import owned_tokens
-from batchner.finders.model.tagger import Tagger
-from batchner.finders.model.workload import Workload
-from batchner.model.checkpoint import Checkpoint
-from batchner.options import LOSSY_PRECISIONS
+from batchner.finders.model.network import Network, Workload
 from batchner.progress import OnBatch
 from batchner.ragged import offsets_of
 from batchner.text.preprocessor import Prepared
@@ -27,7 +23,7 @@ _FIRST_TOKENS = 768
 class Audit:
     """Only counts: which text was checked never changes a result."""
 
-    def __init__(self, exact: Tagger) -> None:
+    def __init__(self, exact: Network) -> None:
         self._exact = exact
         self._tokens_owed = float(_FIRST_TOKENS)
         self._lock = threading.Lock()
@@ -37,7 +33,7 @@ class Audit:
         self, work: Workload, logits: np.ndarray, decoder: Decoder, on_batch: OnBatch
     ) -> Counter[str]:
         windows = self._sample(work.text.tokens, work.text.windows)
-        rows, lengths = owned_tokens(work, windows)
+        rows, lengths = work.owned_by(windows)
         if not len(rows):
             return Counter()
         text = replace(work.text, windows=windows)
@@ -59,18 +55,8 @@ class Audit:
         return windows.picked(order[:count][np.argsort(windows.own_starts[order[:count]])])
 
 
-def audit_for(tagger: Tagger) -> Audit | None:
-    """None where the options take no shortcut."""
-    options = tagger.options
-    takes_a_shortcut = options.precision in LOSSY_PRECISIONS or options.draft
-    return Audit(exact_twin(tagger)) if takes_a_shortcut else None
-
-
-def exact_twin(tagger: Tagger, checkpoint: Checkpoint | None = None) -> Tagger:
-    """The tagger itself or, if it computes in 8 bits, the same at the default precision."""
-    if tagger.options.precision not in LOSSY_PRECISIONS:
-        return tagger
-    return Tagger(replace(tagger.options, precision="auto"), tagger.defaults, checkpoint)
+def exact_twin(tagger, checkpoint=None):  # type: ignore[no-untyped-def]  # FORWARD
+    return tagger.exact_twin()
 
 
 def compare(

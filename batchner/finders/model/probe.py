@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from batchner.decode.pooling import log_softmax
-from batchner.finders.model.workload import Workload
+from batchner.finders.model.network import Workload
 from batchner.model.batches import Batch
 from batchner.model.checkpoint import Checkpoint
 from batchner.model.runner import Runner

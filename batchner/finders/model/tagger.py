@@ -1,76 +1,117 @@
-"""A loaded model: from words to tokens, and from tokens to logits."""
+"""A model that tags tokens: from prepared text to logits, and from those to spans."""
 
+from collections import Counter
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 
 from batchner.decode.decoder import Decoder
-from batchner.decode.pooling import Pooling
+from batchner.decode.pooling import Pooling, log_softmax, row_max
 from batchner.errors import UsageError
-from batchner.finders.model.probe import RAW_WINDOW, sample_batch, settle_defaults
-from batchner.finders.model.workload import Workload
-from batchner.model.calibration import calibration_texts
-from batchner.model.checkpoint import Checkpoint, load_checkpoint, longest_window
-from batchner.model.engine import build_forward
-from batchner.model.hardware import choose_hardware
-from batchner.model.runner import Runner
-from batchner.options import ModelDefaults, Options
+from batchner.finders.finder import Findings
+from batchner.finders.model.audit import Audit
+from batchner.finders.model.draft import Cascade
+from batchner.finders.model.finder import ModelFinder
+from batchner.finders.model.loading import load_draft, load_network
+from batchner.finders.model.network import Workload
+from batchner.options import LOSSY_PRECISIONS, ModelDefaults, Options
 from batchner.progress import OnBatch
 from batchner.tags import TagSet
 from batchner.text.characters import Characters
-from batchner.text.preprocessor import Preprocessor
+from batchner.text.preprocessor import Prepared, Preprocessor
+from batchner.text.spans import Spans
+
+if TYPE_CHECKING:
+    from batchner.model.checkpoint import Checkpoint
 
 
-class Tagger:
-    """Settles every choice that the options leave open. Safe to share between threads."""
+class Tagger(ModelFinder):
+    """Settles every choice that the options leave open."""
 
     def __init__(
         self,
         options: Options,
         defaults: ModelDefaults | None = None,
-        checkpoint: Checkpoint | None = None,
+        checkpoint: "Checkpoint | None" = None,
     ) -> None:
-        hardware = choose_hardware(options.device, options.precision, options.threads)
-        if checkpoint is None:
-            checkpoint = load_checkpoint(options.models[0], options.revision, options.labels)
-        self.hardware = hardware.suited_to(checkpoint.config)
-        self.folder = checkpoint.folder
-        self.tokenizer = checkpoint.tokenizer
-        self.fingerprint = checkpoint.fingerprint()
-
-        #: What the forward pass is checked on and, for int8, calibrated on.
-        self.sample = sample_batch(
-            checkpoint, calibration_texts() if self.hardware.precision == "int8" else []
-        )
-        # The default window is settled only once the model runs, and is seldom above this.
-        checked_window = options.window or checkpoint.window(RAW_WINDOW)
-        forward, self.engine = build_forward(checkpoint, self.hardware, self.sample, checked_window)
-        self.runner = Runner(forward, self.hardware)
-        self.defaults = defaults = defaults or settle_defaults(checkpoint, self.runner)
+        """`defaults` are those that another process has settled for the same model."""
+        self.network = network = load_network(options, defaults, checkpoint)
+        self.folder, self.engine, self.tokenizer = network.folder, network.engine, network.tokenizer
+        self.defaults = defaults = network.defaults
         is_guessed = options.aggregation == "auto"
 
         self.options = options = replace(
             options.with_defaults(defaults),
-            device=str(self.hardware.device),
-            precision=self.hardware.precision,
+            device=str(network.hardware.device),
+            precision=network.hardware.precision,
         )
-        self.tags = TagSet(checkpoint.labels, options.scheme, defaults.iob1_types)
+        self.tags = TagSet(network.labels, options.scheme, defaults.iob1_types)
+        self.types = self.tags.types
         self.preprocessor = Preprocessor(
             self.tokenizer,
             options.reading,
-            (is_guessed and defaults.word_rule) or checkpoint.word_rule,
+            (is_guessed and defaults.word_rule) or network.word_rule,
             defaults.cleaning if options.clean else (),
             options.window or defaults.window,
             options.overlap,
         )
-        self._check_window(longest_window(checkpoint.config))
+        self._check_window(network.longest_window)
         self._pooling = Pooling(
             self.tags,
             options.aggregation,
             tags_tokens=defaults.aggregation == "token",
             prefers_words=is_guessed and defaults.prefers_words,
         )
+
+        self._exact = network
+        if options.precision in LOSSY_PRECISIONS:
+            self._exact = load_network(replace(options, precision="auto"), defaults, checkpoint)
+        self._score = self.cascade(options.draft).score if options.draft else network.score
+        takes_a_shortcut = self._exact is not network or options.draft
+        self._audit = Audit(self._exact) if takes_a_shortcut else None
+
+    def __getattr__(self, name: str):  # type: ignore[no-untyped-def]  # FORWARD
+        if name in ("runner", "hardware", "sample", "fingerprint"):
+            return getattr(self.network, name)
+        if name == "tagger":
+            return self
+        raise AttributeError(name)
+
+    @property
+    def audit_counts(self) -> Counter[str]:
+        return self._audit.totals if self._audit else Counter()
+
+    def find_each(
+        self,
+        text: Prepared,
+        on_batch: OnBatch,
+        words: bool,
+        variants: Sequence[Options] = (),
+        strict: bool = False,
+    ) -> list[Findings]:
+        decoders = [replace(self.decoder(each), strict=strict) for each in (None, *variants)]
+        if text.is_presplit:
+            decoders = [decoder.for_whole_words() for decoder in decoders]
+        work = Workload.serving(text, decoders, self.tokenizer)
+        counts, count = self.counting(text, on_batch)
+        logits = self._score(work, count)
+        if self._audit:
+            counts.update(self._audit.check(work, logits, decoders[0], lambda n, _: count(n, 0)))
+        return [Findings(*each(text, work.tokens, logits, words), counts) for each in decoders]
+
+    def subwords(self, characters: Characters) -> tuple[Spans, pa.Array]:
+        """What the model makes of each token alone, and each as it was spelt for the model."""
+        work = self.prepare(characters)
+        view, scores = work.text.view, log_softmax(self.network.score(work))
+        starts, ends = work.text.words.trimmed(work.tokens.starts, work.tokens.ends)
+        labels, probabilities = scores.argmax(axis=1), np.exp(row_max(scores))
+        tokens = Spans(starts, ends, labels, probabilities, self.tags.labels)
+        tokens = tokens.picked(starts < ends)
+        return view.to_stored(tokens), view.characters.slices(tokens.starts, tokens.ends)
 
     def decoder(self, variant: Options | None = None) -> Decoder:
         """The tagger's own, or one with the aggregation and search of a `variant`."""
@@ -83,11 +124,20 @@ class Tagger:
         """The work whose logits serve each of the `decoders`; without any, those of all tokens."""
         return Workload.serving(self.preprocessor(characters), decoders, self.tokenizer)
 
-    def score(self, work: Workload, on_batch: OnBatch = lambda *_: None) -> np.ndarray:
-        """The logits of `work.tokens`, each from the window that owns it."""
-        if not len(work.wanted):
-            return np.zeros((0, len(self.tags.labels)), np.float32)
-        return self.runner.run(work.batch, on_batch).take(work.rows, axis=0)
+    def score(self, work: Workload, on_batch: OnBatch = lambda *_: None) -> np.ndarray:  # FORWARD
+        return self.network.score(work, on_batch)
+
+    def cascade(self, draft: str) -> Cascade:
+        """This model behind the draft in a folder."""
+        runner, routing = load_draft(draft, self.network)
+        return Cascade(runner, self.network, self.tags, routing)
+
+    def exact_twin(self) -> "Tagger":
+        """The same without a shortcut: with no draft, and with no fewer bits than by default."""
+        twin, exact = copy(self), self._exact
+        twin.options = replace(self.options, draft=None, precision=exact.hardware.precision)
+        twin.network, twin.engine, twin._score, twin._audit = exact, exact.engine, exact.score, None
+        return twin
 
     def _check_window(self, longest: int | None) -> None:
         window, overlap = self.preprocessor.window, self.preprocessor.overlap

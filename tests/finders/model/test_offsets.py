@@ -67,7 +67,7 @@ def test_the_raw_reading_gives_exactly_the_tokenizers_own_ids(tiny_model, family
     stock = load_stock_tokenizer(tiny_model(family))
     texts = random_texts(2) + random_markup(2)
     expected = stock(texts, add_special_tokens=False, split_special_tokens=True).input_ids
-    tagger = Annotator(tiny_model(family), reading="raw").models[0].tagger
+    tagger = Annotator(tiny_model(family), reading="raw").models[0]
     tokens = tagger.preprocessor(Characters.of(pa.array(texts))).tokens
     assert [ids.tolist() for ids in np.split(tokens.ids, tokens.text_offsets[1:-1])] == expected
 

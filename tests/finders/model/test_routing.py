@@ -4,8 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from batchner.finders.model.routing import Router, Routing
-from batchner.finders.model.stretches import Question, stretches_for
+from batchner.finders.model.draft import Question, Router, Routing, stretches_for
 from batchner.finders.model.tagger import Tagger
 from batchner.options import Options
 from batchner.text.characters import Characters

@@ -1,16 +1,19 @@
-"""What an annotator needs to work in another process, whether pickled or forked into it."""
+"""Loading the finders that options ask for, here or in a copy. Only a model brings in torch."""
 
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from batchner.corpus.input_file import InputFile
+from batchner.errors import UsageError
+from batchner.finders.finder import Finder
 from batchner.model.locate import checkpoint_files, is_local
 from batchner.options import ModelDefaults, Options
-from batchner.startup import expanded
+from batchner.startup import collection_paused, expanded
 
 if TYPE_CHECKING:
     from batchner.finders.model.finder import ModelFinder
@@ -18,11 +21,20 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _FIRST_PROCESS = os.getpid()
+_TYPES_SHOWN = 40
+
+
+@dataclass(frozen=True)
+class Loaded:
+    rules: list[Finder]
+    models: "list[ModelFinder]"
+    #: The labels that they can give.
+    types: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Origin:
-    """What an annotator is loaded from."""
+    """What an annotator is loaded from, and all that its pickle holds."""
 
     options: Options
     #: One for each model, once they are settled.
@@ -30,6 +42,23 @@ class Origin:
     revisions: tuple[str | None, ...] = ()
     #: `datasets` caches results by the pickle, which must change when a folder is trained anew.
     stamps: tuple[tuple[str, int, int], ...] = ()
+
+    def load(self) -> Loaded:
+        # Rules come first, so that a slip in one shows before a model is downloaded.
+        rules = _load_rules(self.options)
+        asked = zip_longest(self.options.each_model(), self.defaults, self.revisions)
+        models = [
+            _load_model(replace(options, revision=revision or options.revision), defaults)
+            for options, defaults, revision in asked
+        ]
+        finders: list[Finder] = [*models, *rules]
+        types = tuple(dict.fromkeys(name for finder in finders for name in finder.types))
+        if unknown := set(self.options.types or ()) - set(types):
+            raise UsageError(
+                f"--types names {', '.join(sorted(unknown))}, which no model, term or pattern "
+                f"gives. Choose from {', '.join(types[:_TYPES_SHOWN])}."
+            )
+        return Loaded(rules, models, types)
 
     def pinned(self, models: Sequence["ModelFinder"]) -> "Origin":
         """One that names the same models and term lists from any folder and on any day."""
@@ -53,6 +82,30 @@ class Origin:
                 (f.path, f.size, f.mtime_ns) for f in map(InputFile.at, [*paths, *options.terms])
             ),
         )
+
+
+def _load_rules(options: Options) -> list[Finder]:
+    """Where two give the very same span, the earlier wins: the user's own before the built-in."""
+    rules: list[Finder] = []
+    if options.terms:
+        from batchner.finders.terms.finder import TermFinder
+        from batchner.finders.terms.term_list import read_terms
+
+        rules.append(TermFinder(read_terms(options.terms), options.clean is not False))
+    if options.pattern or options.patterns:
+        from batchner.finders.patterns.finder import BuiltInFinder, RegexFinder
+
+        rules += [RegexFinder(*pattern.split("=", 1)) for pattern in options.pattern]
+        if options.patterns:
+            rules.append(BuiltInFinder(options.patterns))
+    return rules
+
+
+def _load_model(options: Options, defaults: ModelDefaults | None) -> "ModelFinder":
+    with collection_paused():
+        from batchner.finders.model.tagger import Tagger
+
+    return Tagger(options, defaults)
 
 
 def _absolute(name: str) -> str:

@@ -1,0 +1,81 @@
+"""All that tagging needs of a checkpoint, and the work that it is given. Does not import torch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from batchner.decode.decoder import Decoder
+from batchner.model.batches import Batch, pack
+from batchner.options import ModelDefaults
+from batchner.progress import OnBatch
+from batchner.ragged import ranges
+from batchner.text.preprocessor import Prepared
+from batchner.text.tokens import Tokenizer, Tokens
+from batchner.text.windows import Windows
+
+if TYPE_CHECKING:
+    from batchner.model.hardware import Hardware
+    from batchner.model.runner import Runner
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Prepared texts as one batch, with the way from its logits back to their tokens."""
+
+    text: Prepared
+    #: The tokens whose logits are needed, and the same stretched over those that are not.
+    wanted: np.ndarray
+    tokens: Tokens
+    batch: Batch
+    #: For each wanted token, its row among the batch's logits.
+    rows: np.ndarray
+
+    @classmethod
+    def of(cls, text: Prepared, wanted: np.ndarray, tokenizer: Tokenizer) -> "Workload":
+        batch, rows = pack(
+            text.tokens.ids, text.windows, wanted, tokenizer.prefix, tokenizer.suffix
+        )
+        return cls(text, wanted, text.tokens.merged(wanted), batch, rows)
+
+    @classmethod
+    def serving(
+        cls, text: Prepared, decoders: Sequence[Decoder], tokenizer: Tokenizer
+    ) -> "Workload":
+        """With the logits that each of the `decoders` reads; without any, those of all tokens."""
+        needs = [decoder.pooling.tokens_needed(text) for decoder in decoders]
+        return cls.of(text, max(needs, key=len, default=np.arange(len(text.tokens))), tokenizer)
+
+    def owned_by(self, windows: Windows) -> tuple[np.ndarray, np.ndarray]:
+        """Those of `tokens` that the windows answer for, and how many each has."""
+        firsts = np.searchsorted(self.wanted, windows.own_starts)
+        counts = np.searchsorted(self.wanted, windows.own_ends) - firsts
+        return ranges(firsts, counts), counts
+
+
+@dataclass(frozen=True)
+class Network:
+    """A checkpoint that is ready to run on this machine."""
+
+    folder: Path
+    fingerprint: str
+    tokenizer: Tokenizer
+    labels: tuple[str, ...]
+    word_rule: str
+    #: The most tokens that it can read at once, special ones included.
+    longest_window: int | None
+    defaults: ModelDefaults
+    hardware: "Hardware"
+    runner: "Runner"
+    #: The name of the runner's forward pass.
+    engine: str
+    #: What that was checked on and, for int8, calibrated on.
+    sample: Batch
+
+    def score(self, work: Workload, on_batch: OnBatch = lambda *_: None) -> np.ndarray:
+        """The logits of `work.tokens`, each from the window that owns it."""
+        if not len(work.wanted):
+            return np.zeros((0, len(self.labels)), np.float32)
+        return self.runner.run(work.batch, on_batch).take(work.rows, axis=0)
