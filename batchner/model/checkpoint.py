@@ -1,9 +1,10 @@
 """Loading a checkpoint through transformers, and checking that it can tag."""
 
+import hashlib
 import os
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,14 +12,15 @@ from typing import Any
 
 import torch
 import transformers
+from torch import Tensor
 
 from batchner.errors import UsageError
-from batchner.model.config import checked_record, name_labels
-from batchner.model.digest import weights_digest
 from batchner.model.locate import locate
+from batchner.options import CHOICES
 from batchner.startup import collection_paused
 from batchner.text.tokens import Tokenizer
-from batchner.text.words import DEFAULT_WORD_RULE
+from batchner.text.view import CLEANING
+from batchner.text.words import DEFAULT_WORD_RULE, WORD_RULES
 
 #: The key in config.json under which a checkpoint may record how it reads text.
 RECORD_KEY = "batchner"
@@ -39,6 +41,11 @@ _DISPENSABLE = re.compile(
 _LIBRARY_DEFAULTS = {"TORCHINDUCTOR_CACHE_DIR", "KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK"}
 # transformers patches its own classes while it loads, and two loads at once leave them patched.
 _ONE_LOAD_AT_A_TIME = threading.RLock()
+_RECORDED_CHOICES = {
+    "word_rule": tuple(WORD_RULES),
+    "reading": CHOICES["reading"][1:],
+    "aggregation": ("first", "average", "max", "token"),
+}
 
 
 @dataclass(frozen=True)
@@ -216,3 +223,58 @@ def loading(model: str) -> Iterator[None]:
             f"The model {model} cannot be loaded for token classification: {cause} "
             "Check that its files are whole and that transformers knows its architecture."
         ) from error
+
+
+def name_labels(
+    model: str, id2label: Mapping[int, str], names: Mapping[str, str] | None
+) -> tuple[str, ...]:
+    if sorted(id2label) != list(range(len(id2label))):
+        raise UsageError(
+            f"The model {model} does not number its labels from 0 to {len(id2label) - 1}. "
+            "Correct id2label in its config.json."
+        )
+    own = [str(id2label[index]) for index in range(len(id2label))]
+    names = names or {}
+    if unknown := set(names) - {*own, *map(str, range(len(own)))}:
+        raise UsageError(
+            f"--labels names {', '.join(sorted(unknown))}, but the model {model} has ids 0 to "
+            f"{len(own) - 1}, called {', '.join(own)}. Use those as its keys."
+        )
+    labels = tuple(names.get(str(index), names.get(name, name)) for index, name in enumerate(own))
+    if unnamed := [label for label in labels if re.fullmatch(r"LABEL_\d+", label)]:
+        raise UsageError(
+            f"The model {model} does not say what {', '.join(unnamed)} mean. Name all "
+            f'{len(own)} labels with --labels MAP.json, as in {{"0": "O", "1": "B-PER"}}.'
+        )
+    return labels
+
+
+def checked_record(model: str, record: Any) -> Mapping[str, Any]:
+    if need := _unmet_need(record):
+        raise UsageError(
+            f"The model {model} records {record!r} for batchner in its config.json, but {need}. "
+            "Correct the entry."
+        )
+    return dict(record)
+
+
+def _unmet_need(record: Any) -> str | None:
+    if not isinstance(record, Mapping):
+        return "that must be an object"
+    if not isinstance(record.get("window", 0), int):
+        return "a window must be a whole number"
+    for name, choices in _RECORDED_CHOICES.items():
+        if record.get(name, choices[0]) not in choices:
+            return f"a {name} must be one of {', '.join(choices)}"
+    steps = record.get("cleaning", [])
+    if not (isinstance(steps, list) and all(step in CLEANING for step in steps)):
+        return f"cleaning must list some of {', '.join(CLEANING)}"
+    return None
+
+
+def weights_digest(weights: Iterable[Tensor], context: bytes = b"") -> str:
+    """Drafts record this digest of their teacher, so it must not change."""
+    digest = hashlib.sha256(context)
+    for weight in weights:
+        digest.update(weight.detach().cpu().numpy().tobytes())
+    return digest.hexdigest()[:32]

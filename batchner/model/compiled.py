@@ -9,21 +9,22 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from batchner.concurrency import fork_detector
 from batchner.errors import UsageError
 from batchner.model.batches import Batch
 from batchner.model.blocks import Weights
-from batchner.model.calibration import activation_ranges
 from batchner.model.encoder import Encoder
 from batchner.model.forward import Forward, built_on_first_use
 from batchner.model.hardware import Hardware
-from batchner.model.kernels import Kernels, Layout
+from batchner.model.int8 import activation_ranges
+from batchner.model.kernels import Kernels, Packing
 from batchner.model.kernels.openvino_graph import GraphKernels, Int8GraphKernels, openvino
 
 # Padding goes through the products here, so groups are tighter than for attention alone.
 _LEAST_FILL = 0.85
 _ROW_MULTIPLE = 32
 # OpenVINO's threads do not survive a fork, and a child would wait for them for ever.
-_FIRST_PROCESS = os.getpid()
+_is_forked = fork_detector()
 
 
 class CompiledForward:
@@ -34,7 +35,7 @@ class CompiledForward:
     ) -> None:
         self._is_int8 = hardware.precision == "int8"
         self._on_torch = built_on_first_use(on_torch)
-        if self._is_forked():
+        if self._needs_torch():
             return
         in_bf16 = hardware.dtype.itemsize == 2
         # In fp32, OpenVINO's product with a fused activation is a fifth slower than its best.
@@ -48,7 +49,7 @@ class CompiledForward:
             self._classifier = Kernels(hardware.device, hardware.dtype).exact_linear(
                 weights.classifier
             )
-        output = encoder(graph.ids, graph.positions, Layout(graph.mask, 0), graph.wanted)
+        output = encoder(graph.ids, graph.positions, Packing(graph.mask, 0), graph.wanted)
         model = openvino.Model([output], [graph.ids, graph.positions, graph.mask, graph.wanted])
         settings = {
             "NUM_STREAMS": hardware.streams,
@@ -64,7 +65,7 @@ class CompiledForward:
         _ALIVE.add(self)
 
     def __call__(self, batch: Batch) -> np.ndarray:
-        if self._is_forked():
+        if self._needs_torch():
             return self._on_torch(batch)
         if not hasattr(self._local, "request"):
             self._local.request = self._compiled.create_infer_request()
@@ -72,14 +73,13 @@ class CompiledForward:
             [self._run(batch.part(g)) for g in batch.groups(least_fill=_LEAST_FILL)]
         )
 
-    def _is_forked(self) -> bool:
-        is_forked = os.getpid() != _FIRST_PROCESS
-        if is_forked and self._is_int8:
+    def _needs_torch(self) -> bool:
+        if _is_forked() and self._is_int8:
             raise UsageError(
                 "--precision int8 cannot be used after a fork. Annotate in one process, or start "
                 'the others with multiprocessing\'s "spawn" method.'
             )
-        return is_forked
+        return _is_forked()
 
     def _run(self, group: Batch) -> np.ndarray:
         is_token = group.token_mask()

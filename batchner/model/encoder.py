@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from batchner.model.blocks import Experts, LayerWeights, Rotary, Weights
-from batchner.model.kernels import Kernels, Layout
+from batchner.model.kernels import Kernels, Packing
 
 
 class Layer:
@@ -44,7 +44,7 @@ class Encoder:
         self.classifier = kernels.exact_linear(weights.classifier)
 
     def __call__(
-        self, ids: Tensor, positions: Tensor, layout: Layout, wanted: Tensor | None = None
+        self, ids: Tensor, positions: Tensor, packing: Packing, wanted: Tensor | None = None
     ) -> Tensor:
         """Float32 logits for the `wanted` rows, or for all."""
         placed = None if self.positions is None else self.positions(positions)
@@ -57,7 +57,7 @@ class Encoder:
             q, k, v = layer.qkv(x)
             if layer.rotary:
                 q, k = (_rotate(each, *rotations[layer.rotary]) for each in (q, k))
-            attended = layer.attend(q, k, v, layout)
+            attended = layer.attend(q, k, v, packing)
             if wanted is not None and layer is self.layers[-1]:
                 # From here on no token looks at another.
                 attended, stream = (self.kernels.rows(each, wanted) for each in (attended, stream))
@@ -65,7 +65,7 @@ class Encoder:
             stream, hidden = layer.mlp_norm(layer.mlp(hidden), stream)
             if layer.convolution:
                 convolve, norm = layer.convolution
-                stream, hidden = norm(convolve(x, layout), stream)
+                stream, hidden = norm(convolve(x, packing), stream)
             x = hidden
 
         if self.head:

@@ -15,15 +15,19 @@ from batchner.model.batches import Batch
 from batchner.model.blocks import Weights
 from batchner.model.checkpoint import Checkpoint, load_lean_model, loading, longest_window
 from batchner.model.encoder import Encoder
-from batchner.model.forward import Forward, packed_forward, stock_forward
-from batchner.model.giving_way import GivingWay
+from batchner.model.forward import (
+    Forward,
+    overflow_guard,
+    packed_forward,
+    require_finite,
+    stock_forward,
+)
 from batchner.model.graphs import GraphForward, graph_sizes
 from batchner.model.hardware import Hardware, has_onednn, torch_threads
 from batchner.model.kernels import Kernels
 from batchner.model.kernels.cuda import FlashKernels, Fp8Kernels, FusedKernels
-from batchner.model.kernels.onednn import OneDnnKernels
-from batchner.model.overflow import overflow_guard, require_finite
-from batchner.model.parity import GpuParityCheck, ParityCheck, fault_from, relative_error
+from batchner.model.kernels.plain import OneDnnKernels
+from batchner.model.parity import GivingWay, GpuParityCheck, ParityCheck, fault_from, relative_error
 from batchner.model.weights import UnsupportedModelError, weights_of
 from batchner.options import LOSSY_PRECISIONS
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from batchner.model.batches import Batch
 from batchner.model.encoder import Encoder
-from batchner.model.kernels import Layout
+from batchner.model.kernels import Packing
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +40,8 @@ def fill(inputs: np.ndarray, batch: Batch) -> None:
 def logits_of(encoder: Encoder, inputs: Tensor) -> Tensor:
     """The wanted rows first, so that only they need to leave the device."""
     ids, positions, wanted, ends = inputs
-    layout = Layout(torch.nn.functional.pad(ends, (1, 0)), longest=len(ids))
-    return encoder(ids, positions, layout).index_select(0, wanted)
+    packing = Packing(torch.nn.functional.pad(ends, (1, 0)), longest=len(ids))
+    return encoder(ids, positions, packing).index_select(0, wanted)
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
+from batchner.concurrency import cpu_limit
 from batchner.errors import UsageError
 from batchner.model.checkpoint import has_experts
-from batchner.model.cores import cpu_limit
 
 #: Batches in flight: enough that the card still has work after a thread's long wait for the GIL.
 GPU_STREAMS = 6

@@ -9,6 +9,7 @@ from typing import Any
 from batchner.errors import BatchnerError, UsageError
 from batchner.startup import expanded
 
+GLINER_CONFIG = "gliner_config.json"
 _VOCABULARIES = ["tokenizer.json", "vocab.txt", "vocab.json", "*.model"]
 _TOKENIZER_FILES = ["tokenizer*.json", "special_tokens_map.json", "added_tokens.json"]
 _TOKENIZER_SOURCES = ["*vocab*.txt", "*vocab*.json", "merges.txt", "*.model"]
@@ -20,6 +21,11 @@ _WEIGHTS = ["model.safetensors", "pytorch_model.bin"]
 def is_local(model: str) -> bool:
     """Whether it names a folder, and not a model on the hub."""
     return expanded(model).is_dir()
+
+
+def is_gliner(folder: Path) -> bool:
+    """Whether the checkpoint finds types by name, and has no labels of its own."""
+    return (folder / GLINER_CONFIG).is_file()
 
 
 def locate(model: str, revision: str | None = None) -> Path:

@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import os
 import threading
 from bisect import bisect_left
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import torch
 
+from batchner.concurrency import fork_detector
 from batchner.errors import BatchnerError, UsageError
 from batchner.model.batches import Batch
 from batchner.model.forward import Forward
@@ -32,20 +32,7 @@ class Runner:
         # On a GPU, a sequence with known logits joins each batch.
         self.budget = hardware.budget - (KNOWN_TOKENS if hardware.on_gpu else 0)
         self._shares = hardware.streams if hardware.device.type == "cpu" else 1
-        self._hardware = hardware
-        self._pools = {os.getpid(): _start_streams(hardware.streams, hardware.threads)}
-
-    @property
-    def _pool(self) -> ThreadPoolExecutor:
-        """Threads do not survive a fork, so each process starts its own."""
-        if (process := os.getpid()) not in self._pools:
-            if self._hardware.device.type == "cuda":
-                raise UsageError(
-                    "A GPU cannot be used after a fork. Annotate in one process, or start the "
-                    'others with multiprocessing\'s "spawn" method.'
-                )
-            self._pools[process] = _start_streams(self._hardware.streams, self._hardware.threads)
-        return self._pools[process]
+        self._streams = _Streams(hardware)
 
     def sibling(self, forward: Forward) -> "Runner":
         """Another model on the same streams."""
@@ -56,7 +43,7 @@ class Runner:
     def run(self, work: Batch, on_batch: OnBatch = lambda *_: None) -> np.ndarray:
         """Logits for the wanted rows. `on_batch` hears of each batch, and may raise to stop."""
         batches = list(work.split(self._batch_size(work)))
-        futures = [self._pool.submit(self._compute, batch) for batch in batches]
+        futures = [self._streams.pool().submit(self._compute, batch) for batch in batches]
         try:
             for batch, future in zip(batches, futures, strict=True):
                 future.result()
@@ -96,19 +83,37 @@ class Runner:
         return np.concatenate([self._compute(half) for half in batch.split(size)])
 
 
-def _start_streams(streams: int, threads: int) -> ThreadPoolExecutor:
-    all_started = threading.Barrier(streams)
+class _Streams:
+    """The threads that compute batches. A forked process starts its own."""
 
-    def limit_threads(_: int) -> None:
-        # A thread takes torch's default at its first use, which would undo an earlier setting.
-        if torch.get_num_threads() != threads:
-            torch.set_num_threads(threads)
-        all_started.wait()
+    def __init__(self, hardware: Hardware) -> None:
+        self._hardware = hardware
+        self._start()
 
-    default = torch.get_num_threads()
-    pool = ThreadPoolExecutor(streams, "batchner-model")
-    list(pool.map(limit_threads, range(streams)))
-    # The count is each thread's own, but setting it also changed the default for new threads.
-    if default != threads:
-        torch.set_num_threads(default)
-    return pool
+    def pool(self) -> ThreadPoolExecutor:
+        if self._is_forked():
+            if self._hardware.device.type == "cuda":
+                raise UsageError(
+                    "A GPU cannot be used after a fork. Annotate in one process, or start the "
+                    'others with multiprocessing\'s "spawn" method.'
+                )
+            self._start()
+        return self._pool
+
+    def _start(self) -> None:
+        streams, threads = self._hardware.streams, self._hardware.threads
+        all_started = threading.Barrier(streams)
+
+        def limit_threads(_: int) -> None:
+            # A thread takes torch's default at its first use, which would undo an earlier setting.
+            if torch.get_num_threads() != threads:
+                torch.set_num_threads(threads)
+            all_started.wait()
+
+        default = torch.get_num_threads()
+        pool = ThreadPoolExecutor(streams, "batchner-model")
+        list(pool.map(limit_threads, range(streams)))
+        # The count is each thread's own, but setting it also changed the default for new threads.
+        if default != threads:
+            torch.set_num_threads(default)
+        self._pool, self._is_forked = pool, fork_detector()

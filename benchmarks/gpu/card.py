@@ -14,7 +14,7 @@ from batchner.finders.model.tagger import Tagger
 from batchner.model.batches import Batch
 from batchner.model.blocks import Attention, Mlp, Norm
 from batchner.model.hardware import Hardware, choose_hardware
-from batchner.model.kernels import Kernels, Layout
+from batchner.model.kernels import Kernels, Packing
 from batchner.model.kernels.cuda import FlashKernels, Fp8Kernels, FusedKernels
 from batchner.options import BUFFER_BYTES, Options
 from batchner.text.characters import Characters
@@ -94,19 +94,19 @@ def kernels(bench: Bench) -> None:
 
 
 def _attention(hardware: Hardware, width: int, length: int) -> Candidates:
-    from batchner.model.kernels.triton_attention import attend
+    from batchner.model.kernels.triton_kernels import attend
 
     batch = Batch.of([np.zeros(length)] * (hardware.budget // length))
-    layout, heads = Layout.of(batch, hardware.device), width // _HEAD_SIZE
+    packing, heads = Packing.of(batch, hardware.device), width // _HEAD_SIZE
     block = Attention(heads, heads, _HEAD_SIZE, _HEAD_SIZE**-0.5)
     qkv = torch.randn(len(batch.ids), 3 * heads, _HEAD_SIZE, device=hardware.device).half()
     q, k, v = qkv.split(heads, 1)
     name = f"attention over {length} tokens"
     for way, kernels in [("plain torch", Kernels), ("flash attention", FlashKernels)]:
         run = kernels(hardware.device, torch.float16).attention(block)
-        yield f"{name}, {way}", partial(run, q, k, v, layout)
+        yield f"{name}, {way}", partial(run, q, k, v, packing)
     for tile in (32, 64, 128):
-        launch = partial(attend, q, k, v, layout.bounds(None, len(q)), block.scale, tile)
+        launch = partial(attend, q, k, v, packing.bounds(None, len(q)), block.scale, tile)
         yield f"{name}, Triton with tiles of {tile}", launch
 
 

@@ -87,5 +87,4 @@ def install(patch):
     patch.setattr(torch, "_addmm_activation", longhand.addmm_activation)
     patch.setattr(torch, "_scaled_mm", longhand.scaled_mm)
     patch.setattr(torch.ops.aten, "_flash_attention_forward", longhand.flash_attention)
-    for name in ("triton_rows", "triton_attention"):
-        patch.setitem(sys.modules, f"batchner.model.kernels.{name}", longhand)
+    patch.setitem(sys.modules, "batchner.model.kernels.triton_kernels", longhand)

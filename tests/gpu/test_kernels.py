@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from batchner.model.kernels import Layout
+from batchner.model.kernels import Packing
 from tests.gpu import longhand
 from tests.parity import mixed_batch
 
@@ -12,7 +12,7 @@ pytest.importorskip("triton")
 
 from triton.runtime import interpreter
 
-from batchner.model.kernels import triton_attention, triton_rows
+from batchner.model.kernels import triton_kernels
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")
@@ -41,7 +41,7 @@ def seeded_and_with_the_interpreter_mended(monkeypatch):
         return range(start.handle.data.item(), end.handle.data.item(), step)
 
     monkeypatch.setattr(interpreter, "_convert_float", rounded)
-    monkeypatch.setattr(triton_attention, "range", loop, raising=False)
+    monkeypatch.setattr(triton_kernels, "range", loop, raising=False)
 
 
 def random(*shape, dtype=torch.float16):
@@ -63,16 +63,16 @@ def test_attention(dtype, head_size, reach):
     batch = mixed_batch([150, 64, *sorted(lengths, reverse=True)])
     rows = len(batch.ids) + 5
     q, k, v = (2 * random(rows, 6, head_size, dtype=dtype)).split(2, 1)
-    bounds = Layout.of(batch, DEVICE).bounds(reach, rows)
+    bounds = Packing.of(batch, DEVICE).bounds(reach, rows)
     arguments = q.contiguous(), k, v, bounds, head_size**-0.5
-    found, expected = triton_attention.attend(*arguments), longhand.attend(*arguments)
+    found, expected = triton_kernels.attend(*arguments), longhand.attend(*arguments)
     torch.testing.assert_close(found, expected, rtol=0, atol=8 * torch.finfo(dtype).eps)
 
 
 def test_a_row_sees_its_own_sequence_within_reach_and_a_spare_row_itself():
-    layout = Layout(torch.tensor([0, 4, 6, 6, 6]), 4)
-    assert layout.bounds(None, 8).tolist() == [[0, 0, 0, 0, 4, 4, 6, 7], [4, 4, 4, 4, 6, 6, 7, 8]]
-    assert layout.bounds(1, 8).tolist() == [[0, 0, 1, 2, 4, 4, 6, 7], [2, 3, 4, 4, 6, 6, 7, 8]]
+    packing = Packing(torch.tensor([0, 4, 6, 6, 6]), 4)
+    assert packing.bounds(None, 8).tolist() == [[0, 0, 0, 0, 4, 4, 6, 7], [4, 4, 4, 4, 6, 6, 7, 8]]
+    assert packing.bounds(1, 8).tolist() == [[0, 0, 1, 2, 4, 4, 6, 7], [2, 3, 4, 4, 6, 6, 7, 8]]
 
 
 @pytest.mark.parametrize("pre_norm", [False, True])
@@ -80,7 +80,7 @@ def test_a_row_sees_its_own_sequence_within_reach_and_a_spare_row_itself():
 def test_add_norm(pre_norm, stream_dtype):
     x, stream = random(5, 768), 3 + random(5, 768, dtype=stream_dtype)
     arguments = x, stream, *random(2, 768, dtype=stream_dtype), 1e-5, pre_norm, torch.float16
-    torch.testing.assert_close(triton_rows.add_norm(*arguments), longhand.add_norm(*arguments))
+    torch.testing.assert_close(triton_kernels.add_norm(*arguments), longhand.add_norm(*arguments))
 
 
 @needs_fp8
@@ -88,7 +88,7 @@ def test_add_norm(pre_norm, stream_dtype):
 def test_add_norm_to_fp8_keeps_a_16_bit_stream(pre_norm):
     x, stream = random(5, 768, dtype=torch.bfloat16), random(5, 768)
     arguments = x, stream, *random(2, 768), 1e-5, pre_norm, longhand.FP8
-    found, expected = triton_rows.add_norm(*arguments), longhand.add_norm(*arguments)
+    found, expected = triton_kernels.add_norm(*arguments), longhand.add_norm(*arguments)
     torch.testing.assert_close(found[0], expected[0])
     assert_same_in_fp8(found[1], expected[1])
 
@@ -99,4 +99,4 @@ def test_add_norm_to_fp8_keeps_a_16_bit_stream(pre_norm):
 def test_gelu_to_fp8_scales_each_row_alone(gated):
     sizes = torch.tensor([[1e-3], [1], [1e3], [0]], device=DEVICE)
     x = (random(4, 3072) * sizes).bfloat16()
-    assert_same_in_fp8(triton_rows.gelu_to_fp8(x, gated), longhand.gelu_to_fp8(x, gated))
+    assert_same_in_fp8(triton_kernels.gelu_to_fp8(x, gated), longhand.gelu_to_fp8(x, gated))

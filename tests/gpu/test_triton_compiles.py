@@ -25,7 +25,7 @@ def compile_in_place_of_launching():
     """Through the kernels' own launchers, so that Triton meets the real arguments."""
     import triton
 
-    from batchner.model.kernels import triton_attention, triton_rows
+    from batchner.model.kernels import triton_kernels
 
     card = MagicMock()
     triton.runtime.driver.set_active(card)
@@ -38,11 +38,11 @@ def compile_in_place_of_launching():
         card.get_current_target.return_value = target
         x = torch.empty(128, 768, dtype=dtype)
         q, k, v = torch.empty(128, 36, 64, dtype=dtype).split(12, 1)
-        triton_attention.attend(q, k, v, torch.empty(2, 128, dtype=torch.int32), 0.125)
+        triton_kernels.attend(q, k, v, torch.empty(2, 128, dtype=torch.int32), 0.125)
         stream, weight = x.half(), x[0].half()
-        triton_rows.add_norm(x, stream, weight, weight, 1e-5, False, dtype)
-    triton_rows.add_norm(x, stream, weight, weight, 1e-5, True, triton_rows.FP8)
-    triton_rows.gelu_to_fp8(x.repeat(1, 8), gated=True)
+        triton_kernels.add_norm(x, stream, weight, weight, 1e-5, False, dtype)
+    triton_kernels.add_norm(x, stream, weight, weight, 1e-5, True, triton_kernels.FP8)
+    triton_kernels.gelu_to_fp8(x.repeat(1, 8), gated=True)
 
 
 if __name__ == "__main__":

@@ -12,8 +12,8 @@ from batchner.model.encoder import Encoder
 from batchner.model.engine import build_forward
 from batchner.model.forward import packed_forward, stock_forward
 from batchner.model.hardware import choose_hardware, has_onednn
-from batchner.model.kernels import Kernels, Layout
-from batchner.model.kernels.onednn import OneDnnKernels
+from batchner.model.kernels import Kernels, Packing
+from batchner.model.kernels.plain import OneDnnKernels
 from batchner.model.parity import ParityCheck
 from batchner.model.weights import weights_of
 from tests.parity import mixed_batch, one_by_one, relative_error
@@ -76,7 +76,7 @@ def test_experts_stay_in_16_bits_and_compute_as_in_32(tiny_model):
 
 def test_attention_with_a_reach_is_linear_in_a_windows_length():
     def pairs(length):
-        tiling = Layout.of(mixed_batch([length]), CPU).tiling(128, length)
+        tiling = Packing.of(mixed_batch([length]), CPU).tiling(128, length)
         return sum(tiles.queries.numel() * tiles.keys.shape[1] for tiles in tiling.groups)
 
     assert pairs(8192) == 8 * pairs(1024) < 8192 * 400

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from batchner.model.blocks import Attention, Mlp, Norm
-from batchner.model.kernels.layout import Layout
+from batchner.model.kernels.attention import Packing
 from batchner.model.kernels.plain import AddNorm, Attend, Kernels, Linear
 
 
@@ -23,8 +23,8 @@ class FlashKernels(Kernels):
     def attention(self, block: Attention) -> Attend:
         reach = -1 if block.reach is None else block.reach
 
-        def attend(q: Tensor, k: Tensor, v: Tensor, layout: Layout) -> Tensor:
-            offsets, longest = layout.offsets.int(), layout.longest
+        def attend(q: Tensor, k: Tensor, v: Tensor, packing: Packing) -> Tensor:
+            offsets, longest = packing.offsets.int(), packing.longest
             # Not `varlen_attn`, whose backend changes with torch's release and the batch's length.
             output: Tensor = torch.ops.aten._flash_attention_forward(
                 *(q, k, v, offsets, offsets, longest, longest),
@@ -51,14 +51,14 @@ class FusedKernels(FlashKernels):
         self.normed_dtype = dtype
 
     def attention(self, block: Attention) -> Attend:
-        from batchner.model.kernels.triton_attention import attend
+        from batchner.model.kernels.triton_kernels import attend
 
-        return lambda q, k, v, layout: attend(
-            q, k, v, layout.bounds(block.reach, len(q)), block.scale
+        return lambda q, k, v, packing: attend(
+            q, k, v, packing.bounds(block.reach, len(q)), block.scale
         )
 
     def add_norm(self, norm: Norm) -> AddNorm:
-        from batchner.model.kernels.triton_rows import add_norm
+        from batchner.model.kernels.triton_kernels import add_norm
 
         unfused = super().add_norm(norm)
         weight = self.table(norm.weight)
@@ -105,7 +105,7 @@ class Fp8Kernels(FusedKernels):
         return run
 
     def mlp(self, block: Mlp) -> Linear:
-        from batchner.model.kernels.triton_rows import gelu_to_fp8
+        from batchner.model.kernels.triton_kernels import gelu_to_fp8
 
         up, gated = self.linear([block.up]), block.gated
         down: Any = self.linear([block.down])

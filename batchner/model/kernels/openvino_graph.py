@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from batchner.model.blocks import Attention, Convolution, Distances, Norm
-from batchner.model.kernels.layout import Layout
+from batchner.model.int8 import quantize
+from batchner.model.kernels.attention import Packing
 from batchner.model.kernels.plain import AddNorm, Attend, Heads, Kernels, Linear
-from batchner.model.quantize import quantize
 
 # OpenVINO reports its own import over the network if it can load this package.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
@@ -73,7 +73,7 @@ class GraphKernels(Kernels):
         )
 
     def attention(self, block: Attention) -> Attend:
-        def attend(q: Node, k: Node, v: Node, layout: Layout) -> Node:
+        def attend(q: Node, k: Node, v: Node, packing: Packing) -> Node:
             scale, added = np.float32(block.scale), self.mask
             if block.distances:
                 added = ops.add(
@@ -85,13 +85,13 @@ class GraphKernels(Kernels):
 
         return attend
 
-    def convolution(self, block: Convolution) -> Callable[[Node, Layout], Node]:
+    def convolution(self, block: Convolution) -> Callable[[Node, Packing], Node]:
         filters, gap = block.filters, [block.filters.kernel_size[0] // 2]
         assert filters.bias is not None
         weight = _constant(filters.weight.unflatten(0, (filters.groups, -1)))
         bias = _constant(filters.bias[None, :, None])
 
-        def run(x: Node, layout: Layout) -> Node:
+        def run(x: Node, packing: Packing) -> Node:
             is_token = ops.convert(ops.equal(ops.squeeze(self.mask, 1), np.float32(0)), np.float32)
             by_channel = ops.multiply(ops.transpose(x, [0, 2, 1]), is_token)
             y = ops.add(ops.group_convolution(by_channel, weight, [1], gap, gap, [1]), bias)

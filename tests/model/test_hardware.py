@@ -2,8 +2,8 @@ import os
 
 import pytest
 
+from batchner.concurrency import cpu_limit
 from batchner.model import hardware
-from batchner.model.cores import cpu_limit
 
 V1 = "4:memory:/other\n2:cpu,cpuacct:/docker/a1\n0::/\n"
 
