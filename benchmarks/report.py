@@ -20,7 +20,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchner.columns import SPAN, SPANS
-from tests.report.outputs import write_parts
+from tests.results.outputs import write_parts
 
 ENTITIES = 10_000_000
 _FILLER = " and a few words between two names. Now "

@@ -1,4 +1,4 @@
-"""Annotated documents as text for the terminal. Colour adds nothing that the text lacks."""
+"""Annotated documents as `show` prints them. Colour adds nothing that the text lacks."""
 
 import os
 import unicodedata
@@ -8,23 +8,49 @@ from typing import Any
 import click
 
 from batchner.printable import counted, printable
-from batchner.report.documents import Document, Text
-from batchner.report.excerpts import Excerpt, Piece, spans_within
+from batchner.results.documents import PLACE, Document, Text
+from batchner.results.excerpts import Piece, excerpt, spans_within
 
 _COLOURS = ("blue", "yellow", "green", "magenta", "cyan", "red")
 _WIDEST_CELL = 24
 
 
 class Printer:
-    def __init__(self, scores: bool, words: bool) -> None:
+    def __init__(self, scores: bool, words: bool, has_places: bool, is_filtered: bool) -> None:
         self._scores, self._words = scores, words
+        self._has_places, self._is_filtered = has_places, is_filtered
         self._colours: dict[str, str] = {}
+        #: The documents printed so far.
+        self.count = 0
 
-    def heading(self, document: Document) -> None:
+    def record(self, whole: Document, narrowed: Document) -> dict[str, Any]:
+        """For --json. What a filter chose stands beside all the entities."""
+
+        def fields(text: Text, selected: Text) -> dict[str, Any]:
+            arrays = {"entities": text.entities}
+            if self._is_filtered:
+                arrays["selected"] = selected.entities
+            if self._words:
+                arrays["words"] = text.words
+            lists = {name: None if a is None else a.to_pylist() for name, a in arrays.items()}
+            return ({PLACE: text.place} if self._has_places else {}) | {"text": text.text} | lists
+
+        texts = list(map(fields, whole.texts, narrowed.texts))
+        record: dict[str, Any] = {"index": whole.index, "source": whole.source}
+        return record | ({"texts": texts} if self._has_places else texts[0])
+
+    def document(self, document: Document, length: int) -> None:
+        if self.count:
+            _echo("")
+        self.count += 1
         _echo(click.style(_one_line(f"#{document.index} {document.source}"), dim=True))
+        for text in document.texts:
+            if text.entities or not self._is_filtered:
+                # Indented, a document's lines cannot pass for headings.
+                self.text(text, length, "  ")
 
-    def body(self, text: Text, shown: Excerpt, indent: str = "", place: bool = False) -> None:
-        """Indented, a document's lines cannot pass for headings."""
+    def text(self, text: Text, length: int, indent: str = "") -> None:
+        shown = excerpt(text, length, text.first_start)
         is_null = text.text is None and text.entities is None
         nothing = click.style("(null text)" if is_null else "(no entities)", dim=True)
         lines = ["".join(map(self._piece, shown.pieces)) or nothing]
@@ -34,7 +60,7 @@ class Printer:
         if self._words and text.words is not None:
             words = spans_within(text.words, shown.start, shown.end).to_pylist()
             lines += ["", *self._word_table(words)] if words else []
-        if place:
+        if self._has_places:
             _echo(indent + click.style(f"{_one_line(text.place)}:", dim=True))
             indent *= 2
         for line in "\n".join(lines).split("\n"):

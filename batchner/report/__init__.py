@@ -1,1 +1,1 @@
-"""Looking at results: documents for the terminal, a frame of entities, and HTML pages."""
+"""FORWARD"""

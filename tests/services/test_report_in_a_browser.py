@@ -9,7 +9,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.report.outputs import CONTROLS, DOCUMENTS, HOSTILE, HOSTILE_DOCUMENTS, write_output
+from tests.results.outputs import CONTROLS, DOCUMENTS, HOSTILE, HOSTILE_DOCUMENTS, write_output
 
 # Without these Chromium calls its makers at every start.
 FLAGS = [

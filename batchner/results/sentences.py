@@ -1,4 +1,4 @@
-"""Texts laid end to end, and cut into sentences that part no entity."""
+"""Texts laid end to end, and cut into sentences and words that respect their entities."""
 
 from dataclasses import dataclass
 
@@ -7,11 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchner.ragged import ranges, run_ends, union
-from batchner.report.documents import Texts
+from batchner.results.documents import Texts
 from batchner.text.breaks import find_breaks
 from batchner.text.characters import Characters
 from batchner.text.sentences import sentence_starts
 from batchner.text.view import without_markup
+from batchner.text.words import WORD, find_words
 
 #: A longer sentence is a list, a table or markup, and is quoted in stretches of about this length.
 LONGEST_SENTENCE = 1000
@@ -47,6 +48,28 @@ class PlacedEntities:
         sentences = pc.utf8_trim_whitespace(self.characters.slices(starts, ends))
         return sentences.take(np.searchsorted(starts, self.starts, "right") - 1)
 
+    def words(self) -> tuple[np.ndarray, np.ndarray]:
+        """The annotator's words, cut where an entity begins or ends inside one."""
+        words = find_words(self.characters)
+        begins = words.boundaries == WORD
+        begins[self.starts] = begins[self.ends] = True
+        changes = np.zeros(len(begins) + 1, np.int8)
+        changes[words.starts] += 1
+        changes[words.ends] -= 1
+        in_word = np.cumsum(changes[:-1], dtype=np.int8).view(bool)
+        goes_on = in_word & ~begins
+        return np.flatnonzero(in_word & begins), np.flatnonzero(in_word[:-1] & ~goes_on[1:]) + 1
+
+    def utf16_offsets(self) -> list[np.ndarray]:
+        """The starts and the ends, each within its own text, where an emoji counts as two."""
+        code_points, text_offsets = self.characters.code_points, self.characters.text_offsets
+        doubles = np.flatnonzero(code_points.astype(np.uint32, copy=False) > 0xFFFF)
+        origins = text_offsets[np.searchsorted(text_offsets, self.starts, "right") - 1]
+        return [
+            edges - origins + np.searchsorted(doubles, edges) - np.searchsorted(doubles, origins)
+            for edges in (self.starts, self.ends)
+        ]
+
     def _with_cuts(self, starts: np.ndarray) -> np.ndarray:
         code_points = self.characters.code_points
         lengths = run_ends(starts, len(code_points)) - starts
@@ -66,12 +89,12 @@ class PlacedEntities:
         return np.minimum(positions, next_starts)
 
 
-def _sentence_starts_in_markup(stored: Characters) -> np.ndarray:
+def _sentence_starts_in_markup(whole: Characters) -> np.ndarray:
     """A tag that ends a block, such as `</p>`, belongs to neither sentence."""
-    view = without_markup(stored)
+    view = without_markup(whole)
     if view.stored_starts is None or view.stored_ends is None:
-        return sentence_starts(stored)
+        return sentence_starts(whole)
     visible = view.characters
     starts = sentence_starts(visible, union(find_breaks(visible), view.breaks))
-    found = [stored.text_offsets[:-1], view.stored_starts[starts], view.stored_ends[view.breaks]]
+    found = [whole.text_offsets[:-1], view.stored_starts[starts], view.stored_ends[view.breaks]]
     return np.unique(np.concatenate(found))

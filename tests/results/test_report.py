@@ -8,9 +8,9 @@ import pytest
 
 from batchner import BatchnerError, scan_entities
 from batchner.columns import SPANS
-from batchner.report import statistics
-from batchner.report.stored import Stored
-from tests.report.outputs import (
+from batchner.results import statistics
+from batchner.results.reader import Results
+from tests.results.outputs import (
     CONTROLS,
     DOCUMENTS,
     HOSTILE,
@@ -82,7 +82,7 @@ def test_figures_are_exact_over_many_passes(tmp_path, monkeypatch):
         entities = [(name, draw.choice("AB"), draw.random()) for name in names]
         documents.append(document(" ".join(names), *entities))
     out = write_output(tmp_path / "out", documents, 70)
-    found = statistics.compute_statistics(Stored(str(out)))
+    found = statistics.compute_statistics(Results(str(out)))
 
     spans = [
         span | {"row": row, "number": number}
@@ -92,7 +92,7 @@ def test_figures_are_exact_over_many_passes(tmp_path, monkeypatch):
     assert found.entities == sum(found.scores) == sum(found.lengths) == len(spans)
     assert found.documents_with_entities == len({span["row"] for span in spans})
     lowest = min(spans, key=lambda span: span["score"])
-    assert found.least_confident[0] == statistics.Mention(lowest["row"], lowest["number"])
+    assert found.least_confident[0] == statistics.Position(lowest["row"], lowest["number"])
     assert {each.label for each in found.types} == {"A", "B"}
     for each in found.types:
         own = [span for span in spans if span["label"] == each.label]

@@ -1,26 +1,28 @@
-"""An output, opened to be read one part at a time."""
+"""Where documents come from: an output, read one part at a time, or a trial of some texts."""
 
 import logging
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from batchner.corpus.columns import EACH, find_text_paths
+from batchner.corpus.row_texts import lists_of
+from batchner.corpus.widening import TypeConflictError, widen_fields
 from batchner.errors import BatchnerError, UsageError
+from batchner.options import Options
 from batchner.output.footer import Footer, Part
 from batchner.output.layout import ENTITIES, WORDS
 from batchner.output.location import Output
-from batchner.report.documents import Documents, TextColumn
-from batchner.report.selection import Selection
+from batchner.results.documents import INDEX, PLACE, Documents, TextColumn
 
 log = logging.getLogger(__name__)
 
 
-class Stored:
+class Results:
     """The parts that an output held when it was opened."""
 
     def __init__(self, path: str, state_dir: str | None = None) -> None:
@@ -28,19 +30,34 @@ class Stored:
         with _reading(path):
             self.output = Output(path, state_dir)
             parts = self.output.store.parts()
-        if not parts:
-            raise UsageError(
-                f"{path} holds no finished batchner output. Give the path that followed -o."
-            )
+            if not parts:
+                raise UsageError(
+                    f"{path} holds no finished batchner output. Give the path that followed -o."
+                )
+            self._check_whole(parts)
         self.parts = [part for part in parts if part.footer.rows] or parts[:1]
         firsts = accumulate((part.footer.rows for part in self.parts), initial=0)
         self._firsts = dict(zip((part.name for part in self.parts), firsts, strict=False))
 
-    @cached_property
-    def text_columns(self) -> list[TextColumn]:
-        """Parts differ in these only while a run is replacing them."""
-        footers = {repr(part.footer.layout.added): part.footer for part in self.parts}
-        return list(dict.fromkeys(c for footer in footers.values() for c in _text_columns(footer)))
+        # Parts differ in their added columns only while a run is replacing them.
+        footers = {repr(part.footer.layout.added): part.footer for part in self.parts}.values()
+        self.text_columns = list(dict.fromkeys(c for f in footers for c in _text_columns(f)))
+        kinds = (each.type for footer in footers for each in footer.layout.added)
+        #: The fields of an entity. An output of `redact` has none.
+        self.fields = list(dict.fromkeys(name for kind in kinds for name in _innermost(kind).names))
+
+    def _check_whole(self, parts: list[Part]) -> None:
+        if not self.output.store.is_complete():
+            log.warning("%s is not complete. batchner status says what remains.", self.name)
+
+    @property
+    def inputs(self) -> pa.Schema:
+        """Parts differ in their input columns only while a run is widening or overwriting them."""
+        schemas = dict.fromkeys(part.footer.layout.inputs for part in self.parts)
+        try:
+            return pa.schema(widen_fields([], (field for schema in schemas for field in schema)))
+        except TypeConflictError as error:
+            raise UsageError(f"{self.name} is half overwritten: {error}. Finish the job.") from None
 
     @property
     def has_several_texts(self) -> bool:
@@ -49,20 +66,9 @@ class Stored:
         return len(names) > 1 or any(EACH in name for name in names)
 
     @property
-    def entity_fields(self) -> list[str]:
-        kinds = {each.type for part in self.parts for each in part.footer.layout.added}
-        return list(dict.fromkeys(name for kind in kinds for name in _innermost(kind).names))
-
-    @property
-    def is_redacted(self) -> bool:
-        return not self.parts[0].footer.layout.added
-
-    def require_entities(self) -> None:
-        if self.is_redacted:
-            raise UsageError(
-                f"{self.name} is an output of redact, which stores no entities. Read its texts "
-                "with batchner show, or write them out with batchner export --format jsonl."
-            )
+    def whereabouts(self) -> list[str]:
+        """The columns that lead from an entity or a text back to where it stands."""
+        return [INDEX, PLACE] if self.has_several_texts else [INDEX]
 
     @property
     def files(self) -> list[str]:
@@ -70,36 +76,12 @@ class Stored:
         path = str(self.output.path)
         return [path] if self.output.is_file else [f"{path}/{part.name}" for part in self.parts]
 
-    def warn_if_incomplete(self) -> None:
-        with _reading(self.name):
-            if not self.output.store.is_complete():
-                log.warning("%s is not complete. batchner status says what remains.", self.name)
-
-    def check(self, selection: Selection) -> None:
-        if selection.is_filter:
-            self.require_entities()
-        if selection.types:
-            self._check_types(selection.types)
-
-    def _check_types(self, types: Collection[str]) -> None:
-        """A slip of the hand must not look like a type that has no entities."""
-        settings = {id(s.settings): s.settings for p in self.parts for s in p.footer.segments}
-        recorded = [each.types for each in settings.values()]
-        known = {name for names in recorded for name in names or ()}
-        is_certain = None not in recorded
-        if not is_certain:
-            for documents in self.documents(inputs=()):
-                known.update(documents.texts.spans.field("label").unique().to_pylist())
-                if known >= set(types):
-                    return
-        if wrong := [name for name in types if name not in known]:
-            message = (
-                f"{self.name} has no type {', '.join(wrong)}. "
-                f"Its types are {', '.join(sorted(known)) or 'none'}."
+    def require_entities(self) -> None:
+        if not self.fields:
+            raise UsageError(
+                f"{self.name} is an output of redact, which stores no entities. Read its texts "
+                "with batchner show, or write them out with batchner export --format jsonl."
             )
-            if is_certain:
-                raise UsageError(message)
-            log.warning("%s", message)
 
     def documents(self, inputs: Collection[str] | None = None) -> Iterator[Documents]:
         return (self.read(part, inputs) for part in self.parts)
@@ -125,8 +107,9 @@ class Stored:
             table = self.output.store.read(part, columns)
         return self._documents(part, table)
 
-    def no_documents(self, part: Part) -> Documents:
-        """The part's columns without its rows, for their types."""
+    def no_documents(self) -> Documents:
+        """The columns without any rows, for their types."""
+        part = self.parts[0]
         return self._documents(part, part.footer.layout.schema.empty_table())
 
     def _documents(self, part: Part, table: pa.Table) -> Documents:
@@ -139,6 +122,35 @@ class Stored:
             self._firsts[part.name] + np.arange(len(table)),
             pa.DictionaryArray.from_arrays(segments[: len(table)], names),
         )
+
+
+def try_texts(options: Options, texts: Sequence[str]) -> Documents:
+    """Annotated here and now. With `words`, each word has its subwords too."""
+    from batchner.annotator.annotator import Annotator
+
+    annotator = Annotator(**vars(options))
+    columns = {"text": texts, ENTITIES: annotator.annotate(texts)}
+    if options.words:
+        words = [_with_subwords(annotator, text) for text in texts]
+        columns[WORDS] = lists_of(np.array(list(map(len, words))), pa.concat_arrays(words))
+    column = TextColumn("text", ("text",), ENTITIES, WORDS)
+    return Documents(pa.table(columns), [column], np.arange(len(texts)), pa.repeat("", len(texts)))
+
+
+def _with_subwords(annotator: Any, text: str) -> pa.StructArray:
+    """The tagged words, each with its `subwords` and what the model makes of each one alone."""
+    from batchner.text.characters import Characters
+
+    words = annotator.words([text])[0].values
+    tokens, spellings = annotator.models[0].subwords(Characters.of(pa.array([text])))
+    labels = pa.array(tokens.label_names).take(tokens.labels)
+    subwords = pa.StructArray.from_arrays(
+        [spellings, labels, tokens.scores], ["text", "label", "score"]
+    )
+    firsts = np.searchsorted(tokens.starts, words.field("start").to_numpy())
+    offsets = np.append(firsts, len(tokens))
+    lists = pa.LargeListArray.from_arrays(offsets, subwords)
+    return pa.StructArray.from_arrays([*words.flatten(), lists], [*words.type.names, "subwords"])
 
 
 def _text_columns(footer: Footer) -> list[TextColumn]:

@@ -6,7 +6,7 @@ import pytest
 from pyarrow import fs
 
 from batchner.corpus import s3
-from tests.report.outputs import write_output
+from tests.results.outputs import write_output
 
 
 class FailingStore:

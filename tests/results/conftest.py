@@ -1,6 +1,6 @@
 import pytest
 
-from tests.report.outputs import write_output
+from tests.results.outputs import write_output
 
 
 @pytest.fixture(params=["o[u]t*", "out.parquet"])

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from batchner import scan_entities
-from tests.report.outputs import (
+from tests.results.outputs import (
     CONTROLS,
     DOCUMENTS,
     HOSTILE,
@@ -33,6 +33,8 @@ def test_piped_output_names_the_labels(cli, output):
         ("--types PER", {0: ["Ada", "Bo"]}),
         ("--match oSL", {0: ["Oslo"], 4: ["Oslo"]}),
         ("--match .", {}),
+        ("--match ada --match 北", {0: ["Ada"], 3: ["北京"]}),
+        ("--types PER --types LOC --limit 1", {0: ["Ada", "Bo", "Oslo"]}),
         ("--min-score 0.7 --max-score 0.8", {3: ["北京"], 4: ["Oslo"]}),
         ("--types LOC --limit 2", {0: ["Oslo"], 3: ["北京"]}),
     ],
@@ -107,6 +109,8 @@ def test_trying_a_text_shows_subwords(cli, tiny_model, aggregation):
     assert (max(map(len, subwords)) > 1) == (aggregation == "first")
     assert "subwords" in cli(*call, "Zürichberg").stdout
     assert cli(*call, "").stdout == "(no entities)\n"
+    both = cli(*call, "Oslo", "--text", "Bo", "--json").json["documents"]
+    assert [each["text"] for each in both] == ["Oslo", "Bo"]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from batchner.columns import SPAN
-from batchner.report.documents import Text
+from batchner.results.documents import Text
 
 GAP = "…"
 _LONGEST_WORD = 20

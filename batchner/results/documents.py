@@ -1,6 +1,6 @@
 """Annotated documents: many at once as columns, and one at a time to be shown."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -11,9 +11,12 @@ import pyarrow.compute as pc
 
 from batchner.columns import SPANS
 from batchner.corpus.columns import EACH, TextPath
-from batchner.corpus.row_texts import RowTexts, lengths_of, lists_of
-from batchner.ragged import offsets_of, ranges
-from batchner.report.selection import Selection
+from batchner.corpus.row_texts import RowTexts, lengths_of
+from batchner.ragged import ranges
+
+#: Where an entity stands: its document's row in the output, from 0; its text's place in that
+#: document; and its own position among the document's entities.
+INDEX, PLACE, NUMBER = "document_index", "text_column", "entity_number"
 
 
 @dataclass(frozen=True)
@@ -29,11 +32,6 @@ class Text:
     @property
     def first_start(self) -> int:
         return self.entities[0]["start"].as_py() if self.entities else 0
-
-    def narrowed(self, selection: Selection) -> "Text":
-        if self.entities is None:
-            return self
-        return replace(self, entities=self.entities.filter(selection.mask(self.entities)))
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,7 @@ class Document:
 
 
 class TextColumn(NamedTuple):
-    """A column that was annotated, and the stored columns that belong to it."""
+    """A column that was annotated, and the added columns that belong to it."""
 
     name: str
     #: None where --keep-columns left it out.
@@ -90,6 +88,11 @@ class Texts:
         return np.repeat(np.arange(len(self.rows)), self.counts)
 
     @cached_property
+    def span_rows(self) -> np.ndarray:
+        """For each of the `spans`, the position of its document."""
+        return self.rows[self.owners]
+
+    @cached_property
     def inked(self) -> np.ndarray:
         """The positions of the texts that are neither null nor blank."""
         return pc.indices_nonzero(pc.match_substring_regex(self.texts, r"\S")).to_numpy()
@@ -116,7 +119,6 @@ class Documents:
         if not len(self):
             return  # an empty output of `redact` does not even name its text columns
         texts = self.texts
-        edges = np.searchsorted(texts.rows, np.arange(len(self) + 1))
         for row, index in enumerate(self.indices.tolist()):
             own = [
                 Text(
@@ -125,7 +127,7 @@ class Documents:
                     texts.entities[position].values,
                     texts.words[position].values,
                 )
-                for position in range(edges[row], edges[row + 1])
+                for position in range(*np.searchsorted(texts.rows, [row, row + 1]))
             ]
             yield Document(index, self.sources[row].as_py(), own)
 
@@ -146,23 +148,21 @@ class Documents:
         table = pa.concat_tables(slices).combine_chunks()
         return Documents(table, self.text_columns, self.indices[rows], self.sources.take(rows))
 
-    def matching(self, selection: Selection) -> "Documents":
-        """Those with a selected entity, whole. Without any filter, all of them."""
-        if not selection.is_filter:
-            return self
-        owners = self.texts.owners[selection.mask(self.texts.spans)]
-        return self.take(np.unique(self.texts.rows[owners]))
+    def entities(self, columns: Iterable[str]) -> dict[str, pa.Array | np.ndarray]:
+        """A row for each entity. The columns are its fields, `INDEX`, `PLACE` or `NUMBER`."""
+        texts = self.texts
 
-    def narrowed(self, selection: Selection) -> "Documents":
-        """With only the selected entities."""
-        if not selection.is_filter:
-            return self
-        table = self.table
-        for column in self.text_columns:
-            position = table.schema.get_field_index(column.entities)
-            selected = _selected(table.column(position).combine_chunks(), selection)
-            table = table.set_column(position, column.entities, selected)
-        return replace(self, table=table)
+        def values(name: str) -> pa.Array | np.ndarray:
+            if name == INDEX:
+                return self.indices[texts.span_rows]
+            if name == PLACE:
+                return texts.places.take(texts.owners)
+            if name == NUMBER:
+                return ranges(0, np.bincount(texts.span_rows))
+            # Where a part was written without --names, an entity's name is its text.
+            return texts.spans.field(name if name in texts.spans.type.names else "text")
+
+        return {name: values(name) for name in columns}
 
     def _texts_in(self, column: TextColumn) -> Texts:
         names = self.table.column_names
@@ -187,11 +187,6 @@ class Documents:
         )
 
 
-def field_of(spans: pa.StructArray, name: str) -> pa.Array:
-    """Where a part was written without --names, an entity's name is its text."""
-    return spans.field(name if name in spans.type.names else "text")
-
-
 def _places(nested: pa.Array, column: str) -> tuple[np.ndarray, pa.Array]:
     """The row and the place of each text, from any array that is nested as the texts are."""
     outer, *inner = column.split(EACH)
@@ -203,12 +198,3 @@ def _places(nested: pa.Array, column: str) -> tuple[np.ndarray, pa.Array]:
         places = pc.binary_join_element_wise(places.take(parents), "[", numbers, f"]{rest}", "")
         rows, nested = rows[parents], nested.flatten()
     return rows, places
-
-
-def _selected(lists: pa.ListArray, selection: Selection) -> pa.ListArray:
-    items, lengths = lists.flatten(), lengths_of(lists)
-    if pa.types.is_list(items.type):
-        return lists_of(lengths, _selected(items, selection), lists.is_null())
-    mask = selection.mask(items)
-    kept = np.diff(offsets_of(mask)[offsets_of(lengths)])
-    return lists_of(kept, items.filter(mask), lists.is_null())

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
-from batchner.report.entities import INDEX, NUMBER, entity_frame
-from batchner.report.stored import Stored
+from batchner.results.documents import INDEX, NUMBER
+from batchner.results.reader import Results
 
 SCORE_BINS = 20
 #: Lengths are counted in bins of two characters, and the last takes all that are longer.
@@ -23,10 +24,10 @@ NAMES_PER_PASS = 8_000_000
 _LOTS = 16
 
 
-@dataclass(frozen=True)
-class Mention:
+class Position(NamedTuple):
+    """Of an entity: its `INDEX` and its `NUMBER`."""
+
     document: int
-    #: Its position among the entities of that document.
     number: int
 
 
@@ -39,7 +40,7 @@ class TypeFigures:
     commonest: list[tuple[str, int]]
     scores: list[int]
     lengths: list[int]
-    first: Mention
+    first: Position
 
 
 @dataclass(frozen=True)
@@ -51,14 +52,14 @@ class Statistics:
     types: list[TypeFigures]
     scores: list[int]
     lengths: list[int]
-    least_confident: list[Mention]
-    samples: list[Mention]
+    least_confident: list[Position]
+    samples: list[Position]
 
 
 class _NameCounts:
     """Counts the names whose hash falls in one of so many shares.
 
-    A name is held as a 64-bit hash and its first mention. Where share 0 outgrows memory, the
+    A name is held as a 64-bit hash and its first position. Where share 0 outgrows memory, the
     shares are doubled. Each other share takes another pass.
     """
 
@@ -71,7 +72,7 @@ class _NameCounts:
             pl.col("label").cast(pl.Categorical),
             key=pl.col("name").hash() ^ pl.col("label").hash(1),
             count=pl.lit(1, pl.UInt32),
-            first=_mention(),
+            first=_position(),
         )
         self._counts.append(_by_key(self._own(single)))
         if sum(map(len, self._counts)) > NAMES_PER_PASS * 1.5:
@@ -93,11 +94,11 @@ class _NameCounts:
         return (_by_key(counts.filter(lot == number)) for number in range(_LOTS))
 
 
-def compute_statistics(stored: Stored) -> Statistics:
+def compute_statistics(results: Results) -> Statistics:
     """Entities are told apart by their names or, without those, by their texts."""
 
     def frames(*columns: str) -> Iterator[pl.DataFrame]:
-        return (entity_frame(documents, columns) for documents in stored.documents(inputs=()))
+        return (pl.DataFrame(each.entities(columns)) for each in results.documents(inputs=()))
 
     score, documents = pl.col("score"), 0
     counts, cells = _NameCounts(), pl.DataFrame()
@@ -107,7 +108,7 @@ def compute_statistics(stored: Stored) -> Statistics:
         counts.add(entities)
         cells = _with_cells(cells, entities)
         unsure = _with_lowest(unsure, entities.filter(score < 1), score)
-        drawn = _with_lowest(drawn, entities, _mention().hash())
+        drawn = _with_lowest(drawn, entities, _position().hash())
     summaries, shares = list(counts.summaries()), counts.shares
     for share in range(1, shares):
         counts = _NameCounts(share, shares)
@@ -119,7 +120,7 @@ def compute_statistics(stored: Stored) -> Statistics:
     totals = cells.group_by("label").agg(pl.sum("count", "score_sum"), pl.min("first"))
     shown = totals.sort("count", "label", descending=[True, False]).head(TYPES_SHOWN)
     leaders = _commonest(leaders.filter(pl.col("label").is_in(shown["label"].to_list())))
-    names = _names_at(stored, leaders["first"].to_list())
+    names = _names_at(results, leaders["first"].to_list())
     types = []
     for label, count, score_sum, first in shown.iter_rows():
         is_own = pl.col("label") == label
@@ -130,7 +131,7 @@ def compute_statistics(stored: Stored) -> Statistics:
                 count,
                 score_sum / count,
                 int(distinct.filter(is_own)["len"].sum()),
-                [(names[mention], times) for mention, times in commonest],
+                [(names[position], times) for position, times in commonest],
                 _histogram(cells.filter(is_own), "score_bin", SCORE_BINS),
                 _histogram(cells.filter(is_own), "length_bin", LENGTH_BINS),
                 _unpacked(first),
@@ -157,7 +158,7 @@ def _with_cells(cells: pl.DataFrame, entities: pl.DataFrame) -> pl.DataFrame:
         length_bin=((length - 1) // LENGTH_STEP).clip(0, LENGTH_BINS - 1),
         count=pl.lit(1, pl.Int64),
         score_sum=score.cast(pl.Float64),
-        first=_mention(),
+        first=_position(),
     )
     by_cell = pl.concat([cells, single], how="diagonal").group_by(
         "label", "score_bin", "length_bin"
@@ -175,19 +176,23 @@ def _commonest(counts: pl.DataFrame) -> pl.DataFrame:
     return ordered.group_by("label", maintain_order=True).head(_NAMES_PER_TYPE)
 
 
-def _names_at(stored: Stored, mentions: list[int]) -> dict[int, str]:
+def _names_at(results: Results, positions: list[int]) -> dict[int, str]:
     names: dict[int, str] = {}
-    for documents in stored.at((_unpacked(mention).document for mention in mentions), inputs=()):
-        entities = entity_frame(documents, [INDEX, NUMBER, "name"])
-        names.update(entities.filter(_mention().is_in(mentions)).select(_mention(), "name").rows())
+    for documents in results.at(
+        (_unpacked(position).document for position in positions), inputs=()
+    ):
+        entities = pl.DataFrame(documents.entities([INDEX, NUMBER, "name"]))
+        names.update(
+            entities.filter(_position().is_in(positions)).select(_position(), "name").rows()
+        )
     return names
 
 
 def _with_lowest(lowest: pl.DataFrame, entities: pl.DataFrame, rank: pl.Expr) -> pl.DataFrame:
     if len(lowest) == _CANDIDATES:
         entities = entities.filter(rank < lowest["rank"][-1])
-    ranked = entities.select(INDEX, "label", "name", rank=rank, mention=_mention())
-    kept = pl.concat([lowest, ranked], how="diagonal").sort("rank", "mention").head(_CANDIDATES)
+    ranked = entities.select(INDEX, "label", "name", rank=rank, position=_position())
+    kept = pl.concat([lowest, ranked], how="diagonal").sort("rank", "position").head(_CANDIDATES)
     return _copied(kept)
 
 
@@ -196,9 +201,9 @@ def _copied(frame: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame(frame.to_arrow())
 
 
-def _first_distinct(lowest: pl.DataFrame, distinct_in: list[str], count: int) -> list[Mention]:
-    mentions = lowest.unique(distinct_in, keep="first", maintain_order=True)["mention"]
-    return [_unpacked(mention) for mention in mentions.head(count)]
+def _first_distinct(lowest: pl.DataFrame, distinct_in: list[str], count: int) -> list[Position]:
+    positions = lowest.unique(distinct_in, keep="first", maintain_order=True)["position"]
+    return [_unpacked(position) for position in positions.head(count)]
 
 
 def _histogram(cells: pl.DataFrame, column: str, bins: int) -> list[int]:
@@ -206,10 +211,10 @@ def _histogram(cells: pl.DataFrame, column: str, bins: int) -> list[int]:
     return [counts.get(index, 0) for index in range(bins)]
 
 
-def _mention() -> pl.Expr:
-    """A `Mention` as one number, which sorts as the pair does."""
+def _position() -> pl.Expr:
+    """A `Position` as one number, which sorts as the pair does."""
     return pl.col(INDEX).cast(pl.UInt64) * 2**32 + pl.col(NUMBER).cast(pl.UInt64)
 
 
-def _unpacked(mention: int) -> Mention:
-    return Mention(*divmod(mention, 2**32))
+def _unpacked(position: int) -> Position:
+    return Position(*divmod(position, 2**32))

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from batchner.export.sentences import LONGEST_SENTENCE
 from batchner.learn.gold.read import read_documents
-from tests.report.outputs import DOCUMENTS, ODD_COLUMNS, damage, document, write_output
+from batchner.results.sentences import LONGEST_SENTENCE
+from tests.results.outputs import DOCUMENTS, ODD_COLUMNS, damage, document, write_output
 
 FORMATS = {
     "entities": "x.csv",
@@ -315,6 +315,18 @@ def test_a_failed_export_leaves_the_last_one_and_none_is_more_readable(export, c
     part = damage(max((tmp_path / "out").glob("part-*")))
     assert f"{part.name} is damaged" in cli("export", tmp_path / "out", "-o", path).stderr
     assert (path.read_bytes(), set(tmp_path.iterdir())) == before
+
+
+def test_what_a_killed_export_left_is_private_and_goes_with_the_next(cli, tmp_path):
+    out = write_output(tmp_path / "out")
+    before = set(tmp_path.iterdir())
+    call = ["export", str(out), "-o", str(tmp_path / "x.jsonl")]
+    killed = "import os, batchner.cli.main as m; os.fsync = lambda _: os._exit(9); m.main()"
+    assert subprocess.run([sys.executable, "-c", killed, *call]).returncode == 9
+    (left,) = set(tmp_path.iterdir()) - before
+    assert not left.stat().st_mode & 0o077
+    assert cli(*call).code == 0
+    assert set(tmp_path.iterdir()) - before == {tmp_path / "x.jsonl"}
 
 
 @pytest.mark.parametrize(("format", "count"), [("entities", 1), ("doccano", 2), ("jsonl", 3)])

@@ -1,1 +1,0 @@
-"""An output as the files that spreadsheets, labelling tools and trainers take."""

@@ -1,0 +1,1 @@
+"""An output read back: documents, tables, HTML pages, and the files that other programs take."""
