@@ -10,8 +10,6 @@ import argparse
 from dataclasses import astuple, replace
 
 from batchner.corpus.records import ReadOptions
-from batchner.finders.model.audit import exact_twin
-from batchner.finders.model.draft import load_cascade
 from batchner.finders.model.tagger import Tagger
 from batchner.learn.distill import ROUTINGS, HeldBack
 from batchner.learn.sample import sample_documents
@@ -27,9 +25,9 @@ def main() -> None:
     arguments = parser.parse_args()
 
     full = Tagger(Options(arguments.model, device="cpu", precision="int8"))
-    cascade = load_cascade(full, arguments.draft)
+    cascade = full.cascade(arguments.draft)
     documents = sample_documents([arguments.corpus], ReadOptions(), arguments.tokens, 0)
-    held_back = HeldBack(documents, exact_twin(full))
+    held_back = HeldBack(documents, full.exact_twin())
     drafted = cascade.drafted(held_back.work)
 
     print("| threshold | context | copies | tokens per error | tokens sent | agreement |")

@@ -16,8 +16,8 @@ import pyarrow as pa
 
 from batchner.annotator.agreement import agreement_of
 from batchner.errors import UsageError
-from batchner.finders.model.audit import compare, exact_twin
-from batchner.finders.model.draft import Cascade, DraftFacts, load_cascade
+from batchner.finders.model.audit import compare
+from batchner.finders.model.draft import Cascade, DraftFacts
 from batchner.finders.model.routing import Routing
 from batchner.finders.model.stretches import Stretches
 from batchner.finders.model.tagger import Tagger
@@ -79,7 +79,7 @@ class HeldBack:
         self._decoder = exact.decoder()
         characters = Characters.of(pa.array(documents, pa.large_string()))
         self.work = exact.prepare(characters, [self._decoder])
-        self.logits = exact.score(self.work)
+        self.logits = exact.network.score(self.work)
 
     def counts(self, logits: np.ndarray) -> Counter[str]:
         return compare(self._decoder, self.work.text, self.work.tokens, logits, self.logits)
@@ -166,12 +166,13 @@ def distill(
         def stage(routing: Routing) -> Cascade:
             record = _record(model, full, routing)
             folder = destination.stage(student, load_stock_tokenizer(full.folder), record)
-            return load_cascade(full, str(folder))
+            return full.cascade(str(folder))
 
         log.info("Choosing what to send to the full model.")
         best = tune(stage(ROUTINGS[0]), held_back, agreement)
         tuned = stage(best.routing)
-        slow, fast = (_seconds_to_score(each.score, held_back.work) for each in (full, tuned))
+        slow = _seconds_to_score(full.network.score, held_back.work)
+        fast = _seconds_to_score(tuned.score, held_back.work)
         # A busy moment must not make a draft look better than the tokens that it sends allow.
         fast = max(fast, slow * best.share)
         seconds = time.monotonic() - started
@@ -212,7 +213,7 @@ def _load(options: Options, layers: int | None) -> tuple[Any, Tagger, Tagger]:
     # First, because a tagger may move and round the checkpoint's weights.
     student = first_layers(checkpoint, layers)
     full = Tagger(options, checkpoint=checkpoint)
-    return student, full, exact_twin(full, checkpoint)
+    return student, full, full.exact_twin()
 
 
 def _hold_back(documents: list[str], exact: Tagger) -> HeldBack:
@@ -237,7 +238,7 @@ def _record(model: str, full: Tagger, routing: Routing) -> DraftRecord:
         reading=reads.reading,
         aggregation=full.options.aggregation,
         cleaning=reads.cleaning,
-        draft=DraftFacts(full.fingerprint, name, routing),
+        draft=DraftFacts(full.network.fingerprint, name, routing),
     )
 
 

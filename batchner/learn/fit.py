@@ -20,7 +20,7 @@ from tqdm import tqdm
 from batchner.errors import UsageError
 from batchner.learn.recipe import Recipe
 from batchner.learn.targets import TrainingWindows
-from batchner.model.digest import weights_digest
+from batchner.model.checkpoint import weights_digest
 from batchner.model.hardware import Hardware, choose_hardware, torch_threads
 from batchner.progress import LINE_SECONDS, terminal_bar
 from batchner.ragged import offsets_of, ranges

@@ -119,7 +119,7 @@ def soft_targets(documents: list[str], teacher: Tagger) -> TrainingWindows:
     """The teacher's probabilities for every token, with most weight on those that are hard."""
     work = teacher.prepare(Characters.of(pa.array(documents, pa.large_string())))
     with closing(Progress(1, len(documents))) as progress:
-        logits = teacher.score(
+        logits = teacher.network.score(
             work, lambda tokens, share: progress.advance(share, share * len(documents), tokens)
         )
     targets = np.ascontiguousarray(np.exp(log_softmax(logits / _TEMPERATURE)))
