@@ -1,7 +1,10 @@
-"""Threads, cores and forks. The heavy calls all release the GIL, so threads run side by side."""
+"""Threads, child processes, forks and cores. The heavy calls all release the GIL."""
 
 import math
+import multiprocessing
 import os
+import signal
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,6 +14,9 @@ from typing import TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+# A fork would copy the parent's locks, threads and CUDA state.
+CONTEXT = multiprocessing.get_context("spawn")
 
 
 def ordered_map(
@@ -34,6 +40,20 @@ def ordered_map(
                 yield pending.popleft().result()
         finally:
             on_exit()
+
+
+def follow_parent() -> None:
+    """Call this first in a child, which then ends with its parent, however that ends."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    # Ctrl-C reaches the whole group, and the parent speaks for it.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def watch() -> None:
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def fork_detector() -> Callable[[], bool]:

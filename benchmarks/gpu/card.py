@@ -10,6 +10,7 @@ import pyarrow as pa
 import torch
 from torch import nn
 
+from batchner.finders.model.network import Network
 from batchner.finders.model.tagger import Tagger
 from batchner.model.batches import Batch
 from batchner.model.blocks import Attention, Mlp, Norm
@@ -29,22 +30,22 @@ _KERNELS_SHOWN = 12
 
 def replay(bench: Bench) -> None:
     """With the copies to and from the card, but with no reading, tokenizing or decoding."""
-    for name, tagger, batches in _workloads(bench):
+    for name, network, batches in _workloads(bench):
         batches *= 1 if bench.is_rehearsal else 20
-        with ThreadPoolExecutor(tagger.hardware.streams) as pool:
+        with ThreadPoolExecutor(network.hardware.streams) as pool:
             started = time.perf_counter()
-            list(pool.map(tagger.runner.forward, batches))
+            list(pool.map(network.runner.forward, batches))
             rate = sum(len(batch.ids) for batch in batches) / (time.perf_counter() - started)
-        bench.record(name, tokens_per_second=round(rate), engine=tagger.engine)
+        bench.record(name, tokens_per_second=round(rate), engine=network.engine)
 
 
 def profile(bench: Bench) -> None:
     side = "cpu" if bench.is_rehearsal else "device"
     activity = getattr(torch.profiler.ProfilerActivity, "CPU" if bench.is_rehearsal else "CUDA")
-    for name, tagger, batches in _workloads(bench):
+    for name, network, batches in _workloads(bench):
         with torch.profiler.profile(activities=[activity]) as profiler:
             for batch in batches:
-                tagger.runner.forward(batch)
+                network.runner.forward(batch)
         times = {e.key: getattr(e, f"self_{side}_time_total") for e in profiler.key_averages()}
         for kernel in sorted(times, key=times.get, reverse=True)[:_KERNELS_SHOWN]:
             bench.record(
@@ -55,17 +56,18 @@ def profile(bench: Bench) -> None:
             )
 
 
-def _workloads(bench: Bench) -> Iterator[tuple[str, Tagger, list[Batch]]]:
+def _workloads(bench: Bench) -> Iterator[tuple[str, Network, list[Batch]]]:
     """The batches that a job makes of one buffer of text, the last and smaller one too."""
     if bench.is_rehearsal:
         use_fake_card()
     tokens = 2000 if bench.is_rehearsal else BUFFER_BYTES / BYTES_PER_TOKEN
     for precision in bench.precisions():
         tagger = Tagger(Options(bench.model, device="cuda", precision=precision))
+        network = tagger.network
         for kind in KINDS:
             texts = Characters.of(pa.array(make_texts(bench.sentences(), kind, tokens)))
             work = tagger.prepare(texts, [tagger.decoder(tagger.options)])
-            yield f"{kind}, {precision}", tagger, list(work.batch.split(tagger.runner.budget))
+            yield f"{kind}, {precision}", network, list(work.batch.split(network.runner.budget))
 
 
 @torch.inference_mode()

@@ -55,7 +55,8 @@ def use_sleeping_card(rate: float, log: str) -> None:
 
     def load_and_replace(tagger: Tagger, *arguments: Any) -> None:
         load(tagger, *arguments)
-        tagger.runner = Runner(SleepingCard(len(tagger.tags.labels), rate, log), _H100)
+        runner = Runner(SleepingCard(len(tagger.tags.labels), rate, log), _H100)
+        object.__setattr__(tagger.network, "runner", runner)
         tagger.options = replace(tagger.options, device=str(_H100.device))
 
     Tagger.__init__ = load_and_replace

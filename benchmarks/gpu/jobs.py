@@ -110,7 +110,7 @@ def agreement(bench: Bench) -> None:
             precision,
             spans=len(spans[precision]),
             percent_shared_with_fp32=f1(spans[precision], spans["fp32"]),
-            engine=annotator.models[0].tagger.engine,
+            engine=annotator.models[0].engine,
         )
 
 

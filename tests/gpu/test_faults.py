@@ -31,7 +31,7 @@ def card(monkeypatch):
 
 @pytest.fixture
 def load(tiny_model):
-    return lambda **options: Annotator(tiny_model(), device="cuda", **options).models[0].tagger
+    return lambda **options: Annotator(tiny_model(), device="cuda", **options).models[0].network
 
 
 @pytest.fixture

@@ -51,8 +51,8 @@ def on_gpu(folder, precision):
         raise
 
 
-def tagger_of(folder, precision):
-    return on_gpu(folder, precision).models[0].tagger
+def network_of(folder, precision):
+    return on_gpu(folder, precision).models[0].network
 
 
 def stock_in_fp32(folder):
@@ -75,19 +75,19 @@ def assert_close(found, expected, precision):
 @pytest.mark.parametrize("precision", TOLERANCES)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_equals_the_stock_model_at_every_size(model, family, precision):
-    tagger, stock = tagger_of(model(family), precision), stock_in_fp32(model(family))
-    if precision != "fp32" and tagger.hardware.has_flash_attention:
-        assert "CUDA graphs" in tagger.engine
+    network, stock = network_of(model(family), precision), stock_in_fp32(model(family))
+    if precision != "fp32" and network.hardware.has_flash_attention:
+        assert "CUDA graphs" in network.engine
     # The last replays a graph over what the others left in memory.
-    sizes = graph_sizes(tagger.runner.budget)
+    sizes = graph_sizes(network.runner.budget)
     batches = [distinct_sequences(size, seed) for seed, size in enumerate(sizes)]
     for batch in (mixed_batch(), *batches, mixed_batch(seed=1)):
-        assert_close(tagger.runner.run(batch), stock(batch), precision)
+        assert_close(network.runner.run(batch), stock(batch), precision)
 
 
 @pytest.mark.parametrize("family", ["bert", "modernbert"])
 def test_flash_attention_equals_the_stock_model(model, family):
-    hardware = tagger_of(model(family), "fp16").hardware
+    hardware = network_of(model(family), "fp16").hardware
     if not hardware.has_flash_attention:
         pytest.skip("the card has no flash attention")
     weights = weights_of(load_checkpoint(model(family)).stock)
@@ -97,7 +97,7 @@ def test_flash_attention_equals_the_stock_model(model, family):
 
 @pytest.mark.parametrize("precision", ["fp16", "fp8"])
 def test_packed_documents_cannot_see_each_other(model, precision):
-    runner = tagger_of(model(), precision).runner
+    runner = network_of(model(), precision).runner
     random = np.random.default_rng(0)
     middle = random.integers(5, 200, 30)
 
@@ -112,14 +112,14 @@ def test_packed_documents_cannot_see_each_other(model, precision):
 def test_other_families_run_on_plain_torch(tiny_model, family):
     # Rounding sends some of a random model's tokens to other experts.
     precision = "fp32" if family == "openai_privacy_filter" else "fp16"
-    tagger, batch = tagger_of(tiny_model(family), precision), mixed_batch()
-    assert tagger.engine in ("packed encoder", "stock model")
+    network, batch = network_of(tiny_model(family), precision), mixed_batch()
+    assert network.engine in ("packed encoder", "stock model")
     expected = stock_in_fp32(tiny_model(family))(batch)
-    assert relative_error(tagger.runner.run(batch), expected) < 2 * TOLERANCES[precision]
+    assert relative_error(network.runner.run(batch), expected) < 2 * TOLERANCES[precision]
 
 
 def test_batches_in_flight_keep_their_own_results(model):
-    runner = tagger_of(model(), "fp16").runner
+    runner = network_of(model(), "fp16").runner
     batches = [distinct_sequences(runner.budget // (1 + seed % 3), seed) for seed in range(18)]
     serial = [runner.run(batch) for batch in batches]
     with ThreadPoolExecutor(8) as pool:
@@ -139,10 +139,10 @@ def test_buffers_in_flight_keep_their_own_results(model):
 
 
 def test_a_model_loads_while_another_runs(model):
-    runner, batch = tagger_of(model(), "fp16").runner, mixed_batch()
+    runner, batch = network_of(model(), "fp16").runner, mixed_batch()
     expected, second = runner.run(batch), model("roberta")
     with ThreadPoolExecutor(1) as pool:
-        loading = pool.submit(tagger_of, second, "fp16")
+        loading = pool.submit(network_of, second, "fp16")
         while not loading.done():
             assert np.array_equal(runner.run(batch), expected)
     assert_close(loading.result().runner.run(batch), stock_in_fp32(second)(batch), "fp16")

@@ -145,13 +145,13 @@ def test_a_window_fills_the_positions_and_no_more(tiny_model, family, positions)
 def test_a_model_that_reads_padding_gets_none(tiny_model):
     model = tiny_model("convbert", num_attention_heads=2, embedding_size=48)
     batch = mixed_batch((40, 36, 36, 31))
-    logits = Annotator(model, device="cpu", precision="fp32").models[0].tagger.runner.run(batch)
+    logits = Annotator(model, device="cpu", precision="fp32").models[0].network.runner.run(batch)
     assert relative_error(logits, one_by_one(load_checkpoint(model).stock, batch)) < 1e-5
 
 
 def test_a_model_that_fails_in_16_bits_still_runs(tiny_model):
     model, batch = tiny_model("deberta"), mixed_batch()
-    logits = Annotator(model, device="cpu", precision="bf16").models[0].tagger.runner.run(batch)
+    logits = Annotator(model, device="cpu", precision="bf16").models[0].network.runner.run(batch)
     assert relative_error(logits, one_by_one(load_checkpoint(model).stock, batch)) < 3e-2
 
 
@@ -165,10 +165,7 @@ def test_an_encoder_that_gives_nan_fails_the_check(tiny_model, monkeypatch):
         return lambda batch: np.full((len(batch.wanted), len(BIO)), np.nan, np.float32)
 
     monkeypatch.setattr(engine, "packed_forward", broken)
-    assert (
-        Annotator(tiny_model(), device="cpu", precision="bf16").models[0].tagger.engine
-        == "stock model"
-    )
+    assert Annotator(tiny_model(), device="cpu", precision="bf16").models[0].engine == "stock model"
 
 
 def test_a_device_that_runs_nothing_is_an_error(tiny_model, monkeypatch):

@@ -104,7 +104,7 @@ def test_each_family_passes_the_check(tiny_model, family, precision):
 def test_other_models_run_as_they_are(tiny_model, caplog, family, config, reason):
     with caplog.at_level(logging.INFO, "batchner"):
         annotator = Annotator(tiny_model(family, **config))
-    assert annotator.models[0].tagger.engine == "stock model"
+    assert annotator.models[0].engine == "stock model"
     assert reason in caplog.text
     assert any(annotator.annotate(SAMPLE_TEXTS).to_pylist())
 
@@ -114,7 +114,7 @@ def test_the_stock_model_takes_over_when_the_encoder_disagrees(tiny_model, caplo
     expected = Annotator(tiny_model("roberta"), **options).words(SAMPLE_TEXTS).flatten()
     monkeypatch.setattr(Batch, "positions", property(lambda batch: np.zeros(len(batch.ids), int)))
     annotator = Annotator(tiny_model("roberta"), **options)
-    assert annotator.models[0].tagger.engine == "stock model"
+    assert annotator.models[0].engine == "stock model"
     assert "differ from the stock model's" in caplog.text
     assert annotator.words(SAMPLE_TEXTS).flatten().field("label") == expected.field("label")
 

@@ -13,10 +13,10 @@ from tests.tiny_models import PACKED_FAMILIES, SAMPLE_TEXTS
 
 @pytest.mark.parametrize("family", [f for f in PACKED_FAMILIES if f != "modernbert"])
 def test_int8_is_close_to_the_stock_model(tiny_model, family):
-    tagger = Annotator(tiny_model(family), device="cpu", precision="int8").models[0].tagger
+    network = Annotator(tiny_model(family), device="cpu", precision="int8").models[0].network
     batch = mixed_batch()
     expected = one_by_one(load_checkpoint(tiny_model(family)).stock, batch)
-    assert 1e-3 < relative_error(tagger.runner.run(batch), expected) < 0.1
+    assert 1e-3 < relative_error(network.runner.run(batch), expected) < 0.1
 
 
 def test_int8_finds_the_same_names_and_reports_agreement(real_model, real_annotator):
