@@ -1,17 +1,72 @@
-"""`batchner evaluate`."""
+"""`batchner evaluate`, and what `train` shares with it: the gold's options and the scores."""
 
 import logging
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import asdict, fields
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from batchner.cli.gold_options import gold_options, read_and_report, take_gold_options
 from batchner.cli.help import Command
-from batchner.cli.shared_options import annotator_options, json_option, take_options
-from batchner.cli.terminal import say_json
+from batchner.cli.shared_options import (
+    annotator_options,
+    json_option,
+    list_option,
+    stacked,
+    take_options,
+)
+from batchner.cli.terminal import say, say_json
+from batchner.learn.gold.examples import OFFSET_UNITS, GoldOptions, as_documents
+
+if TYPE_CHECKING:
+    from batchner.learn.evaluate import Evaluation
+    from batchner.learn.gold.read import Gold
+    from batchner.learn.scores import Mistake, Phrase, Score
 
 log = logging.getLogger(__name__)
+
+_WIDEST_GRID = 10
+_ROWS_SHOWN = 10
+
+gold_options = stacked(
+    click.option(
+        "--text-column",
+        metavar="NAME",
+        help="Where the text or the words are, by name or CoNLL number.",
+    ),
+    click.option(
+        "--label-column",
+        metavar="NAME",
+        help="Where the labels are, by name or CoNLL number.  [default: detected]",
+    ),
+    list_option("--tag-names", "O,B-PER,...", "The tags in id order, for gold that has only ids."),
+    click.option(
+        "--offsets",
+        type=click.Choice(OFFSET_UNITS),
+        help="What the gold's offsets count.  [default: detected]",
+    ),
+    click.option(
+        "--encoding",
+        metavar="NAME",
+        default="utf-8",
+        show_default=True,
+        help="The encoding of the gold.",
+    ),
+)
+
+
+def take_gold_options(arguments: dict[str, Any]) -> GoldOptions:
+    names = [each.name for each in fields(GoldOptions) if each.name in arguments]
+    return GoldOptions(**{name: arguments.pop(name) for name in names})
+
+
+def read_and_report(patterns: Sequence[str], options: GoldOptions) -> "Gold":
+    from batchner.learn.gold.read import read_gold
+
+    gold = read_gold(patterns, options)
+    for line in gold.notes.lines():
+        log.warning("%s", line)
+    return gold
 
 
 @click.command(cls=Command, example="batchner evaluate test.conll --model my-model")
@@ -53,9 +108,7 @@ def evaluate(
     labelled = read_and_report(gold, reading)
 
     from batchner.annotator.annotator import Annotator
-    from batchner.cli.score_tables import print_evaluation
     from batchner.learn.evaluate import evaluate
-    from batchner.learn.gold.examples import as_documents
 
     examples = as_documents(labelled.examples) if documents else labelled.examples
     result = evaluate(Annotator(**vars(options)), examples, compare, reading.strict)
@@ -69,4 +122,65 @@ def evaluate(
         content: dict[str, Any] = asdict(result) | {"notes": notes}
         say_json(content.pop("overall") | content)
     else:
-        print_evaluation(result)
+        _print_evaluation(result)
+
+
+def _print_evaluation(result: "Evaluation") -> None:
+    print_scores(result)
+    _print_confusion(result.confusion)
+    if result.mistakes:
+        say("\nCommonest errors")
+        for mistake in result.mistakes[:_ROWS_SHOWN]:
+            _print_mistake(mistake)
+    if result.comparison:
+        say("\nAggregations and decoders, from one pass of the model")
+        _print_score_table([(f"{v.aggregation}, {v.decode}", v.overall) for v in result.comparison])
+
+
+def print_scores(result: "Evaluation") -> None:
+    say(f"Exact spans{', strictly read,' * result.strict} in {result.scored_on}\n")
+    _print_score_table([*result.types.items(), ("overall", result.overall)])
+    say(f"\nToken accuracy: {result.token_accuracy:.2%}")
+
+
+def _print_score_table(scores: Sequence[tuple[str, "Score"]]) -> None:
+    from batchner.learn.scores import SCORE_HEADINGS, score_cells
+
+    _print_table([["", *SCORE_HEADINGS], *([name, *score_cells(each)] for name, each in scores)])
+
+
+def _print_confusion(confusion: dict[str, dict[str, int]]) -> None:
+    from batchner.learn.scores import NOTHING, OTHER_EDGES
+
+    say(f"\nConfusion: {NOTHING} is no entity, {OTHER_EDGES} one that only overlaps")
+    names = {*confusion, *(name for row in confusion.values() for name in row)}
+    types = sorted(names - {NOTHING, OTHER_EDGES})
+    if len(types) <= _WIDEST_GRID:
+        columns = [*types, OTHER_EDGES, NOTHING]
+        rows = [
+            [name, *(f"{confusion[name].get(column, 0):,}" for column in columns)]
+            for name in [*types, NOTHING]
+            if name in confusion
+        ]
+        _print_table([["gold \\ model", *columns], *rows])
+        return
+    cells = [(n, gold, got) for gold, row in confusion.items() for got, n in row.items()]
+    worst = sorted((cell for cell in cells if cell[1] != cell[2]), key=lambda cell: -cell[0])
+    rows = [[gold, got, f"{count:,}"] for count, gold, got in worst[:_ROWS_SHOWN]]
+    _print_table([["gold", "model", "count"], *rows])
+
+
+def _print_mistake(mistake: "Mistake") -> None:
+    def named(side: str, phrase: "Phrase | None") -> list[str]:
+        return [f"{side} {phrase.label} {phrase.text!r}"] if phrase else []
+
+    sides = ", ".join(named("gold", mistake.gold) + named("model", mistake.predicted))
+    context = " ".join(f"{mistake.before}[{mistake.stretch}]{mistake.after}".split())
+    say(f"{mistake.count:>5,} x {mistake.kind}: {sides}")
+    say(f"        {context}  ({mistake.place.rpartition('/')[2]})")
+
+
+def _print_table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for name, *cells in rows:
+        say("  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]))

@@ -11,8 +11,7 @@ from batchner import Annotator
 from batchner.learn.evaluate import evaluate
 from batchner.learn.gold.examples import Example, Span
 from batchner.learn.gold.tagged_words import Sentence, examples_of
-from batchner.learn.mistakes import find_mistakes
-from batchner.learn.scores import score, word_accuracy
+from batchner.learn.scores import find_mistakes, score, word_accuracy
 from tests.tiny_models import SAMPLE_DATA, SAMPLE_TEXTS
 
 GOLD = "Anna B-PER\nlives O\nin O\nOslo B-LOC\n. O\n\nAsk O\nSiemens B-ORG\n. O\n"

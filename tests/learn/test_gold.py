@@ -99,6 +99,17 @@ def test_brackets_attach_by_position(read, annotation, text, found):
     assert (example.text, list(example.spans)) == (text, found)
 
 
+@pytest.mark.parametrize("first", ["I", "O", "S", "B-52", "#1"])
+def test_a_line_with_brackets_may_begin_like_a_tag(read, first):
+    gold = read("a.txt", f"{first} in [LOC : Oslo].\n{first} near [LOC : Bern] now.\nThe end.\n")
+    assert list(map(phrases, gold.examples)) == [[("Oslo", "LOC")], [("Bern", "LOC")], []]
+
+
+def test_a_word_may_look_like_a_bracket(read):
+    [example] = read("a.txt", "# text = a[i:j] Ada\na[i:j] O\nAda B-PER\n").examples
+    assert phrases(example) == [("Ada", "PER")]
+
+
 def test_an_annotation_that_disagrees_is_reported_with_its_line(read):
     content = "Text;annot\nto  Zoë;to [who : Zoë]\n\nto Oslo now;to [city : Oslo]\n"
     gold = read("a.csv", content, encoding="cp1252")
@@ -207,6 +218,13 @@ def test_label_studio_tasks_count_once_somebody_has_submitted_them(read):
     assert [(e.text, phrases(e)) for e in gold.examples] == [(TEXT, FOUND), ("Nothing", [])]
     assert noted(gold, "skipped") == ["a.json:1, task 10", "a.json:1, task 8"]
     assert read("a.json", json.dumps(tasks), text_column="data.body").examples == gold.examples
+
+
+def test_label_studio_html_is_refused_by_its_template(read):
+    value = {"start": "/p[1]", "end": "/p[1]", "startOffset": 0, "endOffset": 3, "labels": ["PER"]}
+    row = {"data": {"html": "<p>Ada</p>"}, "annotations": [{"result": [{"value": value}]}]}
+    with pytest.raises(UsageError, match=r"a.jsonl:1: .*<HyperText>.*Named Entity Recognition"):
+        read("a.jsonl", [row])
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""One reader for each format of labelled data, all giving text plus character spans."""
+"""Labelled data in any of its usual formats, read as texts with character spans."""

@@ -2,34 +2,41 @@
 
 import csv
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from batchner.corpus.columns import fold
-from batchner.corpus.input_file import InputFile
 from batchner.errors import UsageError
-from batchner.learn.gold.examples import Example, GoldOptions, Notes
-from batchner.learn.gold.rivals import ambiguity, are_rivals, likeliest_gold, says_gold
+from batchner.learn.gold.examples import (
+    Example,
+    GoldOptions,
+    Notes,
+    likeliest_gold,
+    says_gold,
+    which_column,
+)
 from batchner.learn.gold.tagged_words import (
     Sentence,
+    are_bare_types,
+    are_rivals,
     are_tags,
-    could_be_types,
     entity_words,
     examples_of,
+    is_sure_tag,
     is_tag,
-    runs_of_types,
 )
 
-_WORD_NUMBER = re.compile(r"\d+([-.]\d+)?")
-_RAW_TEXT = re.compile(r"#\s*text\s*=\s*(.*)")
-_NEW_DOCUMENT = re.compile(r"#\s*(newdoc\b(?!\t)|(\w+:)?document_id\s*=)|-DOCSTART-")
 _WORD_HEADING = re.compile(r"(word|token|form|text|char|character)s?")
 _TAG_HEADING = re.compile(r"(ner?|bio|iob2?)?[-_ ]?(tag|label|ner?|entity)s?")
 _SENTENCE_HEADING = re.compile(r"(sent(ence)?|doc(ument)?)[-_ ]?(#|id|idx|no|num|number)?")
 _ID_HEADING = re.compile(r"(.*[-_ ])?(#|id|idx|index|no|number)?")
-_QUOTED = re.compile(r'"((?:[^"]|"")+)"')
+_WORD_NUMBER = re.compile(r"\d+([-.]\d+)?")
+_RAW_TEXT = re.compile(r"#\s*text\s*=\s*(.*)")
+_NEW_DOCUMENT = re.compile(r"#\s*(newdoc\b(?!\t)|(\w+:)?document_id\s*=)|-DOCSTART-")
+# A spreadsheet saves the word `"` as four of them.
+_QUOTED = re.compile(r'^"((?:[^"]|"")+)"$')
 
 
 class Line(NamedTuple):
@@ -42,97 +49,24 @@ class Line(NamedTuple):
         """Certainly a word or a header: a line that starts with # may be a comment or a hashtag."""
         return bool(self.cells) and not self.cells[0].startswith(("#", "-DOCSTART-"))
 
+    @property
+    def is_tagged(self) -> bool:
+        """Whether it has a tag, and no cell of three words or more."""
+        is_short = all(cell.count(" ") < 2 for cell in self.cells)
+        return is_short and len(self.cells) > 1 and any(map(is_sure_tag, self.cells))
 
-class _Layout(NamedTuple):
-    """Which column holds what."""
-
-    width: int
-    word: int
-    tag: int
-    #: Those that name the word's sentence or document.
-    sentence: list[int]
-    #: Whether the first column counts the words, as in CoNLL-U.
-    is_numbered: bool
-    header: list[str]
-    tags: frozenset[str]
+    @property
+    def has_headings(self) -> bool:
+        """One for the words and one for the tags. `text` may also head a table of whole texts."""
+        names = [name for name in map(fold, self.cells) if name != "text"]
+        return any(map(_WORD_HEADING.fullmatch, names)) and any(map(_heads_tags, names))
 
 
-class _Table:
-    """The lines that are certainly words and have the usual number of columns."""
-
-    def __init__(self, lines: Sequence[Line], path: str) -> None:
-        self.path = path
-        self.plain = [line for line in lines if line.is_plain]
-        self.width = Counter(len(line.cells) for line in self.plain).most_common(1)[0][0]
-        self.lines = [line for line in self.plain if len(line.cells) == self.width]
-        has_header = _is_header([line.cells for line in self.lines])
-        self.header = self.lines.pop(0).cells if has_header else []
-        self.names = [fold(name) for name in self.header]
-        self.columns = [[line.cells[index] for line in self.lines] for index in range(self.width)]
-        self.counts = [Counter(column) for column in self.columns]
-
-    def named(self, heading: re.Pattern[str]) -> list[int]:
-        return [index for index, name in enumerate(self.names) if heading.fullmatch(name)]
-
-    def chosen(self, option: str, choice: str) -> int:
-        for choices in (self.names, [str(number) for number in range(1, self.width + 1)]):
-            if fold(choice) in choices:
-                return choices.index(fold(choice))
-        raise UsageError(
-            f"{self.path} has no column {choice!r}. Give {option} a number from 1 to {self.width}"
-            + (f", or one of {', '.join(self.header)}." if self.header else ".")
-        )
-
-    def title(self, index: int) -> str:
-        return repr(self.header[index]) if self.header else f"column {index + 1}"
-
-    def numbers_in(self, index: int) -> int:
-        return sum(n for cell, n in self.counts[index].items() if _WORD_NUMBER.fullmatch(cell))
-
-    def repeats(self, index: int) -> bool:
-        """Whether a value mostly stays the same from word to word, as a document's name does."""
-        same = [
-            above.cells[index : index + 1] == below.cells[index : index + 1]
-            for above, below in pairwise(self.plain)
-            if above.number + 1 == below.number
-        ]
-        return 2 * sum(same) > len(same)
-
-
-def split_lines(texts: Sequence[str], file: InputFile) -> list[Line]:
-    if texts and texts[0].startswith("#FORMAT=WebAnno"):
-        raise UsageError(
-            f"{file.path} is WebAnno TSV, which batchner does not read. "
-            'In INCEpTION or WebAnno, export the documents as "CoNLL 2002" instead.'
-        )
-    head = "".join([text for text in texts if not text.startswith("#")][:20])
-    is_spreadsheet = file.format == "csv" or (file.format == "tsv" and not {" ", "\t"} & set(head))
-    separator = max("\t,;", key=head.count) if is_spreadsheet else None
+def split_lines(texts: Sequence[str], separator: str | None) -> list[Line]:
+    """Without a `separator`, a line is cut at its tabs, or else at its spaces."""
     lines = [Line(n, text, _cells(text, separator)) for n, text in enumerate(texts, 1)]
     _lift_tags_from_attributes([line.cells for line in lines if line.is_plain])
     return lines
-
-
-def has_tag_columns(lines: Sequence[Line]) -> bool:
-    """A table of texts may have a column of S, M and L too, but not beside single words."""
-    rows = [line.cells for line in lines if line.is_plain]
-    short = [row for row in rows if row[1:] and all(cell.count(" ") < 2 for cell in row)]
-    tagged = [row for row in short if any(is_tag(cell) and cell != "0" for cell in row)]
-    # Bare types may have few O, but there is then no text, list or bracket to read instead.
-    has_only_words = short == rows and not any("[" in cell[:-1] for row in rows for cell in row)
-    if short and has_only_words and (any("O" in row for row in tagged) or _are_headings(rows[0])):
-        return True
-    # The first row may be a header.
-    return bool(tagged) and 2 * len(tagged) >= len(rows)
-
-
-def read_conll(
-    lines: Sequence[Line], path: str, options: GoldOptions, notes: Notes
-) -> list[Example]:
-    if not any(line.is_plain for line in lines):
-        return []
-    layout = _find_layout(_Table(lines, path), options, notes)
-    return list(examples_of(list(_sentences(lines, path, layout)), options.strict))
 
 
 def _cells(text: str, separator: str | None) -> list[str]:
@@ -140,7 +74,8 @@ def _cells(text: str, separator: str | None) -> list[str]:
         # A longer line is no word, and `csv` might refuse it.
         cells = next(csv.reader([text[: csv.field_size_limit()]], delimiter=separator), [])
     elif "\t" in text:
-        cells = [_unquoted(cell) for cell in re.split("\t+", text.rstrip(" \t"))]
+        cells = re.split("\t+", text.rstrip(" \t"))
+        cells = [_QUOTED.sub(lambda match: match[1].replace('""', '"'), cell) for cell in cells]
     else:
         cells = re.split(" +", text.strip(" "))
         if text.startswith(" ") and len(cells) == 1:
@@ -150,128 +85,146 @@ def _cells(text: str, separator: str | None) -> list[str]:
     return cells if any(map(str.strip, cells)) else []
 
 
-def _unquoted(cell: str) -> str:
-    """A spreadsheet saves the word `"` as four of them."""
-    match = _QUOTED.fullmatch(cell)
-    return match[1].replace('""', '"') if match else cell
-
-
 def _lift_tags_from_attributes(rows: Sequence[list[str]]) -> None:
     """Make CoNLL-U's last column, as in `SpaceAfter=No|name=B-LOC`, a column of tags."""
     if not any("=" in row[-1] for row in rows if len(row) > 2):
         return
     attributes = [dict(part.rpartition("=")[::2] for part in row[-1].split("|")) for row in rows]
-    values: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    values: dict[str, list[str]] = {}
     for each in attributes:
         for name, value in each.items():
-            values[name][value] += 1
+            values.setdefault(name, []).append(value)
     if names := [name for name, column in values.items() if _are_entity_tags(column)]:
         name = max(names, key=lambda name: entity_words(values[name]))
         for row, each in zip(rows, attributes, strict=True):
             row[-1] = each.get(name, "O")
 
 
-def _find_layout(table: _Table, options: GoldOptions, notes: Notes) -> _Layout:
-    word = tag = None
-    if options.label_column is not None:
-        tag = table.chosen("--label-column", options.label_column)
-    if options.text_column and (table.header or options.text_column.isdecimal()):
-        word = table.chosen("--text-column", options.text_column)
-    elif options.text_column:
-        # The name may be meant for the tables that are read along with this file.
-        notes.add("Files without a header, for which --text-column must be a number", table.path)
+def read_conll(
+    lines: Sequence[Line], path: str, options: GoldOptions, notes: Notes
+) -> list[Example]:
+    if not any(line.is_plain for line in lines):
+        return []
+    layout = _Layout(lines, path, options, notes)
+    return list(examples_of(list(_sentences(lines, path, layout)), options.strict))
 
-    sentence = table.named(_SENTENCE_HEADING)
-    counts_words = table.numbers_in(0) >= max(len(table.lines) - 1, 1)
-    is_numbered = table.width > 2 and 0 not in sentence and counts_words
-    if word is None:
-        word = _find_words(table, tag, is_numbered)
-    if tag is None:
-        tag = _find_tags(table, word)
-    if word == tag:
+
+class _Layout:
+    """Which column holds what, judged by the lines that are certainly words."""
+
+    def __init__(
+        self, lines: Sequence[Line], path: str, options: GoldOptions, notes: Notes
+    ) -> None:
+        self._path = path
+        plain = [line for line in lines if line.is_plain]
+        self.width = Counter(len(line.cells) for line in plain).most_common(1)[0][0]
+        self._lines = [line for line in plain if len(line.cells) >= self.width]
+        self.header = self._lines.pop(0).cells if _has_header(self._lines) else []
+        self._names = [fold(name) for name in self.header]
+        self._columns = _columns(self._lines)
+        #: The columns that name a word's sentence or document.
+        self.sentence = self._headed(_SENTENCE_HEADING)
+
+        word = tag = None
+        if options.label_column is not None:
+            tag = self._chosen("--label-column", options.label_column)
+        if options.text_column and (self.header or options.text_column.isdecimal()):
+            word = self._chosen("--text-column", options.text_column)
+        elif options.text_column:
+            # The name may be meant for the tables that are read along with this file.
+            notes.add("Files without a header, for which --text-column must be a number", path)
+        self.word = self._find_words(tag) if word is None else word
+        self.tag = self._find_tags() if tag is None else tag
+        if self.word == self.tag:
+            raise UsageError(
+                f"{path}: column {self.tag + 1} cannot hold both the words and the tags. "
+                "Name one with --text-column and another with --label-column."
+            )
+        self.tags = frozenset(self._columns[self.tag])
+        #: Whether the first column counts the words, as in CoNLL-U.
+        self.is_numbered = 0 not in (self.word, self.tag, *self.sentence) and self._counts(0)
+
+    def _headed(self, heading: re.Pattern[str]) -> list[int]:
+        return [index for index, name in enumerate(self._names) if heading.fullmatch(name)]
+
+    def _chosen(self, option: str, choice: str) -> int:
+        for choices in (self._names, [str(number) for number in range(1, self.width + 1)]):
+            if fold(choice) in choices:
+                return choices.index(fold(choice))
         raise UsageError(
-            f"{table.path}: column {tag + 1} cannot hold both the words and the tags. "
-            "Name one with --text-column and another with --label-column."
+            f"{self._path} has no column {choice!r}. Give {option} a number from 1 to {self.width}"
+            + (f", or one of {', '.join(self.header)}." if self.header else ".")
         )
-    tags = frozenset(table.counts[tag])
-    return _Layout(table.width, word, tag, sentence, is_numbered and word > 0, table.header, tags)
 
-
-def _find_words(table: _Table, tag: int | None, is_numbered: bool) -> int:
-    """The column that is headed so, or else the first that holds no tags, numbers or ids."""
-    if headed := [index for index in table.named(_WORD_HEADING) if index != tag]:
-        return headed[0]
-    columns = [index for index in range(table.width) if index != tag]
-    columns = [index for index in columns if not all(map(is_tag, table.counts[index]))] or columns
-    if columns and table.width <= 2:
-        return columns[0]
-    ids = [*table.named(_SENTENCE_HEADING), *table.named(_ID_HEADING)]
-    if is_numbered:
-        ids.append(0)
-    for index in columns:
-        if not (
-            index in ids or table.numbers_in(index) == len(table.lines) or table.repeats(index)
-        ):
-            return index
-    raise UsageError(
-        f"{table.path} has no column of words, only tags, numbers and values that repeat. "
-        "If one of them is the words, give its number with --text-column."
-    )
-
-
-def _find_tags(table: _Table, word: int) -> int:
-    others = [index for index in range(table.width) if index != word]
-    candidates = [index for index in others if _are_entity_tags(table.counts[index])]
-    # Bare types with few O need a heading, or else an O and no plainer column of entities.
-    doubtful = [index for index, name in enumerate(table.names) if _heads_tags(name)]
-    if not any(entity_words(table.counts[index]) for index in candidates):
-        doubtful += [index for index in others if {"O", "o"} & table.counts[index].keys()]
-    for index in sorted(set(doubtful) - {word, *candidates}):
-        if could_be_types(table.columns[index], table.columns[word]):
-            candidates.append(index)
-    if not candidates:
+    def _find_words(self, tag: int | None) -> int:
+        """The column that is headed so, or else the first that holds no tags, numbers or ids."""
+        if headed := [index for index in self._headed(_WORD_HEADING) if index != tag]:
+            return headed[0]
+        others = [index for index in range(self.width) if index != tag]
+        others = [index for index in others if not all(map(is_tag, self._columns[index]))] or others
+        ids = [*self.sentence, *self._headed(_ID_HEADING)]
+        for index in others:
+            if self.width <= 2 or not (index in ids or self._counts(index) or self._repeats(index)):
+                return index
         raise UsageError(
-            f"{table.path} has no column of tags such as O and B-PER. Put a word and its tag on "
-            "each line, with a tab or space between them. If the tags are bare types such as "
-            "CITY, give their column's number with --label-column."
+            f"{self._path} has no column of words, only tags, numbers and values that repeat. "
+            "If one of them is the words, give its number with --text-column."
         )
-    return _choose_gold(table, sorted(candidates))
+
+    def _counts(self, index: int) -> bool:
+        """Whether it holds numbers. The first line may be a header that went unnoticed."""
+        column = self._columns[index]
+        return all(map(_WORD_NUMBER.fullmatch, column[1:] or column))
+
+    def _repeats(self, index: int) -> bool:
+        """Whether a value mostly stays the same from word to word, as a document's name does."""
+        neighbours = [(a, b) for a, b in pairwise(self._lines) if a.number + 1 == b.number]
+        return 2 * sum(a.cells[index] == b.cells[index] for a, b in neighbours) > len(neighbours)
+
+    def _find_tags(self) -> int:
+        columns = {index: each for index, each in enumerate(self._columns) if index != self.word}
+        found = [index for index, column in columns.items() if _are_entity_tags(column)]
+        # Bare types need a heading, or else an O and no plainer column of entities.
+        doubtful = [index for index, name in enumerate(self._names) if _heads_tags(name)]
+        if not any(entity_words(columns[index]) for index in found):
+            doubtful += [index for index, column in columns.items() if "O" in column]
+        words = self._columns[self.word]
+        found += [i for i in columns if i in doubtful and are_bare_types(columns[i], words)]
+        if not found:
+            raise UsageError(
+                f"{self._path} has no column of tags such as O and B-PER. Put a word and its tag "
+                "on each line, with a tab or space between them. If the tags are bare types such "
+                "as CITY, give their column's number with --label-column."
+            )
+        titles = {i: repr(self.header[i]) if self.header else f"column {i + 1}" for i in found}
+        preferred = likeliest_gold([fold(title) for title in titles.values()])
+        found = [index for index in sorted(titles) if fold(titles[index]) in preferred]
+        # A column of nested entities is the emptier one.
+        main = max(found, key=lambda index: entity_words(columns[index]))
+        if rivals := [index for index in found if are_rivals(columns[main], columns[index])]:
+            raise which_column(self._path, [titles[index] for index in sorted([main, *rivals])])
+        return main
 
 
-def _choose_gold(table: _Table, candidates: list[int]) -> int:
-    if table.names:
-        preferred = likeliest_gold([table.names[index] for index in candidates])
-        candidates = [index for index in candidates if table.names[index] in preferred]
-    # A column of nested entities is the emptier one.
-    main = max(candidates, key=lambda index: entity_words(table.counts[index]))
-    runs = {index: runs_of_types(table.columns[index]) for index in candidates}
-    if rivals := [index for index in candidates if are_rivals(runs[main], runs[index])]:
-        raise ambiguity(table.path, map(table.title, sorted([main, *rivals])))
-    return main
-
-
-def _is_header(rows: Sequence[list[str]]) -> bool:
+def _has_header(lines: Sequence[Line]) -> bool:
     """Either it has the usual names, or it has no tag above a column of nothing else."""
-    first, *later = rows
-    if any(map(is_tag, first)) or not later:
+    first, *later = lines
+    if any(map(is_tag, first.cells)) or not later:
         return False
-    if _are_headings(first) or any(_TAG_HEADING.fullmatch(fold(cell)) for cell in first[1:]):
+    if first.has_headings or any(_TAG_HEADING.fullmatch(fold(cell)) for cell in first.cells[1:]):
         return True
-    columns = list(map(set, zip(*later, strict=True)))
-    return any(all(map(is_tag, column)) and column - {"O", "0"} for column in columns)
+    return any(all(map(is_tag, column)) and entity_words(column) for column in _columns(later))
 
 
-def _are_headings(row: Sequence[str]) -> bool:
-    """One for the words and one for the tags. `text` may also head a table of whole texts."""
-    names = [name for name in map(fold, row) if name != "text"]
-    return any(map(_WORD_HEADING.fullmatch, names)) and any(map(_heads_tags, names))
+def _columns(lines: Sequence[Line]) -> list[tuple[str, ...]]:
+    return list(zip(*(line.cells for line in lines), strict=False))
 
 
 def _heads_tags(name: str) -> bool:
     return bool(_TAG_HEADING.fullmatch(name)) or says_gold(name)
 
 
-def _are_entity_tags(column: Counter[str]) -> bool:
+def _are_entity_tags(column: Sequence[str]) -> bool:
     """Syntactic chunks are written like entities."""
     return are_tags(column) and "B-NP" not in column and "I-NP" not in column
 

@@ -1,12 +1,23 @@
-"""What every gold format is read into."""
+"""What every gold format is read into, and the rules that all formats share."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
-CODE_POINTS, UTF16 = OFFSET_UNITS = ("code-points", "utf-16")
+from batchner.errors import UsageError
 
+CODE_POINTS, UTF16 = OFFSET_UNITS = ("code-points", "utf-16")
+#: Where a row says what its offsets count. doccano hands such a field back with the corrections.
+UNIT_COLUMN = "offsets"
+
+# The words of a column's name. `gold_tags` is the gold, and `gold_pos` that of something else.
+_GOLD_WORDS = frozenset({"gold", "golden", "true", "truth"})
+_LABEL_WORD = re.compile(
+    r"(tag|label|span|ent|annotation)s?|entity|entities|ner?|bio|iob|y|ground|standard"
+)
+_PREDICTION_WORD = re.compile(r"preds?|predict(ed|ions?)?|guess(ed|es)?")
 _PLACES_SHOWN = 5
 
 
@@ -61,30 +72,6 @@ class Notes:
         ]
 
 
-def tidy_spans(text: str, spans: Iterable[Span], place: str, notes: Notes) -> tuple[Span, ...]:
-    """Trim white space from the edges, and keep the longest of spans that overlap."""
-    trimmed = set()
-    for start, end, label in spans:
-        phrase = text[start:end]
-        if not phrase.strip():
-            notes.add("Spans that hold no text, left out", place)
-            continue
-        if phrase != phrase.strip():
-            notes.add("Spans with white space at an edge, trimmed", place)
-        start += len(phrase) - len(phrase.lstrip())
-        trimmed.add(Span(start, start + len(phrase.strip()), label))
-
-    kept, taken = [], bytearray(len(text))
-    for span in sorted(trimmed, key=lambda span: (span.start - span.end, span)):
-        if any(taken[span.start : span.end]):
-            where = f"{place} {text[span.start : span.end]!r}"
-            notes.add("Spans that overlap one at least as long, left out", where)
-        else:
-            taken[span.start : span.end] = b"\x01" * (span.end - span.start)
-            kept.append(span)
-    return tuple(sorted(kept))
-
-
 def types_of(examples: Iterable[Example]) -> list[str]:
     return sorted({span.label for example in examples for span in example.spans})
 
@@ -101,3 +88,25 @@ def as_documents(examples: Sequence[Example]) -> list[Example]:
         text = " ".join(sentence.text for sentence in sentences)
         documents.append(Example(text, tuple(spans), sentences[0].place))
     return documents
+
+
+def says_gold(column: str) -> bool:
+    words = {word for word in _words_of(column) if not _LABEL_WORD.fullmatch(word)}
+    return bool(words) and words <= _GOLD_WORDS
+
+
+def likeliest_gold(columns: Sequence[str]) -> list[str]:
+    """Those that say they are the gold, or else those that do not say they are predictions."""
+    others = [name for name in columns if not any(map(_PREDICTION_WORD.fullmatch, _words_of(name)))]
+    return list(filter(says_gold, columns)) or others or list(columns)
+
+
+def _words_of(column: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", column)
+
+
+def which_column(path: str, columns: Iterable[str]) -> UsageError:
+    return UsageError(
+        f"{path}: the labels could be in {' or '.join(columns)}, which differ. One may hold a "
+        "model's predictions. Choose the gold with --label-column."
+    )

@@ -3,8 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,12 +22,8 @@ _BLANKS = ("_", "-", "*")
 _NO_ENTITY = (*_OUTSIDE, *_BLANKS)
 _TYPE_NAME = re.compile(r"[^\s()=|*]*[^\W\d_][^=|*]*")
 _MOST_TYPES = 100
-# Those of Universal Dependencies and the commoner ones of the Penn Treebank.
-_PART_OF_SPEECH = re.compile(
-    "ADJ|ADP|ADV|AUX|[CS]?CONJ|DET|INTJ|NOUN|NUM|PART|PRON|PROPN|PUNCT|SYM|VERB"
-    "|CC|CD|W?DT|IN|JJ[RS]?|MD|NNP?S?|PRP.?|RB[RS]?|TO|VB[DGNPZ]?"
-)
-_SENTENCE_ENDS = (".", "?", "!", "。")
+# A column of parts of speech or of dependencies has one of these.
+_GRAMMAR = frozenset({"NN", "NNP", "VBD", "NOUN", "PROPN", "VERB", "PUNCT", "nsubj", "punct"})
 _CLINGS_LEFT = re.compile(r"[.,;:!?%)\]}”]|[.!?]{2,}|n['’]t|['’](s|d|m|ll|re|ve)", re.IGNORECASE)
 _CLINGS_RIGHT = ("(", "[", "{", "$", "„")
 _WIDE_PUNCTUATION = re.compile("[\u3001-\u303f\uff01-\uff0f\uff1a-\uff20]")
@@ -47,56 +42,47 @@ def is_tag(value: str) -> bool:
     return value in _OUTSIDE or bool(_PREFIXED.fullmatch(value) or _SUFFIXED.fullmatch(value))
 
 
-def are_tags(column: Counter[str]) -> bool:
-    """Whether values show themselves to be entity tags, by their prefixes or by many O."""
-    cells = Counter({cell: count for cell, count in column.items() if cell not in _BLANKS})
+def is_sure_tag(value: str) -> bool:
+    """A lone I, S or 0 is as often a word, a part of speech or a number."""
+    return value in ("O", "o") or (len(value) > 1 and is_tag(value))
+
+
+def are_tags(column: Sequence[str]) -> bool:
+    """Whether most values are O, or a prefix and a type. The others are then slips."""
+    cells = Counter(cell for cell in column if cell not in _BLANKS)
     if set(cells) <= {"0"} or any(cell.isdecimal() and cell != "0" for cell in cells):
         return False
-    # A lone letter such as S is a part of speech as often as it is a tag.
-    certain = sum(n for cell, n in cells.items() if cell in _OUTSIDE or (cell[1:] and is_tag(cell)))
+    sure = sum(count for cell, count in cells.items() if is_sure_tag(cell) or cell == "0")
     if all(map(is_tag, cells)):
-        # Lone letters with no word outside them cut a text into words or phrases.
-        return bool(certain) or cells != column
-    has_many_outside = 4 * (cells["O"] + cells["0"]) >= cells.total()
-    return 2 * certain >= cells.total() or has_many_outside
+        # B, I and E with no word outside them cut a text into words or phrases.
+        return sure > 0 or cells.total() < len(column)
+    return 2 * sure >= cells.total()
 
 
-def could_be_types(labels: Sequence[str], words: Sequence[str]) -> bool:
-    """Bare types may have few O, as in addresses. Words, numbers and grammar are ruled out."""
-    pairs = [pair for pair in zip(labels, words, strict=True) if pair[0] not in _NO_ENTITY]
-    kinds = {label for label, _ in pairs}
-    if all(map(is_tag, kinds)) or not all(map(_TYPE_NAME.fullmatch, kinds)):
+def are_bare_types(column: Sequence[str], words: Sequence[str]) -> bool:
+    """A few names such as STREET, which are not grammar and mostly not the words over again."""
+    names = set(column) - set(_NO_ENTITY)
+    if all(map(is_tag, names)) or len(names) > _MOST_TYPES or names & _GRAMMAR:
         return False
-    if len(kinds) > min(_MOST_TYPES, len(set(words))):
+    copies = sum(name.lower() == word.lower() for name, word in zip(column, words, strict=True))
+    return all(map(_TYPE_NAME.fullmatch, names)) and 2 * copies <= len(words)
+
+
+def entity_words(column: Iterable[str]) -> int:
+    return sum(tag not in _NO_ENTITY for tag in column)
+
+
+def are_rivals(main: Sequence[str], other: Sequence[str]) -> bool:
+    """Whether two columns of tags disagree. Other types, or nested entities, are a second layer."""
+    these, those = ([_type_of(tag) for tag in column] for column in (main, other))
+    if these == those or not any(set(these) & set(those)):
         return False
-    # Grammar has a label that only the full stop gets.
-    if kinds != {label for label, word in pairs if word not in _SENTENCE_ENDS}:
-        return False
-    return 2 * sum(_is_grammar(label, word) for label, word in pairs) <= len(pairs)
+    nested = [this not in ("", that) for this, that in zip(these, those, strict=False) if that]
+    return 2 * sum(nested) < len(nested)
 
 
-def _is_grammar(label: str, word: str) -> bool:
-    """A part of speech, or a lemma, which mostly begins as its word does."""
-    return bool(_PART_OF_SPEECH.fullmatch(label)) or label[:2].lower() == word[:2].lower()
-
-
-def entity_words(column: Counter[str]) -> int:
-    return sum(count for tag, count in column.items() if tag not in _NO_ENTITY)
-
-
-def runs_of_types(tags: Sequence[str]) -> set[Span]:
-    """The runs of words of one type: enough to compare columns, whatever their schemes."""
-    types = {
-        tag: _standard_spelling(tag)[2:] if is_tag(tag) else tag
-        for tag in set(tags) - set(_NO_ENTITY)
-    }
-    runs, start = set(), 0
-    for label, run in groupby(map(types.get, tags)):
-        end = start + len(list(run))
-        if label is not None:
-            runs.add(Span(start, end, label))
-        start = end
-    return runs
+def _type_of(tag: str) -> str:
+    return "" if tag in _NO_ENTITY else _standard_spelling(tag)[2:] if is_tag(tag) else tag
 
 
 def examples_of(sentences: Sequence[Sentence], strict: bool = False) -> Iterator[Example]:
@@ -128,14 +114,14 @@ def _is_character(word: str) -> bool:
 
 def _word_runs(sentences: Sequence[Sentence], strict: bool) -> list[list[Span]]:
     """Each sentence's entities, counted in words."""
-    counts = Counter(tag for sentence in sentences for tag in sentence.tags)
-    _check_tags(counts, sentences)
-    names = sorted({*counts, "O"})
+    written = [tag for sentence in sentences for tag in sentence.tags]
+    _check_tags(written, sentences)
+    names = sorted({*written, "O"})
     # The spare label settles that S-PER has a prefix even where no entity has two words.
     labels = [*map(_standard_spelling, names), "B-spare"]
     tags = TagSet(labels, possible_schemes(labels)[0])
     ids = {name: index for index, name in enumerate(names)}
-    path = np.array([ids[tag] for sentence in sentences for tag in sentence.tags], np.int64)
+    path = np.array([ids[tag] for tag in written], np.int64)
     offsets = offsets_of(np.array([len(sentence.tags) for sentence in sentences], np.int64))
     starts_sentence = mask_of(offsets, len(path))
     firsts = np.flatnonzero(tags.span_starts(path, starts_sentence))
@@ -162,24 +148,20 @@ def _is_iob1(path: np.ndarray, starts_sentence: np.ndarray, tags: TagSet) -> boo
     return tags.scheme == "iob2" and opens_inside.any() and follows_its_type[begins].all()
 
 
-def _has_bare_types(sentences: Sequence[Sentence]) -> bool:
-    labels = [tag for sentence in sentences for tag in sentence.tags]
-    words = [word for sentence in sentences for word in sentence.words]
-    return could_be_types(labels, words)
-
-
-def _check_tags(counts: Counter[str], sentences: Sequence[Sentence]) -> None:
+def _check_tags(tags: Sequence[str], sentences: Sequence[Sentence]) -> None:
     """Bare types such as PER are a scheme of their own, but a slip among prefixed tags."""
-    if entity_words(counts) and not (are_tags(counts) or _has_bare_types(sentences)):
-        commonest = ", ".join(repr(tag) for tag, _ in counts.most_common(5))
+    words = [word for sentence in sentences for word in sentence.words]
+    if entity_words(tags) and not (are_tags(tags) or are_bare_types(tags, words)):
+        commonest = ", ".join(repr(tag) for tag, _ in Counter(tags).most_common(5))
         raise UsageError(
             f"{sentences[0].place}: the labels ({commonest}) are not entity tags such as O and "
             "B-PER. Name the column of tags with --label-column."
         )
-    has_prefixes = any(name.upper().startswith(("B-", "I-", "B_", "I_")) for name in counts)
-    others = {name for name in counts if not is_tag(name) and name not in _BLANKS}
+    names = set(tags)
+    has_prefixes = any(name.upper().startswith(("B-", "I-", "B_", "I_")) for name in names)
+    others = {name for name in names if not is_tag(name) and name not in _BLANKS}
     wrong = others if has_prefixes else others & {""}
-    for sentence in sentences if wrong else ():
+    for sentence in sentences:
         for word, tag in zip(sentence.words, sentence.tags, strict=True):
             if tag in wrong:
                 raise UsageError(
