@@ -100,7 +100,7 @@ def evaluate(
     Only exact spans count, as in seqeval. Gold that is split into words is scored on those words,
     sentence by sentence.
     """
-    from batchner.report.pages import check_page, evaluation_page, save_page
+    from batchner.results.pages import check_page, evaluation_page, save_page
 
     options = take_options(arguments)
     path = None if page is None else check_page(page)

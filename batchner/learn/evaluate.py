@@ -10,15 +10,15 @@ from itertools import groupby, islice, product
 import numpy as np
 
 from batchner.annotator.annotator import Annotator
-from batchner.annotator.pieces import scaled
-from batchner.annotator.texts import split_into_buffers
 from batchner.errors import UsageError
+from batchner.finders.finder import scaled
 from batchner.learn.flat_examples import FlatExamples, texts_of
 from batchner.learn.gold.examples import Example, Notes, Span, types_of
 from batchner.learn.scores import Mistake, Score, find_mistakes, score, word_accuracy
 from batchner.options import CHOICES, Options
 from batchner.printable import counted
 from batchner.progress import OnBatch, Progress
+from batchner.text.pieces import split_into_buffers
 from batchner.text.words import find_words
 
 
@@ -174,9 +174,9 @@ def _predict_buffer(
         model.find_each(text, on_own_batch, True, decodings[1:], strict)
         for model, text in zip(models, texts, strict=True)
     ]
-    of_rules = annotator.finders.find_by_rules(flat.characters)
+    of_rules = annotator.find_by_rules(flat.characters)
     merged = (
-        annotator.finders.merge(of_rules, [found[number].entities for found in by_model])
+        annotator.merge(of_rules, [found[number].entities for found in by_model])
         for number in range(len(decodings))
     )
     result = _Findings([flat.spans_by_example(entities) for entities in merged])

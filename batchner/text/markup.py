@@ -1,32 +1,60 @@
-"""Edits to a stored text, and those that hide its links and join its hyphenated words.
+"""What a reader does not see of a stored text, as edits: markup, links and line-end hyphens.
 
-No pattern runs past the end of a text, nor past the place where its next attempt would begin,
-which keeps the time linear on markup that is never closed.
+A page has a tag every few words, so each distinct one is judged once, and the rest is done on
+arrays. No pattern runs past the end of a text, nor past the place where its next attempt would
+begin, which keeps the time linear on markup that is never closed.
 """
 
+import html
 import re
 import string
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import IntEnum
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
+from batchner.text.characters import CAPITAL, LETTER, Characters, classes_of
 
-class Parting(IntEnum):
-    NONE = 0
-    #: No entity crosses it, but the sentence goes on.
-    GAP = 1
-    BREAK = 2
+_INLINE_TAGS = (
+    "a abbr b bdi bdo big cite code data del dfn em font i ins kbd mark nobr q s samp small span "
+    "strike strong time tt u var wbr"
+)
+_BLOCK_TAGS = (
+    "address article aside blockquote body br button caption center dd details div dl dt "
+    "fieldset figcaption figure footer form h1 h2 h3 h4 h5 h6 head header hr html label legend li "
+    "main nav ol option p pre section select summary table tbody td textarea tfoot th thead title "
+    "tr ul"
+)
+_INLINE, _BLOCK = frozenset(_INLINE_TAGS.split()), frozenset(_BLOCK_TAGS.split())
+_KNOWN = _INLINE | _BLOCK | {"audio", "iframe", "img", "input", "video"}
+_CODE = ("script", "style")
 
+_NAME = r"[A-Za-z][A-Za-z0-9:_-]*+"
+_ATTRIBUTES = r"""(?:\s(?:[^<>"'\x03]++|"[^"\x03]*+"|'[^'\x03]*+')*+|/)?"""
+_TAG = re.compile(rf"<(?P<closing>/)?(?P<name>{_NAME})(?P<attributes>{_ATTRIBUTES})>")
+_TAG_OR_COMMENT = (
+    r"!--(?:[^<\-\x03]++|<(?!!--)|-(?!->))*+-->"
+    r"|(?:(?i:!doctype)|\?xml)\b[^<>\x03]*+>"
+    rf"|/?{_NAME}{_ATTRIBUTES}>"
+)
+#: Code runs to its closing tag, or else to the end of the text. A tag that closes itself has none.
+_TAG_WITH_CODE = "|".join(
+    rf"(?i:{name}{_ATTRIBUTES}(?<!/)>(?:[^<\x03]++|<(?!/{name}\s*+>))*+(?:</{name}\s*+>)?)"
+    for name in _CODE
+)
+_MARKUP = re.compile(f"<(?:{_TAG_WITH_CODE}|{_TAG_OR_COMMENT})")
+_MARKUP_BUT_CODE = re.compile(f"<(?:{_TAG_OR_COMMENT})")
+_ASSIGNMENT = re.compile(r"""(?<![\w:@.-])[\w:@.-]++\s*+=\s*+(?:"[^"]*+"|'[^']*+'|\S++)""")
+_MOST_BARE_ATTRIBUTES = 3
+_ADDRESS = re.compile(r"://|www\.|@")
+_ESCAPE = re.compile(r"&(?:amp;)*(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z][A-Za-z0-9]{1,31});")
 
-class Edit(NamedTuple):
-    start: int
-    end: int
-    #: One character, or none.
-    replacement: str
-    parting: Parting = Parting.NONE
-
+# The traits of a piece of markup, as bits. Prose has none.
+_IS_MARKUP, _CLOSES, _IS_BLOCK, _IS_INLINE, _IS_LINK, _HAS_ADDRESS, _IS_CUT_OFF = (
+    1 << bit for bit in range(7)
+)
 
 _MARKDOWN_LINK = re.compile(
     r"""\[[^\[\]\x03]*+(?P<target>\]\((?:[^\s()\[\x03]++|\([^\s()\[\x03]*+\))++
@@ -61,10 +89,140 @@ _LINE_END_HYPHENS = [
 _LAST_WORD = re.compile(rf"{_LETTERS}+$")
 
 
+class Parting(IntEnum):
+    NONE = 0
+    #: No entity crosses it, but the sentence goes on.
+    GAP = 1
+    BREAK = 2
+
+
+class Edit(NamedTuple):
+    start: int
+    end: int
+    #: One character, or none.
+    replacement: str
+    parting: Parting = Parting.NONE
+
+
 def as_rows(edits: Iterable[Edit]) -> np.ndarray:
     """A row for each, whose replacement is a code point or 0."""
     rows = [(start, end, ord(new or "\0"), parting) for start, end, new, parting in edits]
     return np.array(rows, int).reshape(-1, 4)
+
+
+def html_edits(characters: Characters, keep_addresses: bool = False) -> np.ndarray:
+    """In the form that `as_rows` gives."""
+    text = characters.text
+    if "<" not in text and "&" not in text:
+        return as_rows([])
+    tags = _tags(text, characters)
+    if keep_addresses:
+        tags = tags[tags[:, 2] & _HAS_ADDRESS == 0]
+    starts, ends, traits = tags.T
+    previous_traits, distances = np.roll(traits, 1), starts - np.roll(ends, 1)
+    follows_element = (previous_traits & _CLOSES > 0) & (traits & _CLOSES == 0)
+    # Two elements side by side are two words, though a bold initial is part of its word.
+    touches = follows_element & (distances == 0)
+    is_beside = follows_element & (distances == 1) & characters.is_one_of(starts - 1, " \n")
+    is_next_link = (touches | is_beside) & (traits & previous_traits & _IS_LINK > 0)
+    is_next_field = touches & ~is_next_link & _parts_names(starts, ends, characters)
+    is_break = (traits & _IS_BLOCK > 0) | is_next_field
+    partings = np.select([is_break, is_next_link], [Parting.BREAK, Parting.GAP])
+    replacements = np.where((traits & _IS_INLINE > 0) & ~touches & ~is_next_link, 0, ord(" "))
+
+    escapes = _judged(_ESCAPE.finditer(text), _code_point_of, characters)
+    return np.concatenate(
+        [np.column_stack([starts, ends, replacements, partings]), np.pad(escapes, [(0, 0), (0, 1)])]
+    )
+
+
+def past_markup(cuts: np.ndarray, characters: Characters) -> np.ndarray:
+    """A cut inside a tag, comment or script moves to its end: the rest would be read as prose."""
+    if not len(cuts):
+        return cuts
+    edits = html_edits(characters)
+    starts, ends, _, _ = edits[np.argsort(edits[:, 0])].T
+    reach = np.append(0, np.maximum.accumulate(ends))
+    return np.unique(np.maximum(cuts, reach[np.searchsorted(starts, cuts)]))
+
+
+def _parts_names(starts: np.ndarray, ends: np.ndarray, characters: Characters) -> np.ndarray:
+    """Whether each tag, with those that it touches, is all that parts a word from a capital."""
+    opens_run = starts != np.roll(ends, 1)
+    runs = np.cumsum(opens_run) - 1
+    before = classes_of(characters.code_points[starts[opens_run] - 1])
+    after = classes_of(characters.code_points[ends[np.roll(opens_run, -1)]])
+    return ((before >= LETTER) & (after == CAPITAL))[runs]
+
+
+def _tags(text: str, characters: Characters) -> np.ndarray:
+    """The start, end and traits of each piece of markup, in order."""
+    tags = _judged(_MARKUP.finditer(text), _traits_of, characters)
+    starts, _, traits = tags.T
+    # Code without an end is that of a page that was cut off. With no markup before it, though,
+    # or in the midst of a sentence, the tag is more likely being talked about.
+    is_first = np.diff(characters.text_at(starts), prepend=-1) > 0
+    follows_word = characters.is_one_of(starts - 1, " ")
+    follows_word &= ~characters.is_one_of(starts - 2, "> \t\n")
+    is_quoted = characters.is_one_of(starts - 1, "`'\"(‘“")
+    is_mention = (is_first | follows_word | is_quoted) & (traits & _IS_CUT_OFF > 0)
+    if not is_mention.any():
+        return tags
+    again = (_MARKUP_BUT_CODE.finditer(text, start, end) for start, end, _ in tags[is_mention])
+    inside = _judged(chain.from_iterable(again), _traits_of, characters)
+    tags = np.concatenate([tags[~is_mention], inside])
+    return tags[np.argsort(tags[:, 0])]
+
+
+def _judged(
+    matches: Iterable[re.Match[str]], judge: Callable[[str], int], characters: Characters
+) -> np.ndarray:
+    """The start, end and verdict of each match whose verdict is not 0."""
+    edges = np.fromiter(chain.from_iterable(map(re.Match.span, matches)), int).reshape(-1, 2)
+    spellings = characters.slices(*edges.T).dictionary_encode()
+    distinct = spellings.dictionary.to_numpy(zero_copy_only=False)
+    verdicts = np.fromiter(map(judge, distinct), int)[spellings.indices.to_numpy()]
+    return np.column_stack([edges, verdicts])[verdicts > 0]
+
+
+def _traits_of(markup: str) -> int:
+    tag = _TAG.match(markup)
+    if tag is None:
+        return _IS_MARKUP
+    name = tag["name"].lower()
+    if name not in _CODE and not _is_tag(tag):
+        return 0
+    traits = _IS_MARKUP
+    if tag["closing"]:
+        traits |= _CLOSES
+    if name in _BLOCK:
+        traits |= _IS_BLOCK
+    if name in _INLINE:
+        traits |= _IS_INLINE
+    if name == "a":
+        traits |= _IS_LINK
+    if tag[0] == markup:
+        return traits | _HAS_ADDRESS if _ADDRESS.search(markup) else traits
+    return traits if re.search(rf"(?i)</{name}\s*>", markup) else traits | _IS_CUT_OFF
+
+
+def _is_tag(tag: re.Match[str]) -> bool:
+    """Not so are <Paris>, <Main Street>, and the middle of "a<b and c>d"."""
+    name = tag["name"]
+    rest, assignments = _ASSIGNMENT.subn(" ", tag["attributes"])
+    bare_words = len(rest.replace("/", " ").split())
+    is_known = name.lower() in _KNOWN
+    if bare_words > assignments:
+        is_plain_name = is_known and len(name) > 1 and not name.istitle()
+        return is_plain_name and bare_words <= _MOST_BARE_ATTRIBUTES
+    is_evident = assignments or tag["closing"] or tag[0].endswith("/>")
+    return bool(is_known or is_evident or name[0].islower())
+
+
+def _code_point_of(escape: str) -> int:
+    """0 for what only looks like an escape. One that was escaped again counts too."""
+    character = html.unescape(re.sub("^&(?:amp;)*(?=.)", "&", escape))
+    return ord(character) if len(character) == 1 else 0
 
 
 def link_edits(text: str) -> Iterator[Edit]:

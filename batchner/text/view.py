@@ -5,12 +5,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from batchner.ragged import ranges, union
-from batchner.text.breaks import find_breaks
+from batchner.text.breaks import find_breaks, sentence_starts
 from batchner.text.casing import with_case_restored
 from batchner.text.characters import Characters
-from batchner.text.html_edits import html_edits
-from batchner.text.markup import Parting, as_rows, hyphen_edits, link_edits
-from batchner.text.sentences import sentence_starts
+from batchner.text.markup import Parting, as_rows, html_edits, hyphen_edits, link_edits
 from batchner.text.spans import Spans
 from batchner.text.tokens import Tokenizer
 

@@ -9,8 +9,8 @@ from tokenizers.normalizers import BertNormalizer
 
 from batchner.model.checkpoint import load_stock_tokenizer
 from batchner.model.locate import locate
+from batchner.text.breaks import sentence_starts
 from batchner.text.characters import Characters
-from batchner.text.sentences import sentence_starts
 from batchner.text.tokens import Tokenizer
 from batchner.text.view import CLEANING, clean
 from tests.random_text import random_markup

@@ -1,19 +1,35 @@
-"""Finding the terms of a list, however long, in one pass over the text."""
+"""Finding the terms of a list, however long, in one pass over the text.
 
+Terms and text are compared in a folded form, which levels letter case, Unicode forms, kinds of
+quote and dash, and runs of white space. Each word of a spaced script stands between two `_EDGE`
+bytes there, so that only whole words can match.
+"""
+
+import unicodedata
+from dataclasses import dataclass
+from functools import cache
 from itertools import chain, pairwise
 
 import numpy as np
 import pyarrow as pa
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
-from batchner.finders.finder import Findings
-from batchner.finders.merge import NO_ENTITY
-from batchner.finders.terms.folding import EDGE, Folded, fold, is_korean
+from batchner.finders.finder import NO_ENTITY, Findings
 from batchner.progress import OnBatch
 from batchner.ragged import offsets_of, ranges, union
-from batchner.text.characters import END_OF_TEXT, Characters
-from batchner.text.classes import MARK, UNSPACED, classes_of
-from batchner.text.html_edits import past_markup
+from batchner.text.characters import (
+    CAPITAL,
+    END_OF_TEXT,
+    INVISIBLE,
+    LETTER,
+    MARK,
+    SPACE,
+    UNSPACED,
+    Characters,
+    classes_of,
+    is_hangul,
+)
+from batchner.text.markup import past_markup
 from batchner.text.spans import Spans
 from batchner.text.view import without_markup
 
@@ -23,6 +39,28 @@ _STRETCH = 1 << 18
 _SLACK = 1 << 12
 #: The first syllables of the particles and titles that Korean writes onto a name.
 _PARTICLES = [ord(each) for each in "은는이가을를의에와과도로으만부까한께보처랑님씨입였라"]
+
+_EDGE = 0x01
+_GAP, _NEW_LINE = ord(" "), ord("\n")
+#: The soft hyphen, which has no form.
+_NOTHING = 0xAD
+_PLAIN_FORMS = {
+    **dict.fromkeys("‘’ʼ`´′", "'"),
+    **dict.fromkeys("“”„", '"'),
+    **dict.fromkeys("‐‑‒–−", "-"),
+    **dict.fromkeys("İı", "i"),
+}
+
+
+@dataclass(frozen=True)
+class _Folded:
+    utf8: np.ndarray
+    #: Where each character begins in `utf8`, the `_EDGE` before it included; then the end.
+    offsets: np.ndarray
+    #: For each character, whether it is part of a word in a spaced script.
+    in_word: np.ndarray
+    #: For each byte, whether a capital letter begins there.
+    capitals: np.ndarray
 
 
 class TermFinder:
@@ -37,7 +75,7 @@ class TermFinder:
         self.types = tuple(name for name in self._label_names if name != NO_ENTITY)
 
         characters = Characters.of(terms["term"].combine_chunks())
-        folded = fold(characters.code_points)
+        folded = _fold(characters.code_points)
         self._offsets, self._capitals = folded.offsets[characters.text_offsets], folded.capitals
         self._is_cased = np.logical_or.reduceat(self._capitals, self._offsets[:-1])
         self._reach = int(np.diff(self._offsets).max()) + _SLACK
@@ -82,13 +120,13 @@ class TermFinder:
         return terms, stored.starts, stored.ends
 
     def _search(self, code_points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        text = fold(code_points)
+        text = _fold(code_points)
         hits = self._automaton.find_matches_as_indexes(text.utf8.data, overlapping=True)
         terms, firsts, stops = np.fromiter(chain.from_iterable(hits), np.int32).reshape(-1, 3).T
         fits = self._has_its_capitals(terms, firsts, stops, text)
         terms, firsts, stops = terms[fits], firsts[fits], stops[fits]
 
-        stops = stops - (text.utf8[stops - 1] == EDGE)
+        stops = stops - (text.utf8[stops - 1] == _EDGE)
         starts = np.searchsorted(text.offsets, firsts, "right") - 1
         ends = np.searchsorted(text.offsets, stops)
         following = np.minimum(np.searchsorted(text.offsets, stops, "right"), len(code_points)) - 1
@@ -101,7 +139,7 @@ class TermFinder:
         return terms[is_whole], starts[is_whole], ends[is_whole]
 
     def _has_its_capitals(
-        self, terms: np.ndarray, firsts: np.ndarray, stops: np.ndarray, text: Folded
+        self, terms: np.ndarray, firsts: np.ndarray, stops: np.ndarray, text: _Folded
     ) -> np.ndarray:
         sizes = stops - firsts
         wanted = self._capitals[ranges(self._offsets[terms], sizes)]
@@ -111,8 +149,10 @@ class TermFinder:
 
 def _cuts_korean_word(code_points: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     after = code_points.take(ends, mode="clip")
-    cuts_start = is_korean(code_points[starts]) & is_korean(code_points[starts - 1]) & (starts > 0)
-    cuts_end = is_korean(code_points[ends - 1]) & is_korean(after) & ~np.isin(after, _PARTICLES)
+    cuts_start = (
+        _is_korean(code_points[starts]) & _is_korean(code_points[starts - 1]) & (starts > 0)
+    )
+    cuts_end = _is_korean(code_points[ends - 1]) & _is_korean(after) & ~np.isin(after, _PARTICLES)
     return cuts_start | cuts_end
 
 
@@ -121,3 +161,73 @@ def _may_have_markup(code_points: np.ndarray) -> bool:
     after_ampersands = np.flatnonzero(code_points == ord("&"))[:, None] + np.arange(2, 12)
     has_escape = (code_points.take(after_ampersands, mode="clip") == ord(";")).any()
     return bool(has_escape or (code_points == ord("<")).any())
+
+
+def _fold(code_points: np.ndarray) -> _Folded:
+    classes = classes_of(code_points)
+    in_word = _in_word(code_points, classes)
+    has_edge = np.diff(in_word, prepend=False)
+    levelled = _with_single_gaps(code_points, classes)
+
+    present = np.flatnonzero(np.bincount(levelled))
+    forms = [edge + _form_of(each) for each in present.tolist() for edge in ("", chr(_EDGE))]
+    numbers = np.zeros(present[-1] + 1, np.int32)
+    numbers[present] = np.arange(0, len(forms), 2)
+    pieces = pa.array(forms).take(numbers.take(levelled) + has_edge)
+
+    offsets = np.frombuffer(pieces.buffers()[1], np.int32, len(pieces) + 1)
+    utf8 = np.frombuffer(pieces.buffers()[2], np.uint8, offsets[-1])
+    capitals = np.zeros(len(utf8), bool)
+    capitals[offsets[np.flatnonzero(classes == CAPITAL)]] = True
+    return _Folded(utf8, offsets, in_word, capitals)
+
+
+@cache
+def _form_of(code_point: int) -> str:
+    character = chr(code_point)
+    if unicodedata.category(character) == "Cf" or "\ufe00" <= character <= "\ufe0f":
+        return ""
+    return _PLAIN_FORMS.get(character) or unicodedata.normalize("NFKD", character).casefold()
+
+
+def _is_korean(code_points: np.ndarray) -> np.ndarray:
+    """Its words get no `_EDGE`, as particles are written onto them."""
+    return is_hangul(code_points) | ((code_points >= 0x1100) & (code_points < 0x1200))
+
+
+def _in_word(code_points: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    in_word = (classes >= LETTER) & ~_is_korean(code_points)
+    # Accents and invisible characters go with the character before them.
+    marks = np.flatnonzero((classes == MARK) | (classes == INVISIBLE))
+    bases = np.maximum.accumulate(np.where(np.diff(marks, prepend=-2) > 1, marks, 0)) - 1
+    in_word[marks] = in_word[bases]
+    # "don't" holds no "don", though "Don's" does.
+    apostrophes = np.flatnonzero((code_points == ord("'")) | (code_points == ord("’")))
+    before, after = (code_points.take(apostrophes + step, mode="clip") | 0x20 for step in (-1, 1))
+    ends_word = ~in_word.take(apostrophes + 2, mode="clip")
+    in_word[apostrophes[(before == ord("n")) & (after == ord("t")) & ends_word]] = True
+    return in_word
+
+
+def _with_single_gaps(code_points: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """A run of white space becomes one gap, or ends the text if it holds an empty line."""
+    is_space = (classes == SPACE) & (code_points != END_OF_TEXT)
+    is_plain = code_points == _GAP
+    is_plain[1:] &= ~is_space[:-1]
+    is_plain[:-1] &= ~is_space[1:]
+    others = np.flatnonzero(is_space & ~is_plain)
+    opens_run = np.diff(others, prepend=-2) > 1
+    starts, ends = others[opens_run], others[np.roll(opens_run, -1)] + 1
+    line_breaks = np.add.reduceat(code_points[others] == _NEW_LINE, np.flatnonzero(opens_run))
+    # Wrapping adds no gap in a script without spaces, nor after the hyphen of "Rolls-Royce".
+    is_wrap = (classes[starts - 1] == UNSPACED) & (classes.take(ends, mode="clip") == UNSPACED)
+    is_wrap |= (code_points[starts - 1] == ord("-")) & (
+        classes.take(starts - 2, mode="wrap") >= LETTER
+    )
+
+    levelled = code_points.copy()
+    levelled[others] = _NOTHING
+    levelled[starts] = np.select(
+        [line_breaks > 1, is_wrap & (line_breaks == 1)], [END_OF_TEXT, _NOTHING], _GAP
+    )
+    return levelled

@@ -108,9 +108,9 @@ def _lines(file: InputFile, encoding: str) -> list[Line]:
                 "This is WebAnno TSV, which batchner does not read. "
                 'In INCEpTION or WebAnno, export the documents as "CoNLL 2002" instead.'
             )
-        # CoNLL has no quoting, and its words may be commas.
-        has_gaps = file.format == "tsv" and any("\t" in text or " " in text for text in texts[:20])
-        if file.format == "text" or has_gaps:
+        head = "".join([text for text in texts if not text.startswith("#")][:20])
+        # The words of CoNLL may be commas, which a guess at the separator would take for one.
+        if file.format == "text" or (file.format == "tsv" and ("\t" in head or " " in head)):
             return split_lines(texts, None)
         return split_lines(texts, read_top(file, encoding, ()).header.separator[0])
 

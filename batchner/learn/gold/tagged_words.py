@@ -12,7 +12,7 @@ from batchner.errors import UsageError
 from batchner.learn.gold.examples import Example, Span
 from batchner.ragged import mask_of, offsets_of, run_ends
 from batchner.tags import TagSet, possible_schemes
-from batchner.text.classes import UNSPACED, classes_of
+from batchner.text.characters import UNSPACED, classes_of
 
 _PREFIXED = re.compile(r"([BIESLUM])(?:[-_](\S.*))?|([bieslum])-(\S.*)")
 _SUFFIXED = re.compile(r"(\S.*)[-_]([BIESLUM])")
