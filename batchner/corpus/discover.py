@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,10 +13,19 @@ from urllib.parse import unquote
 
 from msgspec.structs import replace
 
-from batchner.corpus import s3
-from batchner.corpus.folders import Bucket, Disk, Entry, Folders, may_look_at
-from batchner.corpus.formats.reader import SPREADSHEET_REFUSAL
-from batchner.corpus.input_file import FORMATS, InputFile, format_of
+from batchner.corpus.input_file import FORMAT_BY_SUFFIX, InputFile, format_of
+from batchner.corpus.records import SPREADSHEET_REFUSAL
+from batchner.corpus.storage import (
+    SCHEME,
+    Bucket,
+    Disk,
+    Entry,
+    Storage,
+    check_address,
+    entry_of,
+    is_url,
+    objects,
+)
 from batchner.corpus.tables import SAVED_STATE, Partition, Table, open_table
 from batchner.errors import BatchnerError, UsageError
 from batchner.startup import expanded
@@ -59,14 +68,14 @@ def find_inputs(
     patterns: Sequence[str],
     exclude: Sequence[str] = (),
     may_be_empty: bool = False,
-    formats: Mapping[str, str] = FORMATS,
+    formats: Mapping[str, str] = FORMAT_BY_SUFFIX,
 ) -> Listing:
     """List the data files in argument order, leaving out everything under `exclude`."""
     listing = Listing()
-    on_disk, on_s3 = (_Search(each, listing, exclude, formats) for each in (Disk(), Bucket()))
+    on_disk, on_s3 = (_Search(each, listing, exclude, formats) for each in (Disk(), _Listed()))
     for pattern in patterns:
-        s3.check_address(pattern)
-        if s3.is_url(pattern):
+        check_address(pattern)
+        if is_url(pattern):
             # A prefix that has been emptied is no different from one that is misspelt.
             if on_s3.add(pattern):
                 continue
@@ -96,14 +105,45 @@ def find_inputs(
     return listing
 
 
+class _Listed(Bucket):
+    """The first look into a prefix lists everything below it, in few requests."""
+
+    def __init__(self) -> None:
+        self._listed: tuple[str, ...] = ()
+        self._entries: dict[str, Entry | None] = {}
+        self._names: defaultdict[str, set[str]] = defaultdict(set)
+
+    def entry(self, path: str) -> Entry | None:
+        if path not in self._entries and not path.startswith(self._listed):
+            self._entries[path] = super().entry(path)
+        return self._entries.get(path)
+
+    def names(self, folder: str) -> list[str]:
+        if not f"{folder}/".startswith(self._listed):
+            for found in objects(folder, recursive=True):
+                if found.is_file:
+                    self._add(SCHEME + found.path, entry_of(found), folder)
+            self._listed += (f"{folder}/",)
+        return sorted(self._names[folder])
+
+    def _add(self, path: str, entry: Entry | None, top: str) -> None:
+        while path != top:
+            # Some tools mark a prefix with an empty object of the same name.
+            if path not in self._names or not self._names[path]:
+                self._entries[path] = entry
+            path, _, name = path.rpartition("/")
+            self._entries[path] = entry = Entry(True)
+            self._names[path].add(name)
+
+
 class _Search:
     """Adds to a listing."""
 
     def __init__(
-        self, folders: Folders, listing: Listing, exclude: Sequence[str], formats: Mapping[str, str]
+        self, storage: Storage, listing: Listing, exclude: Sequence[str], formats: Mapping[str, str]
     ) -> None:
-        self._folders, self._listing, self._formats = folders, listing, formats
-        self._excluded = tuple(f"{p if s3.is_url(p) else Path(p).resolve()}/" for p in exclude)
+        self._storage, self._listing, self._formats = storage, listing, formats
+        self._excluded = tuple(f"{p if is_url(p) else Path(p).resolve()}/" for p in exclude)
         self._seen: set[str] = set()
         self._tables: dict[str, Table | None] = {}
 
@@ -111,11 +151,11 @@ class _Search:
         """Whether anything matches."""
         path = pattern.rstrip("/")
         try:
-            if entry := self._folders.entry(path):
+            if entry := self._storage.entry(path):
                 root = path if entry.is_folder else path.rpartition("/")[0]
-                self._visit(path, root, self._folders.real_path(path), named=True)
+                self._visit(path, root, self._storage.real_path(path), named=True)
                 return True
-            if path.count("/") == 2 and s3.is_url(path):
+            if path.count("/") == 2 and is_url(path):
                 return False  # no such bucket
             root, failures = self._folder_above(path), len(self._listing.failures)
             matches = set(self._matches(root, path[len(root) + 1 :].split("/"), frozenset()))
@@ -123,33 +163,33 @@ class _Search:
             raise _unlistable(path, error) from error
         for match in sorted(matches, key=lambda match: match.split("/")):
             with self._noting_failure(match):
-                self._visit(match, root, self._folders.real_path(match))
+                self._visit(match, root, self._storage.real_path(match))
         return bool(matches) or len(self._listing.failures) > failures
 
     def _folder_above(self, pattern: str) -> str:
         """The nearest that exists as it is spelled, even if that is with brackets."""
         folder = pattern.rpartition("/")[0]
-        is_top = folder.count("/") <= (2 if s3.is_url(pattern) else 0)
-        return folder if is_top or self._folders.is_folder(folder) else self._folder_above(folder)
+        is_top = folder.count("/") <= (2 if is_url(pattern) else 0)
+        return folder if is_top or self._storage.is_folder(folder) else self._folder_above(folder)
 
     def _matches(self, folder: str, steps: list[str], above: frozenset[str]) -> Iterator[str]:
         """As in a shell, but a folder that cannot be read is a failure and not an empty one."""
-        real_path = self._folders.real_path(folder)
+        real_path = self._storage.real_path(folder)
         if real_path in above or self._is_excluded(real_path):
             return
         step, rest = steps[0], steps[1:]
         if step == "**" and rest:
             yield from self._matches(folder, rest, above)
-        names = self._folders.names(folder) if _WILDCARD.search(step) else [step]
+        names = self._storage.names(folder) if _WILDCARD.search(step) else [step]
         for name in names:
             if not fnmatchcase(name, step) or (name.startswith(".") and not step.startswith(".")):
                 continue
             path = f"{folder}/{name}"
             with self._noting_failure(path):
                 if not rest:
-                    if name != step or self._folders.entry(path):
+                    if name != step or self._storage.entry(path):
                         yield path
-                elif not self._folders.is_folder(path):
+                elif not self._storage.is_folder(path):
                     continue
                 elif _NEVER_DATA.fullmatch(name) or _is_bookkeeping(name):
                     yield path  # to be passed over, as in a walk
@@ -180,7 +220,7 @@ class _Search:
         )
         if _NEVER_DATA.fullmatch(base) and not is_insisted:
             return
-        entry = self._folders.entry(path)
+        entry = self._storage.entry(path)
         if _is_bookkeeping(base) and not is_insisted:
             self._pass_over(name, "a name that starts with _ marks a writer's own files")
         elif _ABOUT_THE_DATA.fullmatch(base) and not is_insisted:
@@ -197,12 +237,12 @@ class _Search:
         self._seen.add(real_path)
 
     def _walk(self, folder: str, root: str, real_path: str) -> None:
-        names = self._folders.names(folder)
+        names = self._storage.names(folder)
         outputs = {name.removesuffix(STATE_SUFFIX) for name in names if name.endswith(STATE_SUFFIX)}
         for name in names:
             child = f"{folder}/{name}"
             with self._noting_failure(child):
-                real_child = self._folders.real_path(child, real_path)
+                real_child = self._storage.real_path(child, real_path)
                 if name not in outputs or not self._was_begun(child):
                     self._visit(child, root, real_child)
                 elif not self._is_excluded(real_child):
@@ -212,7 +252,7 @@ class _Search:
     def _was_begun(self, output: str) -> bool:
         """A run that was refused may leave a state folder beside a folder of the user's."""
         notes = (f"{output}{STATE_SUFFIX}/{name}" for name in ("manifest.json", "inputs.json"))
-        return any(may_look_at(self._folders, note) for note in notes)
+        return any(self._storage.visible_entry(note) for note in notes)
 
     def _pass_over(self, name: str, reason: str) -> None:
         self._listing.passed_over.append((name, reason))
@@ -250,7 +290,7 @@ class _Search:
             return outer
         if folder not in self._tables:
             try:
-                table = self._tables[folder] = open_table(self._folders, folder)
+                table = self._tables[folder] = open_table(self._storage, folder)
                 if table:
                     files = frozenset(path.removeprefix(f"{folder}/") for path, _ in table.files)
                     self._listing.tables[folder] = TableVersion(table.id, files)
@@ -262,17 +302,17 @@ class _Search:
     def _add_from_table(self, table: Table, selected: str, root: str) -> None:
         files = table.files_at(selected)
         if selected == table.root:
-            for base in self._folders.names(selected):
+            for base in self._storage.names(selected):
                 if self._is_foreign(base, table):
                     path = f"{selected}/{base}"
-                    self._visit(path, root, self._folders.real_path(path))
+                    self._visit(path, root, self._storage.real_path(path))
         elif not files and table.format:
             self._pass_over(selected[len(root) + 1 :], "not among the current files of its table")
         for path, partition in files:
-            if (real_path := self._folders.real_path(path)) in self._seen:
+            if (real_path := self._storage.real_path(path)) in self._seen:
                 continue
             self._seen.add(real_path)
-            if (entry := self._folders.entry(path)) is None:
+            if (entry := self._storage.entry(path)) is None:
                 self._listing.failures[path] = BatchnerError(
                     f"{path}: Its table lists this file, but it is missing. Restore it."
                 )
@@ -287,7 +327,7 @@ class _Search:
 
 
 def _unlistable(path: str, error: OSError) -> BatchnerError:
-    if s3.is_url(path):
+    if is_url(path):
         remedy = "Check the credentials, AWS_REGION and AWS_ENDPOINT_URL."
         return BatchnerError(f"Cannot list {path}: {error}. {remedy}")
     remedy = "Make it readable or move it away."

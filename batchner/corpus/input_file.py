@@ -1,39 +1,46 @@
-"""A file to be read, and the one place where its bytes are opened."""
+"""The table of input formats, a file to be read, and the one place where its bytes are opened."""
 
 import lzma
-import os
 import re
 import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import pyarrow as pa
-from pyarrow.fs import LocalFileSystem
 
-from batchner.corpus import s3
+from batchner.corpus.storage import is_url, storage_of
 
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
 
-FORMATS = {
-    "jsonl": "jsonl",
-    "ndjson": "jsonl",
-    "json": "json",
-    "csv": "csv",
-    "tsv": "tsv",
-    "parquet": "parquet",
-    "parq": "parquet",
-    "pq": "parquet",
-    "arrow": "arrow",
-    "arrows": "arrow",
-    "feather": "arrow",
-    "ipc": "arrow",
-    "txt": "text",
+
+class InputFormat(NamedTuple):
+    suffixes: tuple[str, ...]
+    #: A `FormatReader` in this package, as module.Class.
+    reader: str
+    #: Whether more bytes at the end mean more rows and the same earlier ones.
+    can_grow: bool = False
+    #: Whether its rows are named by the file, in the column `path`.
+    is_document: bool = False
+
+
+#: The keys are stored with a job's state, and so must stay.
+INPUT_FORMATS = {
+    "jsonl": InputFormat(("jsonl", "ndjson"), "json_reader.JsonReader", can_grow=True),
+    "json": InputFormat(("json",), "json_reader.JsonReader", can_grow=True),
+    "csv": InputFormat(("csv",), "csv_reader.CsvReader", can_grow=True),
+    "tsv": InputFormat(("tsv",), "csv_reader.CsvReader", can_grow=True),
+    "parquet": InputFormat(("parquet", "parq", "pq"), "columnar.ParquetReader"),
+    "arrow": InputFormat(("arrow", "arrows", "feather", "ipc"), "columnar.ArrowReader"),
+    "text": InputFormat(("txt",), "documents.TextReader", is_document=True),
 }
+FORMAT_BY_SUFFIX = {end: name for name, each in INPUT_FORMATS.items() for end in each.suffixes}
+FORMATS = FORMAT_BY_SUFFIX  # FORWARD
 CODECS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2", "xz": "xz"}
 #: What reading bytes can raise.
 READ_ERRORS = (OSError, EOFError, pa.ArrowException, zstd.ZstdError, lzma.LZMAError)
@@ -42,12 +49,11 @@ READ_ERRORS = (OSError, EOFError, pa.ArrowException, zstd.ZstdError, lzma.LZMAEr
 _ROTATION = re.compile(r"[._-]\d[\d._:t-]*z?$")
 # `zstd --long` needs a window of up to 2 GiB, and decoders stop at 128 MiB unless told.
 _ANY_WINDOW: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
-_FILESYSTEM = LocalFileSystem()
 _REQUEST_BYTES = 4 << 20
 _WRITERS_PAUSE_SECONDS = 0.25
 
 
-def format_of(name: str, formats: Mapping[str, str] = FORMATS) -> str | None:
+def format_of(name: str, formats: Mapping[str, str] = FORMAT_BY_SUFFIX) -> str | None:
     """The format that a file's name announces, under any compression and rotation."""
     return formats.get(_suffix_and_codec(name)[0])
 
@@ -57,11 +63,6 @@ def _suffix_and_codec(name: str) -> tuple[str, str | None]:
     if codec := CODECS.get(suffix):
         stem, dot, suffix = _ROTATION.sub("", stem).rpartition(".")
     return suffix if dot else "", codec
-
-
-def local_stamp(found: os.stat_result) -> tuple[int, int]:
-    """Size and time. Archivers set a file's mtime back, but cannot do so with its ctime."""
-    return found.st_size, max(found.st_mtime_ns, found.st_ctime_ns)
 
 
 class InputFile(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -80,18 +81,19 @@ class InputFile(msgspec.Struct, frozen=True, omit_defaults=True):
     @classmethod
     def at(cls, path: str, format: str = "") -> "InputFile":
         """Without a format, the file can only be read as bytes."""
-        if s3.is_url(path):
-            return cls(path, path, *s3.stamp(s3.info(path)), format)
-        return cls(path, path, *local_stamp(Path(path).stat()), format)
+        return cls(path, path, *storage_of(path).stamp(path), format)
 
     @property
     def is_remote(self) -> bool:
-        return s3.is_url(self.path)
+        return is_url(self.path)
 
     @property
     def is_appendable(self) -> bool:
-        """Whether more bytes at the end mean more rows and the same earlier ones."""
-        return self.format in ("jsonl", "json", "csv", "tsv")
+        return self.format in INPUT_FORMATS and INPUT_FORMATS[self.format].can_grow
+
+    @property
+    def is_document(self) -> bool:
+        return self.format in INPUT_FORMATS and INPUT_FORMATS[self.format].is_document
 
     @property
     def is_columnar(self) -> bool:
@@ -131,7 +133,7 @@ class InputFile(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def open_raw(self) -> pa.NativeFile:
         """The stored bytes, seekable."""
-        return (s3.open_object if self.is_remote else _FILESYSTEM.open_input_file)(self.path)
+        return storage_of(self.path).open(self.path)
 
     def open(self) -> pa.NativeFile:
         """The decompressed bytes, as a stream."""

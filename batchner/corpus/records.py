@@ -1,4 +1,4 @@
-"""What readers are told and what they hand back.
+"""What the reader of a format is told, what it hands back, and the errors that all share.
 
 A *block* is a range of a file's records, as a survey found it. A *chunk* is records in memory.
 """
@@ -7,21 +7,39 @@ import base64
 import codecs
 import sys
 import zlib
+from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import msgspec
 import pyarrow as pa
 from msgspec.structs import replace
 
-from batchner.corpus.columns import TextPath, check_text_columns, is_kept
+from batchner.corpus.column_paths import (
+    TextPath,
+    check_text_columns,
+    cut_to,
+    kept_paths,
+    or_default,
+    possible_paths,
+)
+from batchner.corpus.input_file import InputFile
 from batchner.corpus.row_texts import RowTexts
-from batchner.errors import UsageError
+from batchner.errors import BatchnerError, UsageError
 
 BLOCK_BYTES = 1 << 20
 MAX_DOCUMENT_BYTES = 64 << 20
-MAX_NESTING = 32
+ENCODING_REMEDY = (
+    "Save the file as UTF-8, or give its encoding with --encoding, such as cp1252 or utf-16. "
+    "That option applies to every input of the run."
+)
+SPREADSHEET_REFUSAL = (
+    "Spreadsheets are not read. Save each sheet as CSV in UTF-8, and move the spreadsheet out of "
+    "the inputs."
+)
 #: How the CSV and TSV records in outputs of format version 1 were counted.
 FORMAT_1_DIALECT = "format-1"
 
@@ -31,8 +49,8 @@ class ReadOptions(msgspec.Struct, frozen=True):
     text_columns: tuple[str, ...] = ()
     keep_columns: tuple[str, ...] | None = None
     encoding: str = "utf-8"
-    #: No message or reject then holds any of the input, and tables hold the texts, kept or not.
-    is_private: bool = False
+    #: Whether tables hold the texts, as strings, even where `keep_columns` leaves them out.
+    keeps_texts: bool = False
 
     def __post_init__(self) -> None:
         check_text_columns(self.text_columns)
@@ -43,8 +61,12 @@ class ReadOptions(msgspec.Struct, frozen=True):
                 f"--encoding {self.encoding} is unknown. Give a name such as cp1252 or utf-16."
             ) from None
 
-    def keeps(self, column: str) -> bool:
-        return is_kept(column, self.keep_columns)
+    def kept(self, schema: pa.Schema, text_paths: Sequence[TextPath] = ()) -> pa.Schema:
+        """What passes through of a file's columns."""
+        if self.keep_columns is None:
+            return schema
+        texts = text_paths if self.keeps_texts else ()
+        return pa.schema(cut_to(schema, [*kept_paths(schema, self.keep_columns), *texts]))
 
 
 def dialect_of(quoting: str, rows: int) -> str:
@@ -169,3 +191,59 @@ class Chunk:
             rejects,
             tuple(row for row in self.repaired_rows if start <= row < stop),
         )
+
+
+class FormatReader(ABC):
+    """One surveyed file, opened at the first read. Errors need not name the file."""
+
+    def __init__(
+        self, file: InputFile, found: Survey, schema: pa.Schema, options: ReadOptions
+    ) -> None:
+        self.file, self.found, self.schema, self.options = file, found, schema, options
+        self.opened = ExitStack()
+
+    @staticmethod
+    @abstractmethod
+    def survey(file: InputFile, options: ReadOptions, dialect: str) -> Survey:
+        """Scan the file. The schema has all the file's own columns, kept or not."""
+
+    @abstractmethod
+    def chunk_holding(self, row: int) -> tuple[int, Chunk]:
+        """A chunk that holds this record, and the index of its first."""
+
+    def records_within(self, size: int) -> int:
+        """How many records lie wholly within so many decompressed bytes, if the format can grow."""
+        return self.found.rows
+
+    @cached_property
+    def text_paths(self) -> tuple[TextPath, ...]:
+        asked = or_default(self.options.text_columns)
+        return self.found.text_paths or tuple(possible_paths(column)[0] for column in asked)
+
+    @cached_property
+    def wanted_columns(self) -> list[str]:
+        """The file's own columns that are kept or hold texts, as it spells them."""
+        names = columns_to_read(self.found.schema, self.text_paths)
+        return [name for name in names if name not in self.found.partition_columns]
+
+    def close(self) -> None:
+        self.opened.close()
+
+
+def columns_to_read(kept: pa.Schema, text_paths: Sequence[TextPath]) -> list[str]:
+    return list(dict.fromkeys([*kept.names, *(path[0] for path in text_paths)]))
+
+
+def too_long(place: str) -> UsageError:
+    return UsageError(
+        f"{place} is longer than the limit of {MAX_DOCUMENT_BYTES >> 20} MiB for one document. "
+        "Split or remove it."
+    )
+
+
+def undecodable(line: int, encoding: str = "UTF-8") -> UsageError:
+    return UsageError(f"Line {line} is not {encoding}. {ENCODING_REMEDY}")
+
+
+def changed_while_read() -> BatchnerError:
+    return BatchnerError("The file changed while it was read. Run again once it is complete.")

@@ -1,6 +1,6 @@
 """Gathering the texts of a table's rows, and putting results back in their shape."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from batchner.corpus.columns import EACH, LISTS, TextPath, in_lists, only_spelling, spellings
-from batchner.corpus.widening import is_string
+from batchner.corpus.column_paths import EACH, LISTS, TextPath, in_lists, only_spelling
+from batchner.corpus.schema import child_fields, is_string, spellings, with_child_fields
 from batchner.errors import UsageError
 from batchner.ragged import offsets_of
 
@@ -95,9 +95,8 @@ def _texts_at(values: pa.Array, steps: Sequence[str]) -> pa.Array:
         if pa.types.is_dictionary(values.type):
             values = values.dictionary.cast(pa.large_binary()).take(values.indices)
         return values.cast(pa.large_binary()).view(pa.large_string())
-    if steps[0] == EACH:
-        return _lists_like(values, _texts_at(values.flatten(), steps[1:]))
-    return _texts_at(values.flatten()[_field_index(values.type, steps[0])], steps[1:])
+    texts = _texts_at(_children(values)[_child_index(values.type, steps[0])], steps[1:])
+    return _lists_like(values, texts) if steps[0] == EACH else texts
 
 
 def _with_texts(values: pa.Array, steps: Sequence[str], texts: pa.Array) -> pa.Array:
@@ -111,21 +110,42 @@ def _with_texts(values: pa.Array, steps: Sequence[str], texts: pa.Array) -> pa.A
             "An object with texts is stored as JSON text, because it differs so much between "
             "files, and they cannot be replaced there. Leave it out of --keep-columns."
         )
-    if steps[0] == EACH:
-        items = _with_texts(values.flatten(), steps[1:], texts)
-        item_field = values.type.value_field.with_type(items.type).with_nullable(True)
-        make = pa.large_list if pa.types.is_large_list(values.type) else pa.list_
-        return _lists_like(values, items).cast(make(item_field))
-    fields, children = list(values.type), values.flatten()
-    index = _field_index(values.type, steps[0])
+    children, index = _children(values), _child_index(values.type, steps[0])
     children[index] = _with_texts(children[index], steps[1:], texts)
-    fields[index] = fields[index].with_type(children[index].type)
-    return pa.StructArray.from_arrays(children, fields=fields, mask=values.is_null())
+    return _with_children(values, children)
 
 
-def _field_index(kind: pa.StructType, name: str) -> int:
+def with_leaves(values: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """With its innermost values converted. List views become lists on the way."""
+    if not isinstance(values.type, LISTS | pa.StructType) or not values.type.num_fields:
+        return convert(values)
+    return _with_children(values, [with_leaves(child, convert) for child in _children(values)])
+
+
+def _children(values: pa.Array) -> list[pa.Array]:
+    """The fields of structs, or the items of lists."""
+    return values.flatten() if pa.types.is_struct(values.type) else [_unmapped(values).flatten()]
+
+
+def _with_children(values: pa.Array, children: list[pa.Array]) -> pa.Array:
+    pairs = zip(child_fields(values.type), children, strict=True)
+    kind = with_child_fields(values.type, [field.with_type(child.type) for field, child in pairs])
+    if pa.types.is_struct(kind):
+        return pa.StructArray.from_arrays(children, fields=list(kind), mask=values.is_null())
+    lists = _lists_like(values, children[0])
+    return lists.view(kind) if pa.types.is_map(kind) else lists.cast(kind)
+
+
+def _unmapped(lists: pa.Array) -> pa.Array:
+    """Arrow's functions for lists do not take a map."""
+    return lists.view(pa.list_(lists.type.field(0))) if pa.types.is_map(lists.type) else lists
+
+
+def _child_index(kind: pa.DataType, step: str) -> int:
     """Where this file has only nulls, another may have given the spelling."""
-    return int(kind.get_field_index(only_spelling(kind.names, name, is_named=True)))
+    if step == EACH:
+        return 0
+    return int(kind.get_field_index(only_spelling(kind.names, step, is_named=True)))
 
 
 def _leaves(column: pa.Array) -> pa.Array:
@@ -149,4 +169,4 @@ def lists_of(lengths: np.ndarray, items: pa.Array, is_null: pa.Array | None = No
 
 
 def lengths_of(lists: pa.Array) -> np.ndarray:
-    return pc.list_value_length(lists).fill_null(0).to_numpy()
+    return pc.list_value_length(_unmapped(lists)).fill_null(0).to_numpy()

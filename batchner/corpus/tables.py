@@ -9,13 +9,10 @@ from urllib.parse import unquote
 import msgspec
 import pyarrow as pa
 
-from batchner.corpus import s3
-from batchner.corpus.folders import Folders, may_look_at
-from batchner.corpus.formats.columnar import checked_schema
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.records import pack_schema
-from batchner.corpus.schema import map_fields
-from batchner.corpus.widening import FROM_TABLE
+from batchner.corpus.schema import FROM_TABLE, map_fields, storable
+from batchner.corpus.storage import Storage, endpoint, is_url
 from batchner.errors import BatchnerError, UsageError
 
 if TYPE_CHECKING:
@@ -58,17 +55,17 @@ class Table(NamedTuple):
         return named or self.files[index(f"{path}/") : index(f"{path}0")]  # "0" follows "/"
 
 
-def open_table(folders: Folders, root: str) -> Table | None:
+def open_table(storage: Storage, root: str) -> Table | None:
     """None for an ordinary folder."""
-    if may_look_at(folders, f"{root}/_delta_log"):
+    if storage.visible_entry(f"{root}/_delta_log"):
         return _open_delta(root)
-    if may_look_at(folders, f"{root}/.hoodie"):
+    if storage.visible_entry(f"{root}/.hoodie"):
         raise UsageError(f"{root}: Hudi tables are not read. {_EXPORT_REMEDY}")
-    metadata = may_look_at(folders, f"{root}/metadata")
-    names = folders.names(f"{root}/metadata") if metadata and metadata.is_folder else []
+    metadata = storage.visible_entry(f"{root}/metadata")
+    names = storage.names(f"{root}/metadata") if metadata and metadata.is_folder else []
     if any(map(_ICEBERG_METADATA.fullmatch, names)):
         raise UsageError(f"{root}: Iceberg tables are not read. {_EXPORT_REMEDY}")
-    if all(may_look_at(folders, f"{root}/{name}") for name in ("dataset_info.json", SAVED_STATE)):
+    if all(storage.visible_entry(f"{root}/{name}") for name in ("dataset_info.json", SAVED_STATE)):
         return _open_saved_dataset(root)
     return None
 
@@ -102,7 +99,7 @@ def _open_delta(root: str) -> Table:
     try:
         table = deltalake.DeltaTable(root, storage_options=_storage_options(root))
         _check_features(table, root)
-        schema = checked_schema(pa.schema(table.schema().to_arrow()))
+        schema = storable(pa.schema(table.schema().to_arrow()))
         actions = pa.table(table.get_add_actions(flatten=True))
     except deltalake.exceptions.DeltaError as error:
         cause = str(error).strip().partition("\n")[0]
@@ -130,9 +127,9 @@ def _open_delta(root: str) -> Table:
 
 def _storage_options(root: str) -> dict[str, str]:
     """deltalake reads the other AWS_ variables itself."""
-    if not s3.is_url(root) or not (endpoint := s3.endpoint()):
+    if not is_url(root) or not (address := endpoint()):
         return {}
-    return {"AWS_ENDPOINT_URL": endpoint, "AWS_ALLOW_HTTP": "true"}
+    return {"AWS_ENDPOINT_URL": address, "AWS_ALLOW_HTTP": "true"}
 
 
 def _check_features(table: "DeltaTable", root: str) -> None:
@@ -153,7 +150,7 @@ def _check_features(table: "DeltaTable", root: str) -> None:
 def _absolute(root: str, uri: str) -> str:
     """A shallow clone refers to the files of another table."""
     path = re.sub(r"^file:/+", "/", re.sub(r"^s3[an]:", "s3:", unquote(uri)))
-    return path if s3.is_url(path) else os.path.join(root, path)  # noqa: PTH118 (keeps s3://)
+    return path if is_url(path) else os.path.join(root, path)  # noqa: PTH118 (keeps s3://)
 
 
 def _marked_time(field: pa.Field) -> pa.Field:

@@ -1,16 +1,13 @@
 import pytest
 
-from batchner.corpus import input_file
-from batchner.corpus.formats import (
-    arrow_reader,
+from batchner.corpus import (
     columnar,
     csv_reader,
-    csv_records,
+    documents,
+    input_file,
     json_reader,
-    json_values,
-    parquet_reader,
+    json_records,
     stream,
-    text_reader,
 )
 
 
@@ -22,7 +19,7 @@ def no_wait_for_writers(monkeypatch):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Put block edges everywhere in small files."""
-    for module in (stream, json_values, csv_records, columnar, parquet_reader, arrow_reader):
+    for module in (stream, json_records, csv_reader, columnar):
         monkeypatch.setattr(module, "BLOCK_BYTES", 200)
     for module in (json_reader, csv_reader):  # so both parsers get their share
         monkeypatch.setattr(module, "_ARROW_FROM_BYTES", 150)
@@ -30,5 +27,5 @@ def small_blocks(monkeypatch):
 
 @pytest.fixture
 def small_limit(monkeypatch, small_blocks):
-    for module in (stream, json_values, csv_records, columnar, text_reader):
+    for module in (stream, json_records, csv_reader, columnar, documents):
         monkeypatch.setattr(module, "MAX_DOCUMENT_BYTES", 1000)

@@ -11,8 +11,7 @@ import pyarrow as pa
 from batchner.corpus.discover import find_inputs
 from batchner.corpus.read import RowReader, survey
 from batchner.corpus.records import Chunk, ReadOptions, Reject, Survey
-from batchner.corpus.schema import settle
-from batchner.corpus.widening import is_json_text, is_list
+from batchner.corpus.schema import is_json_text, is_list, settle
 
 
 @dataclass

@@ -9,7 +9,7 @@ import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 
-from batchner.corpus.columns import added_fields, find_text_paths
+from batchner.corpus.column_paths import added_fields, find_text_paths
 from batchner.corpus.records import ReadOptions
 from batchner.corpus.row_texts import RowTexts
 from batchner.errors import UsageError
@@ -108,7 +108,7 @@ def test_every_format_with_lists_gives_their_texts(tmp_path, small_blocks, name,
 def test_for_redaction_a_column_that_is_not_kept_is_cut_down_to_its_texts(tmp_path, name):
     rows = [{"id": 1, "title": "a", "chat": [{"role": "Tilda", "content": "b"}], "pages": None}]
     SAVERS[name](rows, tmp_path / name)
-    options = {"text_columns": COLUMNS[1:], "is_private": True}
+    options = {"text_columns": COLUMNS[1:], "keeps_texts": True}
     assert read(tmp_path, keep_columns=("id",), **options).table.to_pylist() == [
         {"id": 1, "chat": [{"content": "b"}], "pages": None}
     ]
@@ -152,16 +152,17 @@ def test_a_list_that_is_named_without_brackets_is_explained(tmp_path):
         ("damaged.arrow", "Tilda"),
     ],
 )
-def test_for_redaction_no_error_quotes_the_file(tmp_path, name, content):
+def test_no_sealed_message_quotes_the_file(tmp_path, name, content):
     with pytest.raises(Exception, match=name) as caught:
-        read(write(tmp_path / name, content), is_private=True)
-    assert "Tilda" not in str(caught.value)
+        read(write(tmp_path / name, content))
+    assert name in caught.value.sealed
+    assert "Tilda" not in caught.value.sealed
 
 
-def test_for_redaction_no_reject_holds_its_record(tmp_path):
+def test_no_reason_for_a_reject_quotes_its_record(tmp_path):
     write(tmp_path / "a.jsonl", '{"text": "a"}\n{"text": Tilda}\n{"text": {"Tilda": 1}}\n')
     write(tmp_path / "b.csv", 'text\nTilda,Tilda\n"Tilda"Tilda\n')
     pq.write_table(pa.table({"text": [b"Tilda\xf6"]}), tmp_path / "c.parquet")
-    rejects = read(tmp_path, keep_columns=(), is_private=True).rejects
+    rejects = read(tmp_path, keep_columns=()).rejects
     assert len(rejects) == 5
-    assert "Tilda" not in repr(rejects)
+    assert all(b"Tilda" in each.raw and "Tilda" not in each.reason for each in rejects)

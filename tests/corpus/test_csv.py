@@ -4,9 +4,9 @@ from random import Random
 
 import pytest
 
+from batchner.corpus import csv_reader
+from batchner.corpus.csv_reader import read_csv_records
 from batchner.corpus.discover import find_inputs
-from batchner.corpus.formats import csv_reader, csv_records
-from batchner.corpus.formats.csv_records import read_csv_records
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.read import survey
 from batchner.corpus.records import FORMAT_1_DIALECT, ReadOptions, dialect_of
@@ -196,7 +196,7 @@ def test_a_damaged_file_reads_the_same_wherever_its_blocks_end(tmp_path, monkeyp
         path = write(tmp_path / "a.csv", f"id,text\n{body}".replace(",", random.choice(",\t")))
         whole = read(path)
         with monkeypatch.context() as patch:
-            patch.setattr(csv_records, "BLOCK_BYTES", random.randrange(5, 60))
+            patch.setattr(csv_reader, "BLOCK_BYTES", random.randrange(5, 60))
             patch.setattr(csv_reader, "_ARROW_FROM_BYTES", 0)
             assert read(path) == whole, seed
 
@@ -277,5 +277,5 @@ def test_a_title_as_wide_as_the_header_is_named_with_a_remedy_that_works(tmp_pat
 
 def test_a_header_that_may_be_data_is_not_quoted_when_redacting(tmp_path):
     with pytest.raises(UsageError, match="line 2") as refusal:
-        read(write(tmp_path / "a.csv", "Ada King,3 May\nid,text\n1,Lyon\n"), is_private=True)
-    assert "Ada" not in str(refusal.value)
+        read(write(tmp_path / "a.csv", "Ada King,3 May\nid,text\n1,Lyon\n"))
+    assert "Ada" not in refusal.value.sealed

@@ -5,9 +5,9 @@ from random import Random
 import pyarrow as pa
 import pytest
 
+from batchner.corpus import json_reader
 from batchner.corpus.discover import find_inputs
-from batchner.corpus.formats import json_survey
-from batchner.corpus.formats.json_records import read_json_records
+from batchner.corpus.json_records import read_json_records
 from batchner.corpus.read import survey
 from batchner.corpus.records import ReadOptions
 from batchner.errors import BatchnerError, UsageError
@@ -171,7 +171,7 @@ def test_a_file_of_bad_lines_alone_is_all_rejects(tmp_path):
 
 
 def test_keys_that_few_records_have_make_small_blocks(tmp_path, monkeypatch):
-    monkeypatch.setattr(json_survey, "_MOST_CELLS_IN_A_BLOCK", 100_000)
+    monkeypatch.setattr(json_reader, "_MOST_CELLS_IN_A_BLOCK", 100_000)
     records = [{"text": "a", f"key{index % 600}": index} for index in range(1000)]
     path = write(tmp_path / "a.jsonl", jsonl(records).replace("\n", "\n \n") + "bad")
     found = survey(find_inputs([str(path)]).files[0], ReadOptions())

@@ -230,19 +230,19 @@ def test_rotated_logs_are_read_as_what_they_are(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
-@pytest.mark.parametrize("is_private", [False, True])
-def test_what_is_not_kept_is_null_where_earlier_rows_have_it(tmp_path, name, is_private):
+@pytest.mark.parametrize("keeps_texts", [False, True])
+def test_what_is_not_kept_is_null_where_earlier_rows_have_it(tmp_path, name, keeps_texts):
     rows = [{"id": 1, "text": "Lyon", "page": {"body": "Nice", "author": "Ann"}}]
     path = write(tmp_path / "day=01" / name, jsonl(rows))
     if name == "a.parquet":
         pq.write_table(pa.Table.from_pylist(rows), path)
     [file] = find_inputs([str(tmp_path)]).files
-    everything = ReadOptions(("text", "page.body"), is_private=is_private)
+    everything = ReadOptions(("text", "page.body"), keeps_texts=keeps_texts)
     earlier, options = survey(file, everything).schema, replace(everything, keep_columns=("id",))
     with RowReader(file, survey(file, options), earlier, options) as reader:
         [chunk] = reader.read(0, 1)
     expected = {"id": 1, "text": None, "page": None, "day": None}
-    if is_private:  # the texts are there to be replaced
+    if keeps_texts:  # the texts are there to be replaced
         expected |= {"text": "Lyon", "page": {"body": "Nice", "author": None}}
     assert chunk.table.to_pylist() == [expected]
     assert chunk.texts.to_pylist() == ["Lyon", "Nice"]

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from batchner.corpus.columns import find_text_paths
+from batchner.corpus.column_paths import find_text_paths
 from batchner.corpus.discover import find_inputs
 from batchner.corpus.read import RowReader, survey
 from batchner.corpus.records import ReadOptions

@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from batchner.job import pipe as pipe_module
+from batchner.corpus import json_pipe
 
 RULES = ["--model", "none", "--pattern", "LOC=Lyon"]
 LYON = '[{"start":0,"end":4,"label":"LOC","text":"Lyon","score":1.0}]'
@@ -45,7 +45,7 @@ def test_kept_and_repaired_values_keep_their_bytes(pipe, options, half):
 
 
 def test_the_rows_are_those_of_a_job(pipe, cli, tiny_model, monkeypatch):
-    monkeypatch.setattr(pipe_module, "BUFFER_BYTES", 150)
+    monkeypatch.setattr(json_pipe, "BLOCK_BYTES", 150)
     rows = [
         {"id": n, "title": f"😀 Lyon {n}", "chat": [{"content": "Ann went to Nice"}, None][: n % 3]}
         for n in range(20)

@@ -4,17 +4,19 @@ import codecs
 
 import pyarrow as pa
 
-from batchner.corpus.columns import find_text_paths
-from batchner.corpus.formats.reader import FormatReader, too_long, undecodable
+from batchner.corpus.column_paths import find_text_paths
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.records import (
     BLOCK_BYTES,
     MAX_DOCUMENT_BYTES,
     Block,
     Chunk,
+    FormatReader,
     ReadOptions,
     Survey,
     pack_schema,
+    too_long,
+    undecodable,
 )
 from batchner.corpus.row_texts import RowTexts
 

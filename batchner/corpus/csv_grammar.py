@@ -9,8 +9,8 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
-from batchner.corpus.columns import fold
 from batchner.corpus.records import FORMAT_1_DIALECT
+from batchner.corpus.schema import fold
 from batchner.printable import counted
 
 #: A quote within a quoted cell is written "" as in RFC 4180, or \" as by Spark; or none is quoted.

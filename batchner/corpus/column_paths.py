@@ -1,0 +1,190 @@
+"""What the names in --text-column and --keep-columns mean: paths into a file's columns."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+import pyarrow as pa
+
+from batchner.corpus.schema import (
+    child_fields,
+    fold,
+    is_binary,
+    is_json_text,
+    is_string,
+    plain,
+    spellings,
+    with_child_fields,
+)
+from batchner.errors import UsageError
+
+DEFAULT_TEXT_COLUMN = "text"
+#: The step of a path that leads into each item of a list.
+EACH = "[]"
+#: The steps that lead to texts, outermost first: `chat[].content` is ("chat", "[]", "content").
+TextPath = tuple[str, ...]
+
+LISTS = (
+    pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
+)
+
+
+def or_default(text_columns: Sequence[str]) -> Sequence[str]:
+    return text_columns or (DEFAULT_TEXT_COLUMN,)
+
+
+def check_text_columns(text_columns: Sequence[str]) -> None:
+    seen: dict[str, str] = {}
+    for name in text_columns:
+        if not name.partition(EACH)[0].strip():
+            raise UsageError(f"--text-column is {name!r}. Give a column's name.")
+        if other := seen.get(fold(_stem(name))):
+            raise UsageError(
+                f"The text columns {other!r} and {name!r} would add columns of the same name. "
+                "Give only one of them."
+            )
+        seen[fold(_stem(name))] = name
+
+
+def added_fields(text_columns: Sequence[str], name: str, kind: pa.DataType) -> list[pa.Field]:
+    """For each text column, the column that holds one result of type `kind` for each text."""
+    return [
+        pa.field(f"{_stem(column)}_{name}" if text_columns[1:] else name, in_lists(kind, column))
+        for column in or_default(text_columns)
+    ]
+
+
+def in_lists(kind: pa.DataType, column: str | Sequence[str]) -> pa.DataType:
+    """The type inside as many lists as this name or path enters."""
+    for _ in range(column.count(EACH)):
+        kind = pa.list_(kind)
+    return kind
+
+
+def _stem(column: str) -> str:
+    return column.strip().replace(EACH, "").replace(".", "_")
+
+
+def possible_paths(column: str) -> list[TextPath]:
+    """What the name may mean, the likelier first: a dot can also be part of a column's name."""
+    outer, each, inner = column.partition(EACH)
+    rest = re.findall(r"\[\]|(?:(?!\[\])[^.])+", each + inner)
+    return list(dict.fromkeys([(outer, *rest), (*outer.split("."), *rest)]))
+
+
+def likeliest_path(names: Sequence[str], column: str) -> TextPath:
+    """What it means in a row that has columns of these names."""
+    paths = possible_paths(column)
+    return next((path for path in paths if spellings(names, path[0])), paths[0])
+
+
+def find_text_paths(schema: pa.Schema, text_columns: Sequence[str]) -> tuple[TextPath, ...]:
+    """The path of each text column, as the schema spells it."""
+    is_named = bool(text_columns)
+    return tuple(_find_path(schema, column, is_named) for column in or_default(text_columns))
+
+
+def _find_path(schema: pa.Schema, column: str, is_named: bool) -> TextPath:
+    field, path = pa.field("", pa.struct(schema)), []
+    for step in likeliest_path(schema.names, column):
+        kind = field.type
+        if is_json_text(field):
+            break
+        if pa.types.is_null(kind):  # a file in which every list is empty says no more
+            path.append(step)
+        elif step == EACH and isinstance(kind, LISTS):
+            field = kind.value_field
+            path.append(step)
+        elif step != EACH and pa.types.is_struct(kind) and spellings(kind.names, step):
+            field = kind.field(only_spelling(kind.names, step, is_named))
+            path.append(field.name)
+        else:
+            raise text_column_error(
+                f"No text column {column!r}",
+                f"; the columns are {_describe(schema)}",
+                ". Name the right one with --text-column.",
+            )
+    kind = plain(field.type)
+    if is_json_text(field) or not (is_string(kind) or is_binary(kind) or pa.types.is_null(kind)):
+        raise wrong_text_type(column, "mixed types" if is_json_text(field) else str(kind))
+    return tuple(path)
+
+
+def only_spelling(names: Sequence[str], wanted: str, is_named: bool) -> str:
+    found = [wanted] if is_named and wanted in names else spellings(names, wanted)
+    if len(found) > 1:
+        raise UsageError(
+            f"The text column could be {' or '.join(map(repr, found))}. "
+            "Spell it one way, or choose with --text-column."
+        )
+    return found[0]
+
+
+def text_column_error(cause: str, found: str, remedy: str) -> UsageError:
+    """Names and types can be data, as in a CSV file without a header."""
+    return UsageError(cause + found + remedy, sealed=cause + remedy)
+
+
+def wrong_text_type(column: str, found: str) -> UsageError:
+    return text_column_error(
+        f"The text column {column!r} is not strings",
+        f": it holds {found}",
+        ". Name strings with --text-column: a.b in an object, a[] or a[].b in a list.",
+    )
+
+
+def _describe(schema: pa.Schema, most: int = 40) -> str:
+    names = [repr(name_of(path)) for path, _ in leaves(schema)]
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return (", ".join(names[:most]) or "none") + more
+
+
+def name_of(path: TextPath) -> str:
+    return ".".join(path).replace(f".{EACH}", EACH)
+
+
+def leaves(fields: Iterable[pa.Field], at: TextPath = ()) -> Iterator[tuple[TextPath, pa.Field]]:
+    """The innermost fields, each with its path."""
+    for field in fields:
+        path, kind = (*at, field.name), field.type
+        if isinstance(kind, LISTS):
+            yield from leaves([kind.value_field.with_name(EACH)], path)
+        elif pa.types.is_struct(kind) and kind.num_fields:
+            yield from leaves(kind, path)
+        else:
+            yield path, field
+
+
+def kept_paths(schema: pa.Schema, keep_columns: Sequence[str]) -> list[TextPath]:
+    """The paths of the leaves that lie in these columns, in any spelling."""
+    kept = set(map(fold, keep_columns))
+    return [path for path, _ in leaves(schema) if fold(path[0]) in kept]
+
+
+def cut_to(fields: Iterable[pa.Field], paths: Iterable[TextPath]) -> list[pa.Field]:
+    """The fields on these paths, without what lies beside them."""
+    rests: dict[str, list[TextPath]] = {}
+    for path in paths:
+        rests.setdefault(path[0], []).append(path[1:])
+    return [_cut(field, rests[field.name]) for field in fields if field.name in rests]
+
+
+def _cut(field: pa.Field, paths: list[TextPath]) -> pa.Field:
+    kind = field.type
+    if not all(paths) or not kind.num_fields or pa.types.is_map(kind):
+        return field
+    if pa.types.is_struct(kind):
+        children = cut_to(kind, paths)
+    else:
+        children = [_cut(kind.value_field, [path[1:] for path in paths])]
+    # Arrow cannot cast a list view, so one that loses nothing must keep its type.
+    is_whole = children == child_fields(kind)
+    return field if is_whole else field.with_type(with_child_fields(kind, children))
+
+
+def field_at(fields: Iterable[pa.Field], path: TextPath) -> pa.Field:
+    """The field to which the path leads, or the one in which it ends early."""
+    field = pa.field("", pa.struct(fields))
+    for step in path:
+        if field.type.num_fields:
+            field = field.type.field(0 if step == EACH else step)
+    return field
