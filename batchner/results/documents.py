@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchner.columns import SPANS
-from batchner.corpus.columns import EACH, TextPath
+from batchner.corpus.column_paths import EACH, TextPath
 from batchner.corpus.row_texts import RowTexts, lengths_of
 from batchner.ragged import ranges
 

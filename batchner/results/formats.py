@@ -12,9 +12,8 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from batchner.corpus.row_texts import lists_of
-from batchner.corpus.widening import is_string
-from batchner.learn.gold.examples import UTF16
-from batchner.learn.gold.offsets import UNIT_COLUMN
+from batchner.corpus.schema import is_string
+from batchner.learn.gold.examples import UNIT_COLUMN, UTF16
 from batchner.ragged import mask_of, ranges
 from batchner.results.documents import INDEX, PLACE, Documents, Texts
 from batchner.results.reader import Results

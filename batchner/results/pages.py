@@ -87,8 +87,7 @@ def report_page(results: Results, status: Status, statistics: "Statistics") -> s
 
 
 def evaluation_page(result: "Evaluation", gold: Sequence[str], notes: Sequence[str]) -> str:
-    from batchner.learn.mistakes import NOTHING, OTHER_EDGES
-    from batchner.learn.scores import SCORE_HEADINGS, score_cells
+    from batchner.learn.scores import NOTHING, OTHER_EDGES, SCORE_HEADINGS, score_cells
 
     types = sorted(result.types, key=lambda name: -result.types[name].support)[:_TYPES_SCORED]
     return _render(

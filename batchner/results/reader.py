@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from batchner.corpus.columns import EACH, find_text_paths
+from batchner.corpus.column_paths import EACH, find_text_paths
 from batchner.corpus.row_texts import lists_of
-from batchner.corpus.widening import TypeConflictError, widen_fields
+from batchner.corpus.schema import TypeConflictError, widen_fields
 from batchner.errors import BatchnerError, UsageError
 from batchner.options import Options
 from batchner.output.footer import Footer, Part

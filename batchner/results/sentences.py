@@ -8,9 +8,8 @@ import pyarrow.compute as pc
 
 from batchner.ragged import ranges, run_ends, union
 from batchner.results.documents import Texts
-from batchner.text.breaks import find_breaks
+from batchner.text.breaks import find_breaks, sentence_starts
 from batchner.text.characters import Characters
-from batchner.text.sentences import sentence_starts
 from batchner.text.view import without_markup
 from batchner.text.words import WORD, find_words
 

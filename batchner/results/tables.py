@@ -14,10 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from polars.io.plugins import register_io_source
 
-from batchner.corpus.columns import fold
 from batchner.corpus.row_texts import lengths_of, lists_of
-from batchner.corpus.schema import conform
-from batchner.corpus.widening import is_binary, is_string, plain
+from batchner.corpus.schema import conform, fold, is_binary, is_string, plain
 from batchner.results.documents import INDEX, Documents
 from batchner.results.reader import Results
 

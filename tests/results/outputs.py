@@ -39,6 +39,7 @@ HOSTILE_DOCUMENTS = [document(f"a {HOSTILE} b {HOSTILE}", (HOSTILE, HOSTILE, 0.5
 ODD_COLUMNS = [
     pa.array([1], pa.decimal256(60, 2)),
     pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int8())),
+    pa.array([[[(1, b"a")]]], pa.list_(pa.map_(pa.int8(), pa.binary()))),
     pa.array([b"0123456789abcdef"], pa.uuid()),
     pa.array(["{}"], pa.json_()),
     pa.array([1], pa.timestamp("s", "+05:30")),

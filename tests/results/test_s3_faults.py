@@ -5,7 +5,7 @@ from itertools import count
 import pytest
 from pyarrow import fs
 
-from batchner.corpus import s3
+from batchner.corpus import storage
 from tests.results.outputs import write_output
 
 
@@ -30,7 +30,7 @@ def test_a_fault_at_any_request_gives_a_message(cli, tmp_path, monkeypatch, comm
     write_output(tmp_path / "bucket" / "out", part_rows=3)
     for requests in count():
         store = FailingStore(tmp_path, requests)
-        monkeypatch.setattr(s3, "filesystem", lambda store=store: store)
+        monkeypatch.setattr(storage, "filesystem", lambda store=store: store)
         result = cli(*command.split(), "s3://bucket/out")
         if not store.has_failed:
             break
