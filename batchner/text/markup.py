@@ -17,18 +17,18 @@ import numpy as np
 
 from batchner.text.characters import CAPITAL, LETTER, Characters, classes_of
 
-_INLINE_TAGS = (
+_INLINE_NAMES = (
     "a abbr b bdi bdo big cite code data del dfn em font i ins kbd mark nobr q s samp small span "
     "strike strong time tt u var wbr"
 )
-_BLOCK_TAGS = (
+_BLOCK_NAMES = (
     "address article aside blockquote body br button caption center dd details div dl dt "
     "fieldset figcaption figure footer form h1 h2 h3 h4 h5 h6 head header hr html label legend li "
     "main nav ol option p pre section select summary table tbody td textarea tfoot th thead title "
     "tr ul"
 )
-_INLINE, _BLOCK = frozenset(_INLINE_TAGS.split()), frozenset(_BLOCK_TAGS.split())
-_KNOWN = _INLINE | _BLOCK | {"audio", "iframe", "img", "input", "video"}
+INLINE_TAGS, _BLOCK_TAGS = frozenset(_INLINE_NAMES.split()), frozenset(_BLOCK_NAMES.split())
+HTML_TAGS = INLINE_TAGS | _BLOCK_TAGS | {"audio", "iframe", "img", "input", "video"}
 _CODE = ("script", "style")
 
 _NAME = r"[A-Za-z][A-Za-z0-9:_-]*+"
@@ -195,9 +195,9 @@ def _traits_of(markup: str) -> int:
     traits = _IS_MARKUP
     if tag["closing"]:
         traits |= _CLOSES
-    if name in _BLOCK:
+    if name in _BLOCK_TAGS:
         traits |= _IS_BLOCK
-    if name in _INLINE:
+    if name in INLINE_TAGS:
         traits |= _IS_INLINE
     if name == "a":
         traits |= _IS_LINK
@@ -211,7 +211,7 @@ def _is_tag(tag: re.Match[str]) -> bool:
     name = tag["name"]
     rest, assignments = _ASSIGNMENT.subn(" ", tag["attributes"])
     bare_words = len(rest.replace("/", " ").split())
-    is_known = name.lower() in _KNOWN
+    is_known = name.lower() in HTML_TAGS
     if bare_words > assignments:
         is_plain_name = is_known and len(name) > 1 and not name.istitle()
         return is_plain_name and bare_words <= _MOST_BARE_ATTRIBUTES

@@ -10,13 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from batchner.corpus import s3
-from batchner.corpus.columns import fold
-from batchner.corpus.formats.csv_records import read_csv_records
-from batchner.corpus.formats.reader import ENCODING_REMEDY
+from batchner.corpus.csv_reader import read_csv_records
 from batchner.corpus.input_file import InputFile, format_of
 from batchner.corpus.read import RowReader, errors_naming, survey
-from batchner.corpus.records import ReadOptions
+from batchner.corpus.records import ENCODING_REMEDY, ReadOptions
+from batchner.corpus.schema import fold
+from batchner.corpus.storage import is_url
 from batchner.errors import UsageError
 from batchner.ragged import offsets_of
 from batchner.startup import expanded
@@ -29,7 +28,7 @@ _BLANKS = r"[\p{Z}\p{Cc}\x{200B}\x{FEFF}]+"
 
 
 def _term_file(path: str) -> InputFile:
-    place = path if s3.is_url(path) else str(expanded(path))
+    place = path if is_url(path) else str(expanded(path))
     if Path(place).exists() and not Path(place).is_file():
         raise UsageError(f"--terms {path} is not a file. Give a CSV file.")
     try:

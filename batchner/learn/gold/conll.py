@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from batchner.corpus.columns import fold
+from batchner.corpus.schema import fold
 from batchner.errors import UsageError
 from batchner.learn.gold.examples import (
     Example,

@@ -12,14 +12,15 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from batchner.corpus.columns import fold
+from batchner.corpus.columnar import read_table
+from batchner.corpus.csv_reader import read_csv_records, separator_of
 from batchner.corpus.discover import find_inputs
-from batchner.corpus.formats.csv_records import read_csv_records, read_top
-from batchner.corpus.formats.json_records import read_json_records
-from batchner.corpus.formats.stream import read_lines
-from batchner.corpus.input_file import FORMATS, InputFile, format_of
-from batchner.corpus.read import errors_naming, read_table
+from batchner.corpus.input_file import FORMAT_BY_SUFFIX, InputFile, format_of
+from batchner.corpus.json_records import read_json_records
+from batchner.corpus.read import errors_naming
 from batchner.corpus.records import ReadOptions
+from batchner.corpus.schema import fold
+from batchner.corpus.stream import read_lines
 from batchner.errors import UsageError
 from batchner.learn.gold.character_spans import has_brackets
 from batchner.learn.gold.conll import Line, read_conll, split_lines
@@ -27,7 +28,9 @@ from batchner.learn.gold.examples import Example, GoldOptions, Notes, as_documen
 from batchner.learn.gold.tables import GoldTable, Row, column_names
 
 _CONLL_SUFFIXES = ("conll", "conllu", "iob", "iob1", "iob2", "bio", "bioes", "bilou", "bmes", "ner")
-_FORMATS = FORMATS | dict.fromkeys(_CONLL_SUFFIXES, "text")
+_GOLD_FORMATS = ("jsonl", "json", "csv", "tsv", "parquet", "arrow", "text")
+_FORMATS = {suffix: name for suffix, name in FORMAT_BY_SUFFIX.items() if name in _GOLD_FORMATS}
+_FORMATS |= dict.fromkeys(_CONLL_SUFFIXES, "text")
 _LIST_OPENING = re.compile(r"""\[\s*[\[{('"\d]""")
 _LONG_RUN = 20
 _PRODIGY_VERDICTS = ("accept", "reject", "ignore")
@@ -112,7 +115,7 @@ def _lines(file: InputFile, encoding: str) -> list[Line]:
         # The words of CoNLL may be commas, which a guess at the separator would take for one.
         if file.format == "text" or (file.format == "tsv" and ("\t" in head or " " in head)):
             return split_lines(texts, None)
-        return split_lines(texts, read_top(file, encoding, ()).header.separator[0])
+        return split_lines(texts, separator_of(file, encoding)[0])
 
 
 def _has_a_word_on_each_line(lines: Sequence[Line], file: InputFile) -> bool:

@@ -7,9 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from batchner.corpus.columns import DEFAULT_TEXT_COLUMN, fold
+from batchner.corpus.column_paths import DEFAULT_TEXT_COLUMN
+from batchner.corpus.columnar import read_table
 from batchner.corpus.input_file import InputFile
-from batchner.corpus.read import read_table
+from batchner.corpus.schema import fold
 from batchner.errors import UsageError
 from batchner.learn.gold.character_spans import (
     OffsetRow,
