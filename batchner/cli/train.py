@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from batchner.cli.gold_options import gold_options, read_and_report, take_gold_options
+from batchner.cli.evaluate import gold_options, print_scores, read_and_report, take_gold_options
 from batchner.cli.help import Command
 from batchner.cli.shared_options import json_option, threads_option
 from batchner.cli.terminal import say_json
@@ -101,7 +101,6 @@ def train(gold: tuple[str, ...], dev: tuple[str, ...], as_json: bool, **argument
     examples = read_and_report(gold, reading).examples
     held_out = read_and_report(dev, reading).examples if dev else None
 
-    from batchner.cli.score_tables import print_scores
     from batchner.learn.train import train
 
     trained = train(examples, held_out, **arguments)

@@ -14,14 +14,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from batchner.annotator.agreement import agreement_of
 from batchner.errors import UsageError
+from batchner.finders.finder import agreement_of
 from batchner.finders.model.audit import compare
-from batchner.finders.model.draft import Cascade, DraftFacts
-from batchner.finders.model.routing import Routing
-from batchner.finders.model.stretches import Stretches
+from batchner.finders.model.draft import Cascade, DraftFacts, Routing, Stretches
+from batchner.finders.model.network import Workload
 from batchner.finders.model.tagger import Tagger
-from batchner.finders.model.workload import Workload
 from batchner.learn.destination import model_card, open_destination
 from batchner.learn.fit import training_hardware
 from batchner.learn.student import first_layers, imitate, narrow, soft_targets

@@ -8,7 +8,7 @@ from typing import Any
 from batchner.decode.decoder import Decoder
 from batchner.decode.pooling import Pooling
 from batchner.errors import UsageError
-from batchner.finders.model.workload import Workload
+from batchner.finders.model.network import Workload
 from batchner.learn.flat_examples import FlatExamples
 from batchner.learn.gold.examples import Example, Notes
 from batchner.learn.scores import has_enough_documents, score

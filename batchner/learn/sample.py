@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from batchner.annotator.pieces import PIECE_CHARACTERS, pieces_of
 from batchner.corpus.discover import find_inputs
 from batchner.corpus.read import RowReader, survey
 from batchner.corpus.records import BLOCK_BYTES, ReadOptions
 from batchner.text.characters import Characters
+from batchner.text.pieces import PIECE_CHARACTERS, pieces_of
 
 _BYTES_PER_TOKEN = 4.5
 # Blocks hold neighbouring rows, so many times the sample is read and then thinned.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from batchner.decode.mentions import tidied_types
+from batchner.decode.decoder import tidied_types
 from batchner.learn.flat_examples import FlatExamples
 from batchner.model.batches import frame
 from batchner.ragged import ranges

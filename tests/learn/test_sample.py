@@ -1,6 +1,6 @@
-from batchner.annotator.pieces import PIECE_CHARACTERS
 from batchner.corpus.records import ReadOptions
 from batchner.learn.sample import sample_documents
+from batchner.text.pieces import PIECE_CHARACTERS
 from tests.drafts import write_corpus
 
 

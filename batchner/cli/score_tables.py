@@ -1,1 +1,0 @@
-from batchner.cli.evaluate import print_scores  # noqa: F401  FORWARD
