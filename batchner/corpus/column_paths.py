@@ -5,27 +5,24 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
+from batchner.corpus.nested import LISTS, with_child_fields
 from batchner.corpus.schema import (
-    child_fields,
     fold,
     is_binary,
     is_json_text,
     is_string,
     plain,
     spellings,
-    with_child_fields,
 )
 from batchner.errors import UsageError
 
 DEFAULT_TEXT_COLUMN = "text"
+#: As a text column, it stands for every string in a row, however deep.
+EVERY_STRING = "*"
 #: The step of a path that leads into each item of a list.
 EACH = "[]"
 #: The steps that lead to texts, outermost first: `chat[].content` is ("chat", "[]", "content").
 TextPath = tuple[str, ...]
-
-LISTS = (
-    pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
-)
 
 
 def or_default(text_columns: Sequence[str]) -> Sequence[str]:
@@ -33,6 +30,8 @@ def or_default(text_columns: Sequence[str]) -> Sequence[str]:
 
 
 def check_text_columns(text_columns: Sequence[str]) -> None:
+    if EVERY_STRING in text_columns and text_columns[1:]:
+        raise UsageError("--text-column '*' covers every string already. Give it alone.")
     seen: dict[str, str] = {}
     for name in text_columns:
         if not name.partition(EACH)[0].strip():
@@ -79,8 +78,21 @@ def likeliest_path(names: Sequence[str], column: str) -> TextPath:
 
 def find_text_paths(schema: pa.Schema, text_columns: Sequence[str]) -> tuple[TextPath, ...]:
     """The path of each text column, as the schema spells it."""
+    if EVERY_STRING in text_columns:
+        return tuple(path for path, field in leaves(schema) if _holds_strings(field.type))
     is_named = bool(text_columns)
     return tuple(_find_path(schema, column, is_named) for column in or_default(text_columns))
+
+
+def named_text_columns(schema: pa.Schema, text_columns: Sequence[str]) -> Sequence[str]:
+    """With '*' spelt out. For a settled schema, they are the columns of every chunk's texts."""
+    if EVERY_STRING not in text_columns:
+        return or_default(text_columns)
+    return list(map(name_of, find_text_paths(schema, text_columns)))
+
+
+def _holds_strings(kind: pa.DataType) -> bool:
+    return is_string(plain(kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind))
 
 
 def _find_path(schema: pa.Schema, column: str, is_named: bool) -> TextPath:
@@ -92,7 +104,7 @@ def _find_path(schema: pa.Schema, column: str, is_named: bool) -> TextPath:
         if pa.types.is_null(kind):  # a file in which every list is empty says no more
             path.append(step)
         elif step == EACH and isinstance(kind, LISTS):
-            field = kind.value_field
+            field = kind.field(0)
             path.append(step)
         elif step != EACH and pa.types.is_struct(kind) and spellings(kind.names, step):
             field = kind.field(only_spelling(kind.names, step, is_named))
@@ -117,6 +129,17 @@ def only_spelling(names: Sequence[str], wanted: str, is_named: bool) -> str:
             "Spell it one way, or choose with --text-column."
         )
     return found[0]
+
+
+def refuse_inner_spellings(schema: pa.Schema, path: TextPath) -> None:
+    """Where rows spell a nested key in two ways, the texts under one would go unread."""
+    for end, step in enumerate(path[1:], 1):
+        holder = field_at(schema, path[:end]).type
+        if pa.types.is_struct(holder) and len(found := spellings(holder.names, step)) > 1:
+            raise UsageError(
+                f"The texts of {name_of(path)!r} are under {' and '.join(map(repr, found))}. "
+                "Spell the key one way, or read every string with --text-column '*'."
+            )
 
 
 def text_column_error(cause: str, found: str, remedy: str) -> UsageError:
@@ -147,7 +170,7 @@ def leaves(fields: Iterable[pa.Field], at: TextPath = ()) -> Iterator[tuple[Text
     for field in fields:
         path, kind = (*at, field.name), field.type
         if isinstance(kind, LISTS):
-            yield from leaves([kind.value_field.with_name(EACH)], path)
+            yield from leaves([kind.field(0).with_name(EACH)], path)
         elif pa.types.is_struct(kind) and kind.num_fields:
             yield from leaves(kind, path)
         else:
@@ -155,9 +178,24 @@ def leaves(fields: Iterable[pa.Field], at: TextPath = ()) -> Iterator[tuple[Text
 
 
 def kept_paths(schema: pa.Schema, keep_columns: Sequence[str]) -> list[TextPath]:
-    """The paths of the leaves that lie in these columns, in any spelling."""
-    kept = set(map(fold, keep_columns))
-    return [path for path, _ in leaves(schema) if fold(path[0]) in kept]
+    """The paths of the leaves that lie in these columns or fields, in any spelling."""
+    found = [(tuple(map(fold, path)), path, field) for path, field in leaves(schema)]
+    kept = []
+    for column in keep_columns:
+        wanted = tuple(map(fold, likeliest_path(schema.names, column)))
+        for steps, path, field in found:
+            if steps[: len(wanted)] == wanted:
+                kept.append(path)
+            elif wanted[: len(steps)] == steps and is_json_text(field):
+                raise UsageError(
+                    f"--keep-columns names {column}, but {name_of(path)} has mixed types or too "
+                    "many keys to be taken apart. Keep all of it, or none."
+                )
+    return kept
+
+
+def absent_columns(schema: pa.Schema, keep_columns: Sequence[str]) -> list[str]:
+    return [column for column in keep_columns if not kept_paths(schema, [column])]
 
 
 def cut_to(fields: Iterable[pa.Field], paths: Iterable[TextPath]) -> list[pa.Field]:
@@ -173,12 +211,9 @@ def _cut(field: pa.Field, paths: list[TextPath]) -> pa.Field:
     if not all(paths) or not kind.num_fields or pa.types.is_map(kind):
         return field
     if pa.types.is_struct(kind):
-        children = cut_to(kind, paths)
-    else:
-        children = [_cut(kind.value_field, [path[1:] for path in paths])]
-    # Arrow cannot cast a list view, so one that loses nothing must keep its type.
-    is_whole = children == child_fields(kind)
-    return field if is_whole else field.with_type(with_child_fields(kind, children))
+        return field.with_type(pa.struct(cut_to(kind, paths)))
+    item = _cut(kind.field(0), [path[1:] for path in paths])
+    return field if item == kind.field(0) else field.with_type(with_child_fields(kind, [item]))
 
 
 def field_at(fields: Iterable[pa.Field], path: TextPath) -> pa.Field:

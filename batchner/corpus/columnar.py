@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from batchner.corpus.column_paths import TextPath, field_at, find_text_paths
 from batchner.corpus.input_file import InputFile
+from batchner.corpus.nested import converted, without_unused_entries
 from batchner.corpus.records import (
     BLOCK_BYTES,
     ENCODING_REMEDY,
@@ -96,7 +97,7 @@ class ArrowReader(FormatReader):
     def chunk_holding(self, row: int) -> tuple[int, Chunk]:
         block, rows = self.found.block_holding(row)
         batches = list(self._slices(block.first_row, block.first_row + rows))
-        table = pa.Table.from_batches(map(_without_unused_entries, batches))
+        table = pa.Table.from_batches(map(_trimmed, batches))
         encoding = self.options.encoding
         return block.first_row, _checked_chunk(table, self.text_paths, block.first_row, encoding)
 
@@ -178,7 +179,7 @@ class ParquetReader(FormatReader):
         if not self._next_row <= row < self._group_end:
             self._start_group_holding(row)
         self._fit_batches_to(row)
-        for batch in map(_without_unused_entries, self._batches):
+        for batch in map(_trimmed, map(_in_storable_types, self._batches)):
             first_row = self._next_row
             self._next_row += len(batch)
             # The rows of a group may differ greatly in size, so each batch sizes the next.
@@ -209,7 +210,7 @@ class ParquetReader(FormatReader):
         self._batches = self._parquet.reader.iter_batches(rows, [group], leaves, use_threads=False)
 
     def _chunk(self, batch: pa.RecordBatch, first_row: int) -> Chunk:
-        table = pa.Table.from_batches([_in_storable_types(batch)])
+        table = pa.Table.from_batches([batch])
         if self.file.table:  # its older files may lack even a text column
             declared = _declared_schema(self.file)
             table = conform(table, pa.schema(map(declared.field, self.wanted_columns)))
@@ -383,22 +384,17 @@ def _column_bytes(column: pa.Array) -> int:
 
 def _in_storable_types(batch: pa.RecordBatch) -> pa.RecordBatch:
     for index, field in enumerate(storable(batch.schema)):
-        column = batch.column(index)
-        if column.type == field.type:
-            continue
-        if pa.types.is_dictionary(column.type) and not pa.types.is_dictionary(field.type):
-            column = column.dictionary_decode()
-        batch = batch.set_column(index, field, column.cast(field.type))
+        if batch.field(index).type != field.type:
+            batch = batch.set_column(index, field, converted(batch.column(index), field.type))
     return batch
 
 
-def _without_unused_entries(batch: pa.RecordBatch) -> pa.RecordBatch:
+def _trimmed(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Every batch brings a whole dictionary along, which may be all the text."""
     for index, column in enumerate(batch.columns):
         kind = column.type
         if pa.types.is_dictionary(kind) and not kind.ordered and column.nbytes > BLOCK_BYTES:
-            used = column.dictionary_decode().dictionary_encode().cast(kind)
-            batch = batch.set_column(index, batch.field(index), used)
+            batch = batch.set_column(index, batch.field(index), without_unused_entries(column))
     return batch
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from itertools import islice, starmap, zip_longest
 from typing import NamedTuple
 
@@ -38,6 +38,7 @@ from batchner.corpus.records import (
     ReadOptions,
     Reject,
     Survey,
+    changed_while_read,
     dialect_of,
     pack_schema,
     split_dialect,
@@ -73,20 +74,15 @@ class CsvReader(BlockReader):
         schema = pa.schema([pa.field(name, pa.string()) for name in top.header.names])
         paths = find_text_paths(schema, options.text_columns)
         scan = scan_csv(file, options.encoding, top, dialect)
-        separator, quoting, names = scan.header
-        return Survey(
-            scan.rows,
-            pack_schema(schema),
-            tuple(scan.blocks),
-            paths,
-            notes=(separator, quoting, *names),
-            dialect=dialect_of(quoting, scan.rows),
-        )
+        dialect = dialect_of(scan.header.quoting, scan.rows)
+        return Survey(scan.rows, pack_schema(schema), tuple(scan.blocks), paths, dialect=dialect)
 
-    @cached_property
-    def _header(self) -> Header:
-        separator, quoting, *names = self.found.notes
-        return Header(separator, quoting, tuple(names))
+    def begin(self, stream: Utf8Stream) -> None:
+        """A survey is stored, so it has no names but those of the columns that are written."""
+        header = _top_of(stream, or_default(self.options.text_columns)).header
+        if not set(self.wanted_columns) <= set(header.names):
+            raise changed_while_read()
+        self._header = header._replace(quoting=split_dialect(self.found.dialect)[0])
 
     def parse(self, data: bytes, block: Block) -> Chunk:
         separator, quoting, names = self._header
@@ -205,15 +201,20 @@ class Top(NamedTuple):
 
 def read_top(file: InputFile, encoding: str, expected: Sequence[str]) -> Top:
     with closing(Utf8Stream(file, encoding)) as stream:
-        stream.skip_byte_order_mark()
-        (head, is_all), offset = stream.peek_lines(_HEAD_BYTES), stream.position
+        return _top_of(stream, expected)
+
+
+def _top_of(stream: Utf8Stream, expected: Sequence[str]) -> Top:
+    stream.skip_byte_order_mark()
+    (head, is_all), offset = stream.peek_lines(_HEAD_BYTES), stream.position
     if not head and not is_all:
         raise UsageError("The first line is over 1 MiB long. Put a header above the records.")
     if head.startswith(_SPREADSHEET_SIGNATURES):
         raise UsageError(SPREADSHEET_REFUSAL)
     refuse_utf16(head)
     declared = _EXCEL_DECLARATION.match(head)
-    delimiters = declared[1].decode() if declared else "\t" * (file.format == "tsv") + _DELIMITERS
+    usual = "\t" * (stream.file.format == "tsv") + _DELIMITERS
+    delimiters = declared[1].decode() if declared else usual
     text = head.decode(errors="surrogateescape")
     lines = LINE.finditer(text, declared.end() if declared else 0)
     filled = (line for line in lines if line[1].strip(f' "{_DELIMITERS}').strip())

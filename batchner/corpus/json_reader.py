@@ -24,6 +24,7 @@ from batchner.corpus.input_file import InputFile
 from batchner.corpus.json_records import (
     LINES,
     JsonRecord,
+    JsonTextColumn,
     json_text_columns,
     locate_records,
     open_blocks,
@@ -32,6 +33,7 @@ from batchner.corpus.json_records import (
     row_texts_of,
     split_values,
 )
+from batchner.corpus.nested import child_fields
 from batchner.corpus.records import (
     MAX_DOCUMENT_BYTES,
     Block,
@@ -47,7 +49,6 @@ from batchner.corpus.schema import (
     INFERRED,
     MAX_NESTING,
     MAX_STRUCT_FIELDS,
-    child_fields,
     integer_field,
     integer_range,
     is_json_text,
@@ -90,7 +91,7 @@ class JsonReader(BlockReader):
         if block.regular and self._fields_with_texts:
             table = self._parse_regular(data, self._fields_with_texts)
             return Chunk(table, RowTexts.of(table, self.text_paths))
-        columns = json_text_columns(self.options.text_columns)
+        columns = _named_columns(self.options)
         values, rejects, repaired = [], [], []
         texts: list[Any] = []
         records = parse_records(self._split(data, block.line), columns)
@@ -158,6 +159,11 @@ class JsonReader(BlockReader):
         return pa.table(columns) if columns else pa.table({"": pa.nulls(len(values))}).select([])
 
 
+def _named_columns(options: ReadOptions) -> list[JsonTextColumn]:
+    """Any value suits '*', whose texts are those of the settled table."""
+    return [] if options.reads_every_string else json_text_columns(options.text_columns)
+
+
 def _parse_with_arrow(data: bytes, schema: pa.Schema) -> pa.Table:
     table = pyarrow.json.read_json(
         pa.BufferReader(data),
@@ -181,7 +187,7 @@ class _Scan:
 
     def __init__(self, options: ReadOptions, is_seekable: bool) -> None:
         self.options, self.is_seekable = options, is_seekable
-        self.columns = json_text_columns(options.text_columns)
+        self.columns = _named_columns(options)
         self.fields: list[pa.Field] = []
         self.blocks: list[Block] = []
         self.rows = self.cells_in_a_row = 0
@@ -214,7 +220,7 @@ class _Scan:
                 # As a rule this raises, and names the columns of the first such record.
                 find_text_paths(pa.schema(infer_fields([record])), [name])
                 raise wrong_text_type(name, "other JSON values")
-        if not self.has_good_rows:
+        if not self.has_good_rows or not self.columns:
             return ()
         schema = pa.schema(self.fields)
         paths = find_text_paths(schema, self.options.text_columns)

@@ -9,9 +9,10 @@ from pkgutil import resolve_name
 import pyarrow as pa
 from msgspec.structs import replace
 
-from batchner.corpus.column_paths import cut_to, leaves
+from batchner.corpus.column_paths import cut_to, find_text_paths, leaves, refuse_inner_spellings
 from batchner.corpus.columnar import read_table  # noqa: F401  FORWARD
 from batchner.corpus.input_file import INPUT_FORMATS, READ_ERRORS, InputFile
+from batchner.corpus.nested import with_leaves, without_unused_entries
 from batchner.corpus.records import (
     ENCODING_REMEDY,
     NO_RECORDS,
@@ -45,6 +46,8 @@ def survey(file: InputFile, options: ReadOptions, dialect: str = "") -> Survey:
         found = _reader_of(file.format).survey(file, options, dialect)
         if not found.rows:
             return NO_RECORDS
+        for path in () if options.reads_every_string else found.text_paths:
+            refuse_inner_spellings(found.schema, path)
         # A column in the file outranks a folder of the same name.
         keys = [key for key, _ in file.partition if not spellings(found.schema.names, key)]
         schema = pa.schema([*found.schema, *(_partition_field(file, key) for key in keys)])
@@ -92,7 +95,8 @@ class RowReader:
         while start < stop:
             first_row, chunk = self._chunk_holding(start)
             end = min(stop, first_row + chunk.rows)
-            yield chunk.between(first_row, start, end)
+            chunk = chunk.between(first_row, start, end)
+            yield _with_used_values_only(chunk) if self._options.keeps_texts else chunk
             start = end
 
     def _chunk_holding(self, row: int) -> tuple[int, Chunk]:
@@ -117,7 +121,20 @@ class RowReader:
             # The settled schema may have more than is kept now, for the sake of earlier rows.
             kept = cut_to(table.schema, (path for path, _ in leaves(self._survey.schema)))
             table = conform(table, pa.schema(kept))
-        return dataclasses.replace(chunk, table=conform(table, self._schema))
+        table, texts = conform(table, self._schema), chunk.row_texts
+        if self._options.reads_every_string:  # only now do all files have the same paths
+            texts = RowTexts.of(table, find_text_paths(self._schema, self._options.text_columns))
+        return dataclasses.replace(chunk, table=table, row_texts=texts)
+
+
+def _with_used_values_only(chunk: Chunk) -> Chunk:
+    """Parquet stores a dictionary whole, with the values of rows that were deleted long ago."""
+    table = chunk.table
+    holders = {path[0] for path, leaf in leaves(table.schema) if pa.types.is_dictionary(leaf.type)}
+    for name in holders:
+        column = with_leaves(table[name].combine_chunks(), without_unused_entries)
+        table = table.set_column(table.schema.get_field_index(name), table.field(name), column)
+    return dataclasses.replace(chunk, table=table)
 
 
 @contextmanager

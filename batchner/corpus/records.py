@@ -19,9 +19,11 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from batchner.corpus.column_paths import (
+    EVERY_STRING,
     TextPath,
     check_text_columns,
     cut_to,
+    find_text_paths,
     kept_paths,
     or_default,
     possible_paths,
@@ -49,7 +51,8 @@ class ReadOptions(msgspec.Struct, frozen=True):
     text_columns: tuple[str, ...] = ()
     keep_columns: tuple[str, ...] | None = None
     encoding: str = "utf-8"
-    #: Whether tables hold the texts, as strings, even where `keep_columns` leaves them out.
+    #: Whether tables hold the texts, as strings, even where `keep_columns` leaves them out. Their
+    #: dictionaries then hold only the values that their rows use.
     keeps_texts: bool = False
 
     def __post_init__(self) -> None:
@@ -61,11 +64,17 @@ class ReadOptions(msgspec.Struct, frozen=True):
                 f"--encoding {self.encoding} is unknown. Give a name such as cp1252 or utf-16."
             ) from None
 
+    @property
+    def reads_every_string(self) -> bool:
+        return EVERY_STRING in self.text_columns
+
     def kept(self, schema: pa.Schema, text_paths: Sequence[TextPath] = ()) -> pa.Schema:
         """What passes through of a file's columns."""
         if self.keep_columns is None:
             return schema
         texts = text_paths if self.keeps_texts else ()
+        if self.reads_every_string:  # which are looked for in the table that passes through
+            texts = find_text_paths(schema, self.text_columns)
         return pa.schema(cut_to(schema, [*kept_paths(schema, self.keep_columns), *texts]))
 
 
@@ -217,8 +226,9 @@ class FormatReader(ABC):
 
     @cached_property
     def text_paths(self) -> tuple[TextPath, ...]:
-        asked = or_default(self.options.text_columns)
-        return self.found.text_paths or tuple(possible_paths(column)[0] for column in asked)
+        if self.found.text_paths or self.options.reads_every_string:
+            return self.found.text_paths
+        return tuple(possible_paths(column)[0] for column in or_default(self.options.text_columns))
 
     @cached_property
     def wanted_columns(self) -> list[str]:

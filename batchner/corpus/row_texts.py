@@ -1,16 +1,16 @@
 """Gathering the texts of a table's rows, and putting results back in their shape."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from batchner.corpus.column_paths import EACH, LISTS, TextPath, in_lists, only_spelling
-from batchner.corpus.schema import child_fields, is_string, spellings, with_child_fields
+from batchner.corpus.column_paths import EACH, TextPath, in_lists, only_spelling
+from batchner.corpus.nested import LISTS, children_of, lengths_of, lists_of, with_children
+from batchner.corpus.schema import is_string, spellings
 from batchner.errors import UsageError
 from batchner.ragged import offsets_of
 
@@ -32,12 +32,14 @@ class RowTexts:
     def flat(self) -> pa.Array:
         """All the texts, row by row. A null item gives a null text, and a null list none."""
         leaves = list(map(_leaves, self.columns))
-        return leaves[0] if len(leaves) == 1 else pa.concat_arrays(leaves).take(self._order)
+        if len(leaves) == 1:
+            return leaves[0]
+        return pa.chunked_array(leaves, pa.large_string()).combine_chunks().take(self._order)
 
     @property
     def rows(self) -> np.ndarray:
         """The row of each of the flat texts."""
-        return np.sort(np.concatenate(self._rows_by_column), kind="stable")
+        return np.sort(self._all_rows, kind="stable")
 
     def slice(self, offset: int, length: int) -> "RowTexts":
         return RowTexts(self.paths, tuple(column.slice(offset, length) for column in self.columns))
@@ -48,7 +50,7 @@ class RowTexts:
         if len(self.columns) == 1:
             return [_shaped_like(self.columns[0], results)]
         places = np.argsort(self._order)
-        edges = offsets_of(np.array([len(rows) for rows in self._rows_by_column]))
+        edges = offsets_of(np.array([len(rows) for rows in self._rows_by_column], int))
         return [
             _shaped_like(column, results.take(places[start:stop]))
             for column, (start, stop) in zip(self.columns, pairwise(edges), strict=True)
@@ -76,10 +78,14 @@ class RowTexts:
             found.append(rows)
         return found
 
+    @property
+    def _all_rows(self) -> np.ndarray:
+        return np.concatenate([np.empty(0, int), *self._rows_by_column])
+
     @cached_property
     def _order(self) -> np.ndarray:
         """For each of the flat texts, its position if they were listed column by column."""
-        return np.argsort(np.concatenate(self._rows_by_column), kind="stable")
+        return np.argsort(self._all_rows, kind="stable")
 
 
 def _whole(values: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -95,7 +101,7 @@ def _texts_at(values: pa.Array, steps: Sequence[str]) -> pa.Array:
         if pa.types.is_dictionary(values.type):
             values = values.dictionary.cast(pa.large_binary()).take(values.indices)
         return values.cast(pa.large_binary()).view(pa.large_string())
-    texts = _texts_at(_children(values)[_child_index(values.type, steps[0])], steps[1:])
+    texts = _texts_at(children_of(values)[_child_index(values.type, steps[0])], steps[1:])
     return _lists_like(values, texts) if steps[0] == EACH else texts
 
 
@@ -110,35 +116,9 @@ def _with_texts(values: pa.Array, steps: Sequence[str], texts: pa.Array) -> pa.A
             "An object with texts is stored as JSON text, because it differs so much between "
             "files, and they cannot be replaced there. Leave it out of --keep-columns."
         )
-    children, index = _children(values), _child_index(values.type, steps[0])
+    children, index = children_of(values), _child_index(values.type, steps[0])
     children[index] = _with_texts(children[index], steps[1:], texts)
-    return _with_children(values, children)
-
-
-def with_leaves(values: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    """With its innermost values converted. List views become lists on the way."""
-    if not isinstance(values.type, LISTS | pa.StructType) or not values.type.num_fields:
-        return convert(values)
-    return _with_children(values, [with_leaves(child, convert) for child in _children(values)])
-
-
-def _children(values: pa.Array) -> list[pa.Array]:
-    """The fields of structs, or the items of lists."""
-    return values.flatten() if pa.types.is_struct(values.type) else [_unmapped(values).flatten()]
-
-
-def _with_children(values: pa.Array, children: list[pa.Array]) -> pa.Array:
-    pairs = zip(child_fields(values.type), children, strict=True)
-    kind = with_child_fields(values.type, [field.with_type(child.type) for field, child in pairs])
-    if pa.types.is_struct(kind):
-        return pa.StructArray.from_arrays(children, fields=list(kind), mask=values.is_null())
-    lists = _lists_like(values, children[0])
-    return lists.view(kind) if pa.types.is_map(kind) else lists.cast(kind)
-
-
-def _unmapped(lists: pa.Array) -> pa.Array:
-    """Arrow's functions for lists do not take a map."""
-    return lists.view(pa.list_(lists.type.field(0))) if pa.types.is_map(lists.type) else lists
+    return with_children(values, children)
 
 
 def _child_index(kind: pa.DataType, step: str) -> int:
@@ -162,11 +142,3 @@ def _shaped_like(column: pa.Array, leaves: pa.Array) -> pa.Array:
 
 def _lists_like(lists: pa.Array, items: pa.Array) -> pa.Array:
     return lists_of(lengths_of(lists), items, lists.is_null())
-
-
-def lists_of(lengths: np.ndarray, items: pa.Array, is_null: pa.Array | None = None) -> pa.ListArray:
-    return pa.ListArray.from_arrays(pa.array(offsets_of(lengths), pa.int32()), items, mask=is_null)
-
-
-def lengths_of(lists: pa.Array) -> np.ndarray:
-    return pc.list_value_length(_unmapped(lists)).fill_null(0).to_numpy()

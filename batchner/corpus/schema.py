@@ -7,13 +7,14 @@ Delta table's log, so that the files alone give another.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import types
 
+from batchner.corpus.nested import child_fields, converted, map_fields
 from batchner.errors import UsageError
 
 INFERRED = {b"batchner:inferred": b"json"}
@@ -97,30 +98,6 @@ def _type_range(kind: pa.DataType) -> tuple[int, int]:
     return low, low + 2**kind.bit_width - 1
 
 
-def child_fields(kind: pa.DataType) -> list[pa.Field]:
-    """Those of a struct, or the one of a list. A map is a list of keys with values."""
-    return list(map(kind.field, range(kind.num_fields)))
-
-
-def with_child_fields(kind: pa.DataType, children: Sequence[pa.Field]) -> pa.DataType:
-    if types.is_struct(kind):
-        return pa.struct(children)
-    if types.is_map(kind):
-        return pa.map_(*children[0].type, kind.keys_sorted)
-    if types.is_fixed_size_list(kind):
-        return pa.list_(children[0], kind.list_size)
-    return (pa.large_list if types.is_large_list(kind) else pa.list_)(children[0])
-
-
-def map_fields(field: pa.Field, change: Callable[[pa.Field], pa.Field]) -> pa.Field:
-    """Apply `change` to a field and to those within it, innermost first."""
-    kind = field.type
-    if isinstance(kind, pa.StructType | pa.ListType | pa.LargeListType | pa.FixedSizeListType):
-        children = [map_fields(child, change) for child in child_fields(kind)]
-        field = field.with_type(with_child_fields(kind, children))
-    return change(field)
-
-
 def storable(declared: pa.Schema) -> pa.Schema:
     """The types in which a part stores these columns, without their writer's notes."""
     for field in declared:
@@ -198,7 +175,9 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
             columns.append(nulls(field.type))
             continue
         column = table.column(own_names[field.name])
-        columns.append(column if column.type == field.type else column.cast(field.type))
+        if column.type != field.type:
+            column = pa.chunked_array([converted(c, field.type) for c in column.chunks], field.type)
+        columns.append(column)
     return pa.Table.from_arrays(columns, schema=schema)
 
 
@@ -217,7 +196,7 @@ def far_times_marked(schema: pa.Schema, batch: pa.RecordBatch) -> pa.Schema:
     """The schema, with a mark on each column in which the batch has times beyond nanoseconds."""
     for field, column in zip(batch.schema, batch.columns, strict=True):
         try:
-            column.cast(map_fields(field, _in_nanoseconds).type)
+            converted(column, map_fields(field, _in_nanoseconds).type)
         except pa.ArrowInvalid:
             index = schema.get_field_index(field.name)
             schema = schema.set(index, map_fields(schema.field(index), _marked_far))

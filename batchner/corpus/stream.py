@@ -76,7 +76,8 @@ class Utf8Stream:
             self.skip(3)
 
     def seek(self, offset: int) -> None:
-        if offset < self.position or (self.is_seekable and offset > self.position):
+        is_far = offset > self.position + len(self._ahead)
+        if offset < self.position or (self.is_seekable and is_far):
             self._open(offset if self.is_seekable else 0)
         while self.position < offset and self.read(min(offset - self.position, BLOCK_BYTES)):
             pass
@@ -155,6 +156,9 @@ class BlockReader(FormatReader):
     def record_ends(self, data: bytes) -> Iterator[int]:
         """Where each record of a block ends, before its line end."""
 
+    def begin(self, stream: Utf8Stream) -> None:
+        """Called with the file just opened, for a format that needs to see its top."""
+
     def chunk_holding(self, row: int) -> tuple[int, Chunk]:
         block, rows = self.found.block_holding(row)
         try:
@@ -176,7 +180,9 @@ class BlockReader(FormatReader):
 
     @cached_property
     def _stream(self) -> Utf8Stream:
-        return self.opened.enter_context(closing(Utf8Stream(self.file, self.options.encoding)))
+        stream = self.opened.enter_context(closing(Utf8Stream(self.file, self.options.encoding)))
+        self.begin(stream)
+        return stream
 
     def _data_of(self, block: Block) -> bytes:
         self._stream.seek(block.offset)

@@ -10,8 +10,9 @@ import msgspec
 import pyarrow as pa
 
 from batchner.corpus.input_file import InputFile
+from batchner.corpus.nested import map_fields
 from batchner.corpus.records import pack_schema
-from batchner.corpus.schema import FROM_TABLE, map_fields, storable
+from batchner.corpus.schema import FROM_TABLE, storable
 from batchner.corpus.storage import Storage, endpoint, is_url
 from batchner.errors import BatchnerError, UsageError
 

@@ -9,11 +9,22 @@ import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 
-from batchner.corpus.column_paths import added_fields, find_text_paths
+from batchner.corpus.column_paths import (
+    absent_columns,
+    added_fields,
+    find_text_paths,
+    leaves,
+    name_of,
+    named_text_columns,
+)
+from batchner.corpus.discover import find_inputs
+from batchner.corpus.read import RowReader, survey
 from batchner.corpus.records import ReadOptions
 from batchner.corpus.row_texts import RowTexts
+from batchner.corpus.schema import conform, settle
 from batchner.errors import UsageError
-from tests.corpus.reading import jsonl, read, write
+from tests.corpus.random_records import random_records
+from tests.corpus.reading import jsonl, read, without_nulls, write
 
 COLUMNS = ("title", "chat[].content", "pages[].lines[]")
 
@@ -166,3 +177,119 @@ def test_no_reason_for_a_reject_quotes_its_record(tmp_path):
     rejects = read(tmp_path, keep_columns=()).rejects
     assert len(rejects) == 5
     assert all(b"Tilda" in each.raw and "Tilda" not in each.reason for each in rejects)
+
+
+def with_strings(value, change):
+    if isinstance(value, dict):
+        return {key: with_strings(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(with_strings(item, change) for item in value)
+    return change(value) if isinstance(value, str) else value
+
+
+def rewritten(folder, **options):
+    """The rows with every text in capitals, as a job that replaces them would write them."""
+    wanted, files = ReadOptions(keeps_texts=True, **options), find_inputs([str(folder)]).files
+    surveys = [survey(file, wanted) for file in files]
+    schema, conflicts = settle(None, [found.schema for found in surveys])
+    assert not conflicts
+    tables = []
+    for file, found in zip(files, surveys, strict=True):
+        with RowReader(file, found, schema, wanted) as reader:
+            for chunk in reader.read(0, found.rows):
+                table = chunk.row_texts.replaced_in(chunk.table, pc.utf8_upper(chunk.texts))
+                tables.append(conform(table, schema))
+    return pa.concat_tables(tables)
+
+
+@pytest.mark.parametrize("keep", [None, ()])
+def test_a_star_leaves_no_string_of_any_records_unread(tmp_path, small_blocks, keep):
+    for seed in range(30):
+        random = Random(seed)
+        files = [with_strings(random_records(random, 20), lambda _: "secret") for _ in range(2)]
+        for index, records in enumerate(files):
+            write(tmp_path / f"{index}.jsonl", jsonl(records) + "bad" * index)
+        written = str(rewritten(tmp_path, text_columns=("*",), keep_columns=keep).to_pylist())
+        assert (written.count("secret"), written.count("SECRET")) == (0, str(files).count("secret"))
+
+
+def test_a_star_covers_every_kind_of_string_and_the_columns_of_a_later_file(tmp_path):
+    table = pa.table(
+        {
+            "n": [1],
+            "kind": pa.array(["a"]).dictionary_encode(),
+            "pairs": pa.array([[("b", "c")]], pa.map_(pa.string(), pa.string())),
+            "deep": [[{"n": 2, "s": "d"}]],
+            "json": pa.array(['"e"'], pa.json_()),
+        }
+    )
+    pq.write_table(table, tmp_path / "a.parquet")
+    write(tmp_path / "who=f" / "b.csv", "new\ng\n")
+    write(tmp_path / "z.jsonl", '{"n": 3}')
+    rows = rewritten(tmp_path, text_columns=("*",)).to_pylist()
+    assert without_nulls(rows) == [
+        with_strings(table.to_pylist()[0], str.upper),
+        {"new": "G", "who": "F"},
+        {"n": 3},
+    ]
+    bare = rewritten(tmp_path, text_columns=("*",), keep_columns=()).schema
+    names = ["kind", "pairs[].key", "pairs[].value", "deep[].s", "json", "new", "who"]
+    assert named_text_columns(bare, ["*"]) == [name_of(path) for path, _ in leaves(bare)] == names
+    with pytest.raises(UsageError, match="alone"):
+        ReadOptions(("*", "text"))
+
+
+@pytest.mark.parametrize("name", SAVERS)
+@pytest.mark.parametrize("keeps_texts", [False, True])
+def test_one_nested_field_can_be_kept(tmp_path, small_blocks, name, keeps_texts):
+    rows = random_rows(Random(name), 40)
+    SAVERS[name](rows, tmp_path / name)
+    options = {"text_columns": ("chat[].content",), "keeps_texts": keeps_texts}
+    result = read(tmp_path, keep_columns=("Chat[].Role",), **options)
+    keys = ["role", "content"][: 1 + keeps_texts]
+    assert result.table.to_pylist() == [
+        {"chat": row["chat"] and [each and {k: each[k] for k in keys} for each in row["chat"]]}
+        for row in rows
+    ]
+    assert result.texts == [each and each["content"] for row in rows for each in row["chat"] or ()]
+    assert absent_columns(result.table.schema, ["chat", "chat[].role", "chat[].x"]) == ["chat[].x"]
+
+
+def test_a_field_of_mixed_values_cannot_be_kept_apart(tmp_path):
+    write(tmp_path / "a.jsonl", jsonl([{"text": "a", "m": {"k": 1}}, {"text": "b", "m": 7}]))
+    with pytest.raises(UsageError, match="Keep all of it"):
+        read(tmp_path, keep_columns=("m.k",))
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+def test_a_nested_key_in_two_spellings_is_refused(tmp_path, name):
+    rows = [{"chat": [{"content": "a", "Content": None}]}, {"chat": [{"Content": "b"}]}]
+    write(tmp_path / name, jsonl(rows))
+    if name == "a.parquet":
+        pq.write_table(pa.Table.from_pylist(rows), tmp_path / name)
+    with pytest.raises(UsageError, match="'content' and 'Content'"):
+        read(tmp_path, text_columns=("chat[].content",))
+    assert list(filter(None, read(tmp_path, text_columns=("*",)).texts)) == ["a", "b"]
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.arrow"])
+def test_no_dictionary_keeps_a_value_that_no_row_uses(tmp_path, name):
+    owners = pa.DictionaryArray.from_arrays([2, 0, 3], ["z", "Tilda", "a", "Ann"], ordered=True)
+    table = pa.table({"text": [b"a", b"b", b"\xff"], "owner": owners})
+    table = table.append_column("all", pa.ListArray.from_arrays([0, 1, 2, 3], owners))
+    (pq.write_table if name == "a.parquet" else pyarrow.feather.write_feather)(
+        table, tmp_path / name
+    )
+    found = read(tmp_path, keeps_texts=True).table
+    assert found["owner"].to_pylist() == ["a", "z"]
+    assert found["owner"].chunk(0).dictionary.to_pylist() == ["z", "a"]
+    assert found["all"].chunk(0).values.dictionary.to_pylist() == ["z", "a"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"), [("a.csv", "text,Tilda\na,b\n"), ("a.jsonl", '{"text": "a", "Tilda": 1}')]
+)
+def test_a_survey_names_no_column_that_is_not_written(tmp_path, name, content):
+    [file] = find_inputs([str(write(tmp_path / name, content))]).files
+    found = survey(file, ReadOptions(keep_columns=(), keeps_texts=True))
+    assert "Tilda" not in f"{found} {found.schema}"

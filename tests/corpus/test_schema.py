@@ -158,3 +158,9 @@ def test_parts_open_as_one_table_everywhere(tmp_path, awkward):
     assert pd.read_parquet(parts).shape == table.shape
     rows = duckdb.sql(f"select * from '{parts}/*.parquet'").fetchall()
     assert (len(rows), len(rows[0])) == table.shape
+
+
+def test_nested_nulls_survive_the_widening_of_their_neighbours():
+    table = pa.table({"v": [{"n": 1, "none": [None] * 3}]})
+    wider = pa.struct({"n": pa.float64(), "none": pa.list_(pa.null())})
+    assert conform(table, pa.schema({"v": wider})).to_pylist() == table.to_pylist()
