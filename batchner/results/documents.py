@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from batchner.columns import SPANS
 from batchner.corpus.column_paths import EACH, TextPath
-from batchner.corpus.row_texts import RowTexts, lengths_of
+from batchner.corpus.nested import lengths_of
+from batchner.corpus.row_texts import RowTexts
 from batchner.ragged import ranges
 
 #: Where an entity stands: its document's row in the output, from 0; its text's place in that

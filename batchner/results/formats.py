@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from batchner.corpus.row_texts import lists_of
+from batchner.corpus.nested import lists_of
 from batchner.corpus.schema import is_string
 from batchner.learn.gold.examples import UNIT_COLUMN, UTF16
 from batchner.ragged import mask_of, ranges

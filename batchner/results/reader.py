@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from batchner.corpus.column_paths import EACH, find_text_paths
-from batchner.corpus.row_texts import lists_of
+from batchner.corpus.nested import lists_of
 from batchner.corpus.schema import TypeConflictError, widen_fields
 from batchner.errors import BatchnerError, UsageError
 from batchner.options import Options

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from batchner.corpus.row_texts import lengths_of, lists_of
+from batchner.corpus.nested import lengths_of, lists_of
 from batchner.errors import UsageError
 from batchner.ragged import offsets_of
 from batchner.results.documents import Documents

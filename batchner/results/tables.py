@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from polars.io.plugins import register_io_source
 
-from batchner.corpus.row_texts import lengths_of, lists_of
+from batchner.corpus.nested import converted, map_fields, with_leaves
 from batchner.corpus.schema import conform, fold, is_binary, is_string, plain
 from batchner.results.documents import INDEX, Documents
 from batchner.results.reader import Results
@@ -158,25 +158,13 @@ def to_polars(
     column: pa.Array | pa.ChunkedArray, convert: Callable[[pa.Array], pa.Array] = _known_to_polars
 ) -> pl.Series:
     values = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    return pl.Series(_converted(values, convert))
+    values = with_leaves(values, convert)
+    return pl.Series(converted(values, map_fields(pa.field("", values.type), _map_as_pairs).type))
 
 
-def _converted(values: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    """List views become lists on the way: Polars has none, and Arrow's cast gets them wrong."""
-    kind = values.type
-    if pa.types.is_struct(kind) and kind.num_fields:
-        children = [_converted(child, convert) for child in values.flatten()]
-        return pa.StructArray.from_arrays(children, kind.names, mask=values.is_null())
-    if pa.types.is_map(kind):
-        pairs = pa.list_(pa.field("entries", kind.field(0).type, nullable=False))
-        return _converted(values.cast(pairs), convert)
-    if hasattr(kind, "value_field"):
-        items = _converted(values.flatten(), convert)
-        is_view = pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind)
-        if is_view or items.type != kind.value_type:
-            return lists_of(lengths_of(values), items, values.is_null())
-        return values
-    return convert(values)
+def _map_as_pairs(field: pa.Field) -> pa.Field:
+    """A map's keys may be of any type, and may repeat. Those of JSON and Polars may not."""
+    return field.with_type(pa.list_(field.type.field(0))) if pa.types.is_map(field.type) else field
 
 
 def _is_bytes(kind: pa.DataType) -> bool:
