@@ -31,6 +31,12 @@ def tune_process() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 48 << 20)
 
 
+def keep_freed_memory() -> None:
+    """A step of training frees hundreds of megabytes, which the next would fault in again."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
 @contextmanager
 def collection_paused() -> Iterator[None]:
     """Importing torch and transformers makes a million lasting objects: scan them only once."""

@@ -7,16 +7,19 @@ dictionary whose every request takes the given latency.
 """
 
 import argparse
+import io
 import json
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pyarrow as pa
-from pyarrow.fs import FileInfo, FileType
+from pyarrow.fs import FileInfo, FileSelector, FileType
 
-from batchner.corpus import s3
+from batchner.corpus import storage
 from batchner.job.execute import Worker
 from batchner.job.request import Job, Shard
 from batchner.job.run import run_job
@@ -24,35 +27,36 @@ from batchner.options import Options
 
 
 class SlowBucket:
+    """As much of Arrow's file system for S3 as a job uses."""
+
     def __init__(self, latency: float) -> None:
         self._latency = latency
         self._objects: dict[str, tuple[bytes, FileInfo]] = {}
         self.requests = 0
 
-    def put(self, url: str, data: bytes) -> None:
+    @contextmanager
+    def open_output_stream(self, key: str, compression: None) -> Iterator[io.BytesIO]:
+        yield (stream := io.BytesIO())
         self._wait()
-        key, data = url.removeprefix(s3.SCHEME), bytes(data)
-        found = FileInfo(key, FileType.File, size=len(data), mtime_ns=time.time_ns())
-        self._objects[url] = data, found
+        found = FileInfo(key, FileType.File, size=stream.tell(), mtime_ns=time.time_ns())
+        self._objects[key] = stream.getvalue(), found
 
-    def delete(self, url: str) -> None:
+    def delete_file(self, key: str) -> None:
         self._wait()
-        self._objects.pop(url, None)
+        self._objects.pop(key, None)
 
-    def info(self, url: str) -> FileInfo:
+    def get_file_info(self, wanted: str | FileSelector) -> FileInfo | list[FileInfo]:
         self._wait()
-        return self._objects.get(url, (b"", FileInfo(url, FileType.NotFound)))[1]
-
-    def objects(self, url: str) -> list[FileInfo]:
-        self._wait()
-        prefix = f"{url}/"
+        if isinstance(wanted, str):
+            return self._objects.get(wanted, (b"", FileInfo(wanted, FileType.NotFound)))[1]
+        prefix = f"{wanted.base_dir}/"
         return [each[1] for key, each in self._objects.copy().items() if key.startswith(prefix)]
 
-    def open_object(self, url: str) -> pa.NativeFile:
+    def open_input_file(self, key: str) -> pa.NativeFile:
         self._wait(requests=2)
-        if url not in self._objects:
-            raise FileNotFoundError(url)
-        return pa.BufferReader(self._objects[url][0])
+        if key not in self._objects:
+            raise FileNotFoundError(key)
+        return pa.BufferReader(self._objects[key][0])
 
     def _wait(self, requests: int = 1) -> None:
         self.requests += requests
@@ -66,8 +70,7 @@ def main() -> None:
     parser.add_argument("--load-seconds", type=float, default=5, help="that a model would take")
     arguments = parser.parse_args()
     bucket, load = SlowBucket(arguments.latency), Worker.load
-    for name in ("put", "delete", "info", "objects", "open_object"):
-        setattr(s3, name, getattr(bucket, name))
+    storage.filesystem = lambda: bucket
     Worker.load = lambda *given: time.sleep(arguments.load_seconds) or load(*given)
 
     with TemporaryDirectory() as folder, ThreadPoolExecutor(arguments.shards) as threads:

@@ -62,7 +62,7 @@ def forked_workers(monkeypatch):
     """Spares each worker the import of torch. They do not see the test's environment variables."""
     from tests.job.processes import CONTEXT
 
-    monkeypatch.setattr("batchner.job.workers.local_workers.CONTEXT", CONTEXT)
+    monkeypatch.setattr("batchner.job.workers.CONTEXT", CONTEXT)
 
 
 @dataclass

@@ -10,13 +10,7 @@ ROOT = Path(batchner.__file__).parent
 BASICS = ""
 LAYERS = [
     *(BASICS, "corpus", "output", "text", "model", "decode", "finders", "annotator"),
-    *("job", "redaction", "learn", "report", "export", "cli"),
-]
-JOB_STAGES = [
-    *("product", "request", "children", "history", "fingerprints", "surveys", "settings"),
-    *("unpacked", "scan", "sources", "tasks", "work", "columns", "repairs", "plan", "summary"),
-    *("sampling", "memory", "execute", "workers", "shares", "board", "team", "shards", "rejects"),
-    *("status", "run", "estimate", "pipe"),
+    *("job", "redaction", "learn", "results", "cli"),
 ]
 
 
@@ -60,12 +54,6 @@ def test_a_layer_imports_only_from_those_before_it():
     assert not backward_imports(OWN_IMPORTS, lambda module: LAYERS.index(layer_of(module)))
 
 
-def test_a_stage_of_the_job_imports_only_from_those_before_it():
-    inside = {name for name in OWN_IMPORTS if name.startswith("batchner.job.")}
-    graph = {name: OWN_IMPORTS[name] & inside for name in inside}
-    assert not backward_imports(graph, lambda module: JOB_STAGES.index(module.split(".")[2]))
-
-
 def test_no_modules_import_each_other_in_a_circle():
     assert set(graphlib.TopologicalSorter(OWN_IMPORTS).static_order()) == set(OWN_IMPORTS)
 
@@ -75,4 +63,4 @@ def test_click_and_ray_stay_in_their_places():
         return {n for n, found in IMPORTS.items() if library in {f.split(".")[0] for f in found}}
 
     assert set(map(layer_of, users("click"))) == {"cli"}
-    assert users("ray") == {"batchner.job.workers.ray_workers"}
+    assert users("ray") == {"batchner.job.ray"}

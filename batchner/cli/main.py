@@ -11,15 +11,11 @@ from types import FrameType
 
 import click
 
-from batchner.cli.annotate import annotate
 from batchner.cli.distill import distill
 from batchner.cli.evaluate import evaluate
-from batchner.cli.export import export
-from batchner.cli.plan import plan
+from batchner.cli.jobs import annotate, plan, status
 from batchner.cli.redact import redact
-from batchner.cli.report import report
-from batchner.cli.show import show
-from batchner.cli.status import status
+from batchner.cli.results import export, report, show
 from batchner.cli.terminal import StderrHandler, guard_streams
 from batchner.cli.train import train
 from batchner.errors import BatchnerError

@@ -15,18 +15,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from batchner.annotator.annotator import Annotations, Annotator
-from batchner.annotator.texts import split_into_buffers
 from batchner.job.execute import OpenFile
 from batchner.job.plan import Plan
 from batchner.job.request import Job
 from batchner.job.run import failure_of, plan_for
 from batchner.job.scan import list_inputs
-from batchner.job.settings import read_options
 from batchner.job.summary import Summary
 from batchner.job.tasks import Todo
 from batchner.output.footer import Footer
 from batchner.output.location import Output
 from batchner.output.store import COMPRESSION
+from batchner.text.pieces import split_into_buffers
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -80,7 +79,7 @@ def estimate_of(job: Job, plan: Plan) -> Estimate:
     drawn = _evenly_drawn(blocks, rng)
     # The whole is so many times the sample.
     scale = _size(blocks) * (job.sample or 1) / _size(drawn)
-    options = read_options(job, plan.settings)
+    options = plan.settings.read_options()
     with closing(OpenFile()) as file:
         chunks = [chunk for todo in drawn for chunk in file.read(todo, plan.layout.inputs, options)]
     texts = (text for chunk in chunks for text in chunk.texts.to_pylist() if text)

@@ -1,35 +1,52 @@
 """Carrying out tasks with one loaded model: reading, annotating and writing, all at once."""
 
+import math
+import os
+import random
 import threading
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec import structs
 
 from batchner.concurrency import ordered_map
 from batchner.corpus.read import RowReader
 from batchner.corpus.records import Chunk, ReadOptions
+from batchner.corpus.row_texts import RowTexts
 from batchner.errors import BatchnerError
-from batchner.job.fingerprints import check_content
-from batchner.job.memory import long_document
 from batchner.job.request import Job
-from batchner.job.sampling import drawn
-from batchner.job.settings import pinned_revisions, read_options, settled_by
+from batchner.job.settings import pinned_revisions, settled_by
 from batchner.job.tasks import Task, Todo
-from batchner.output.footer import Footer, Part, Segment, Settings
-from batchner.output.layout import Layout
+from batchner.options import BUFFER_BYTES
+from batchner.output.contents import check_content
+from batchner.output.footer import Footer, Layout, Part, Segment, Settings
 from batchner.output.location import Output
 from batchner.progress import OnBatch
 
 #: Hears of progress in input bytes, documents and computed tokens. Called from several threads.
 OnProgress = Callable[[float, float, int], None]
-
+#: Calls a method of a `Worker` by name. Up to `CALLS_AT_ONCE` threads may be in it.
+Call = Callable[..., Any]
+# One task is read and tokenized, or written, while the other has the model.
+LANES = 2
+CALLS_AT_ONCE = LANES + 1
 _WRITERS = 2
 _STORED_COUNTS = ("source_tokens", "unknown_tokens")
+_MEMORY_PER_BYTE = 20
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+class WorkerLostError(BatchnerError):
+    """A worker's process or machine is gone."""
 
 
 @dataclass
@@ -135,7 +152,7 @@ class _Stages:
     ) -> None:
         self._job, self._output, self._layout, self._file = job, output, layout, file
         self._annotator, self._settings = worker.annotator, worker.settings
-        self._read_options = read_options(job, worker.settings)
+        self._read_options = worker.settings.read_options()
         self._failures: dict[str, BatchnerError] = {}
         self._long_text_lock = threading.Lock()
 
@@ -157,7 +174,7 @@ class _Stages:
         return Outcome(total, self._failures)
 
     def _read(self, task: Task) -> Iterator[_Buffer]:
-        most_bytes = 1.5 * self._annotator.finders.buffer_bytes
+        most_bytes = 1.5 * self._annotator.buffer_bytes
         buffer, text_bytes = _Buffer(task), 0
         for index, todo in enumerate(task.todo):
             try:
@@ -182,9 +199,9 @@ class _Stages:
         segment, row = todo.segment, todo.segment.start
         for chunk in self._file.read(todo, self._layout.inputs, self._read_options):
             records = range(row, row + chunk.rows)
-            too_long = long_document(chunk, row, todo.input.file.path)
+            too_long = _long_document(chunk, row, todo.input.file.path)
             if segment.sample is not None:
-                chunk = drawn(chunk, records, segment.source.number, segment.sample)
+                chunk = _drawn(chunk, records, segment.source.number, segment.sample)
             yield chunk, segment.size * len(records) / (segment.stop - segment.start), too_long
             row = records.stop
 
@@ -252,7 +269,7 @@ class _Stages:
     def _is_unchanged(self, todo: Todo) -> bool:
         """Whether the segment was read from the content that the scan found."""
         try:
-            check_content(todo.input.file, todo.input.content, self._job.salt)
+            check_content(todo.input.file, todo.input.content, self._job.privacy.salt)
         except BatchnerError as error:
             self._failures[todo.input.path] = error
             return False
@@ -266,7 +283,7 @@ class _Stages:
             todo.segment, settings=self._settings, rejected=rejected, left_out=left_out
         )
         if rejects:
-            self._output.rejects.write(segment, rejects, not self._job.product.is_private)
+            self._output.rejects.write(segment, rejects, self._job.privacy.keeps_rejected_bytes)
         for chunk in chunks:
             counts["documents"] += len(chunk.table)
             counts["null_text"] += chunk.texts.null_count
@@ -281,3 +298,64 @@ def _by_task(buffers: Iterable[_Buffer]) -> Iterator[list[_Buffer]]:
         if buffer.is_last:
             yield gathered
             gathered = []
+
+
+def _drawn(chunk: Chunk, records: range, file_number: int, share: float) -> Chunk:
+    """The chunk, which holds these `records` of a file, with only a share of its good rows.
+
+    They are drawn at random, and are the same on every run and however parts are cut.
+    """
+    # One from each run of 1/share records, which keeps the count close to the share.
+    runs = range(math.floor(records.start * share), math.ceil(records.stop * share))
+    chosen = {int((run + random.Random(f"{file_number} {run}").random()) / share) for run in runs}
+    rejected = [reject.row for reject in chunk.rejects]
+    good = sorted(record for record in chosen.difference(rejected) if record in records)
+    rows = [record - records.start - bisect_left(rejected, record) for record in good]
+    repaired = tuple(chosen.intersection(chunk.repaired_rows))
+    table, texts = _with_rows(chunk, rows)
+    return Chunk(table, texts, chunk.rejects, repaired)
+
+
+def _with_rows(chunk: Chunk, rows: Sequence[int]) -> tuple[pa.Table, RowTexts]:
+    # Arrow cannot take rows from every type. The copy lets go of the rest of the chunk.
+    slices = [chunk.table.slice(0, 0), *(chunk.table.slice(row, 1) for row in rows)]
+    table = pa.concat_tables(slices).combine_chunks()
+    indices = pa.array(rows, pa.int64())
+    columns = tuple(column.take(indices) for column in chunk.row_texts.columns)
+    return table, RowTexts(chunk.row_texts.paths, columns)
+
+
+def _long_document(chunk: Chunk, first_record: int, path: str) -> BatchnerError | None:
+    """If the chunk has a text that may not fit, the error for that case.
+
+    It is raised at once where the text cannot fit, since the system would kill the whole job.
+    """
+    if chunk.texts.nbytes < 2 * BUFFER_BYTES:
+        return None
+    sizes = pc.binary_length(chunk.texts).fill_null(0).to_numpy()
+    size = int(sizes.max())
+    if size < BUFFER_BYTES:
+        return None
+    records = np.arange(first_record, first_record + chunk.rows)
+    good = np.setdiff1d(records, [reject.row for reject in chunk.rejects])
+    error = BatchnerError(
+        f"{path}: Record {good[chunk.row_texts.rows[sizes.argmax()]] + 1:,} has a text of "
+        f"{size / 1e6:,.0f} MB, which does not fit in memory. Run again with "
+        f"{_MEMORY_PER_BYTE * size / 1e9:.1f} GB more, or split the text."
+    )
+    if _MEMORY_PER_BYTE * size > spare_memory():
+        raise error
+    return error
+
+
+def spare_memory() -> int:
+    """What this process may yet take, of the machine's or of its container's."""
+    page = os.sysconf("SC_PAGE_SIZE")
+    limits, used = [page * os.sysconf("SC_PHYS_PAGES")], 0
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    with suppress(OSError):
+        _, resident, shared, *_ = map(int, Path("/proc/self/statm").read_text().split())
+        used = page * (resident - shared)
+    return min(limits) - used

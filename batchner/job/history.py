@@ -8,36 +8,13 @@ every source whose content it begins with.
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from msgspec import Struct, structs
+from msgspec import structs
 
-from batchner.corpus.input_file import InputFile
-from batchner.corpus.records import Survey
-from batchner.output.footer import Content, Notes, Part, Segment, Source
+from batchner.job.settings import differences_from
+from batchner.output.footer import Fates, Part, Segment, Source
 from batchner.output.location import Output
 from batchner.output.state import Manifest
 from batchner.output.store import EMPTY_PART
-
-
-class Input(Struct, frozen=True, omit_defaults=True):
-    """A file as this run finds it."""
-
-    file: InputFile
-    #: Its path as the output stores it.
-    path: str
-    content: Content
-    #: By key, the shorter contents that it begins with, and how many of its bytes each takes.
-    prefixes: dict[str, int] = {}
-    #: Only a file with work left is surveyed.
-    survey: Survey | None = None
-    #: How many of its records lie wholly within the longest of the prefixes.
-    old_rows: int = 0
-    #: How many of its records `--limit` leaves room for.
-    limit: int | None = None
-
-    @property
-    def keys(self) -> list[str]:
-        """Of its own content and of those that it begins with, the longest first."""
-        return [self.content.key, *sorted(self.prefixes, key=self.prefixes.__getitem__)[::-1]]
 
 
 class Sources:
@@ -49,7 +26,7 @@ class Sources:
         self.by_key: dict[str, list[Source]] = {}
         self._stops = {source.id: source.rows for source in self}
         self._base_keys: dict[str, set[str]] = defaultdict(set)
-        for source in self:
+        for source in sorted(self, key=lambda source: source.number):
             self.by_key.setdefault(source.content.key, []).append(source)
             if source.base is not None:
                 self._stops[source.base] = min(self._stops[source.base], source.first_row)
@@ -76,23 +53,15 @@ class Sources:
                 id = self.by_id[id].base
         return Sources(source for source in self if source.id in wanted)
 
-    def held_by(self, each: Input) -> set[str]:
-        """The keys of the contents that the file begins with."""
-        waiting = [key for key in each.keys if key in self.by_key]
+    def held_by(self, keys: Iterable[str]) -> set[str]:
+        """The keys of all the contents that a file begins with, given some of them."""
+        waiting = [key for key in keys if key in self.by_key]
         held = set(waiting)
         while waiting:
             further = self._base_keys.get(waiting.pop(), held) - held
             held |= further
             waiting += further
         return held
-
-    def holders(self, inputs: Iterable[Input]) -> dict[str, list[Input]]:
-        """By key, the files that begin with that content."""
-        found = defaultdict(list)
-        for each in inputs:
-            for key in self.held_by(each):
-                found[key].append(each)
-        return dict(found)
 
     def stored(self, parts: Iterable[Part]) -> Iterator[tuple[str, Segment]]:
         """Their segments in these parts, each with its part's name, and no record twice."""
@@ -129,21 +98,22 @@ class History:
     """The stored parts, and the manifest of the last run if it is still there."""
 
     def __init__(self, parts: Sequence[Part], manifest: Manifest, is_complete: bool) -> None:
+        #: As it is stored. It may tell of a run that has planned, and written nothing yet.
+        self.last_run = manifest
         # An output that was deleted begins afresh, though its state folder may have stayed.
         self.manifest = manifest if parts or is_complete else Manifest()
         self.parts, self.is_complete = parts, is_complete
-        self.notes = next((p.footer.notes for p in parts if p.name == EMPTY_PART), Notes())
+        self.fates = next((p.footer.fates for p in parts if p.name == EMPTY_PART), Fates())
         self.segments = [segment for part in parts for segment in part.footer.segments]
         stored = {segment.source.id: segment.source for segment in self.segments}
         self.sources = Sources(_linked(stored | {s.id: s for s in self.manifest.sources}))
         #: The ids of the sources that were planned and never begun.
         self.pending = set(self.manifest.pending) - set(stored)
-        self._departed = set(self.notes.departed)
+        self._departed = set(self.fates.departed)
 
     @classmethod
     def of(cls, output: Output) -> "History":
-        parts = output.store.parts()
-        return cls(parts, output.manifest(parts), output.store.is_complete())
+        return cls(*output.records(), output.store.is_complete())
 
     def places(self, key: str) -> list[str]:
         """The paths at which a content was last seen."""
@@ -156,6 +126,20 @@ class History:
         stored = self.sources.stored(self.parts)
         gaps = self.sources.gaps(segment for _, segment in stored if not is_outdated(segment))
         return {self.sources.by_id[id].content.key for id in gaps}
+
+    def remaining(self) -> int:
+        """How many records the last run knew of that the output lacks, or has to do again."""
+        if not self.parts:
+            return sum(source.rows - source.first_row for source in self.last_run.sources)
+        differences = differences_from(None if self.is_complete else self.manifest.settings)
+
+        def is_done(segment: Segment) -> bool:
+            will_be_redone = differences(segment) and self.places(segment.source.content.key)
+            return segment.sample is None and not will_be_redone
+
+        gaps = self.sources.gaps(filter(is_done, self.segments))
+        written_off = set(self.fates.written_off)
+        return sum(len(gap) for id, found in gaps.items() if id not in written_off for gap in found)
 
 
 def _linked(sources: dict[str, Source]) -> Iterator[Source]:

@@ -19,7 +19,7 @@ from batchner.corpus.schema import spellings
 from batchner.errors import TooManyRejectsError, UsageError
 from batchner.job.request import Job
 from batchner.job.summary import Summary, UnfinishedError
-from batchner.output.layout import Layout
+from batchner.output.footer import Layout
 
 log = logging.getLogger(__name__)
 

@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from batchner.columns import SPANS, WORDS_COLUMN, entities_type
-from batchner.corpus.columns import added_fields, fold
+from batchner.corpus.column_paths import added_fields
 from batchner.corpus.records import Chunk
+from batchner.corpus.schema import fold
 from batchner.errors import UsageError
 from batchner.options import Options
-from batchner.output.layout import ENTITIES, WORDS, Column, Layout
+from batchner.output.footer import ENTITIES, WORDS, Column, Layout
 from batchner.progress import OnBatch
 
 if TYPE_CHECKING:

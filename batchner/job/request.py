@@ -1,16 +1,15 @@
 """Everything that a caller says about one job."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from batchner.corpus.columns import or_default
+from batchner.corpus.column_paths import or_default
 from batchner.corpus.records import ReadOptions
-from batchner.errors import BatchnerError, UsageError
+from batchner.errors import UsageError
+from batchner.job.privacy import Privacy, privacy_for
 from batchner.job.product import Entities, Product
 from batchner.options import DEFAULT_PART_ROWS, Options
-from batchner.output.footer import digest_of
 
 
 class Shard(NamedTuple):
@@ -49,8 +48,7 @@ class Job:
     ray: str | None = None
     #: A worker's device each, where there are several. `options.device` is then their kind.
     devices: tuple[str, ...] = ()
-    #: The secret in all that a private job hashes. Without one, a short input could be found
-    #: from its hash by trying every name or number in the places that were redacted.
+    #: For a private product, the output's own secret, which goes into every digest.
     salt: str = field(default="", repr=False)
 
     def __post_init__(self) -> None:
@@ -67,21 +65,9 @@ class Job:
         ReadOptions(self.text_columns, encoding=self.encoding)
         self.product.columns(self.options, or_default(self.text_columns))
 
-    def recorded(self, path: str) -> str:
-        """A path or name as the output may store it."""
-        if not self.product.is_private:
-            return path
-        return "/".join(self.digest(step)[:12] for step in path.split("/"))
-
-    def digest(self, text: str) -> str:
-        return digest_of(self.salt + text)
-
-    def recorded_failures(self, failures: Mapping[str, BatchnerError]) -> dict[str, BatchnerError]:
-        """As they may be stored: the messages name files."""
-        if not self.product.is_private:
-            return dict(failures)
-        vague = "An input failed. The log of the run that scanned it says which, and why."
-        return {path: type(error)(vague) for path, error in failures.items()}
+    @property
+    def privacy(self) -> Privacy:
+        return privacy_for(self.product.is_private, self.salt)
 
     def on_devices(self, names: str) -> "Job":
         """`names` is one device, or several with commas between."""

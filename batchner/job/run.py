@@ -2,33 +2,33 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, closing
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
+from itertools import islice
 
 from batchner.corpus.discover import Listing
-from batchner.errors import BatchnerError, UsageError
-from batchner.job.board import Board
+from batchner.corpus.read import RowReader, survey
+from batchner.errors import BatchnerError, TooManyRejectsError, UsageError
 from batchner.job.history import History
 from batchner.job.plan import Plan, make_plan
-from batchner.job.rejects import judge_rejects
-from batchner.job.repairs import make_repairs
 from batchner.job.request import Job
 from batchner.job.scan import Scanner, list_inputs
-from batchner.job.settings import outdated, read_options, wanted_settings
-from batchner.job.shards import Array
+from batchner.job.settings import outdated, wanted_settings
+from batchner.job.shards import Alone, Array, Board, Share
 from batchner.job.summary import Summary, UnfinishedError
-from batchner.job.team import Alone, Share
-from batchner.job.workers.pool import Pool
+from batchner.job.tasks import make_repairs
+from batchner.job.workers import Pool
 from batchner.options import Options
-from batchner.output.footer import Settings
+from batchner.output.footer import Segment, Settings
 from batchner.output.location import Output
 from batchner.progress import Progress
 
 log = logging.getLogger(__name__)
-
 _FAILURES_SHOWN = 20
+_FILES_SHOWN = 10
+_survey_once = lru_cache(maxsize=1)(survey)
 
 
 def run_job(job: Job, started: float | None = None) -> Summary:
@@ -37,7 +37,7 @@ def run_job(job: Job, started: float | None = None) -> Summary:
     started = time.monotonic() if started is None else started
     listing = cache(partial(list_inputs, job, output))
     with _holding(job, output, listing, shared=bool(job.shard)):
-        if job.product.is_private:
+        if job.privacy.is_private:
             job = replace(job, salt=_salt(output, listing))
         team = Array(job, output, job.shard) if job.shard else Alone(output, listing())
         run = _Run(job, output, started)
@@ -96,7 +96,7 @@ class _Run:
         self.failures = plan.failures
         if not plan.tasks:
             make_repairs(plan.repairs, output.store)
-            self._problem = judge_rejects(job, plan, output, self._summary)
+            self._problem = _judge_rejects(job, plan, output, self._summary)
         elif not (job.shard or plan.failures):
             self._problem = BatchnerError(
                 f"Parts that were written are missing from {job.output}. Check that every machine "
@@ -141,31 +141,31 @@ def plan_for(
     as_recorded: bool = False,
 ) -> Plan:
     """Gather what a plan is made from. After its work, a run gives its settings and failures."""
-    history = History.of(output)
-    scanner = Scanner(job, output, history)
+    history = History(*output.records(listing.files, job.overwrite), output.store.is_complete())
+    scanner = Scanner(job, output.state, history)
     scan = scanner.identify(listing)
     scan.failures.update(failures or {})
     if settings is None:
         # An --overwrite leaves its settings in the rows whose source is present, so those lead.
-        held = history.sources.holders(scan.inputs)
+        held = scan.holders(history.sources)
         segments = sorted(history.segments, key=lambda s: s.source.content.key not in held)
         recorded = list(dict.fromkeys(segment.settings for segment in segments))
         is_given = as_recorded and recorded
         settings = recorded[0] if is_given else wanted_settings(job, recorded, output.state)
     unfinished = history.unfinished(outdated(job, settings))
-    scanner.survey(scan, read_options(job, settings), unfinished)
+    scan = scanner.survey(scan, settings.read_options(), unfinished)
     return make_plan(job, settings, scan, history)
 
 
 def failure_of(errors: Iterable[BatchnerError]) -> BatchnerError | None:
     """One error for many files. It is worth a retry if any of them is."""
-    errors = list(errors)
+    if not (errors := list(errors)):
+        return None
     kind = UsageError if all(isinstance(e, UsageError) for e in errors) else BatchnerError
-    lines = list(dict.fromkeys(map(str, errors)))
-    if len(lines) > _FAILURES_SHOWN:
-        more = len(lines) - _FAILURES_SHOWN
-        lines[_FAILURES_SHOWN:] = [f"More files failed: {more:,}. --json lists them."]
-    return kind("\n".join(lines)) if lines else None
+    shown = list({str(error): error for error in errors}.values())
+    if (more := len(shown) - _FAILURES_SHOWN) > 0:
+        shown[_FAILURES_SHOWN:] = [kind(f"More files failed: {more:,}. --json lists them.")]
+    return kind("\n".join(map(str, shown)), "\n".join(error.sealed for error in shown))
 
 
 def _holding(
@@ -194,3 +194,55 @@ def _announce(plan: Plan, output: Output, summary: Summary) -> None:
     output.state.save("manifest", plan.manifest)
     if plan.repairs or not plan.is_complete:
         output.store.mark_incomplete()
+
+
+def _judge_rejects(job: Job, plan: Plan, output: Output, summary: Summary) -> BatchnerError | None:
+    """Count those that no complete run has accepted. Returns the error if they are too many."""
+    segments = [segment for kept in plan.kept.values() for segment in kept]
+    for segment in filter(plan.is_held, output.rejects.missing(segments)):
+        _restore_rejects(job, plan, segment, output)
+    output.rejects.keep_only(segments)
+
+    records, fresh = 0, []
+    # The rejects of a file that is gone can no longer be mended.
+    for segment in filter(plan.is_held, segments):
+        first = max(segment.start, plan.manifest.accepted.get(segment.source.id, 0))
+        records += max(segment.stop - first, 0)
+        fresh += [(segment, index) for index, row in enumerate(segment.rejected) if row >= first]
+    summary.rejected = len(fresh)
+    summary.rejected_total = sum(len(segment.rejected) for segment in segments)
+    if job.allows(len(fresh), records):
+        return None
+    return TooManyRejectsError(
+        f"Rejected rows: {len(fresh):,}, more than --max-rejects {job.max_rejects} allows."
+        f"{_examples(fresh, plan, output)} They are listed in {output.rejects.folder}. Mend the "
+        "input and add --overwrite, or run again with a higher --max-rejects."
+    )
+
+
+def _examples(rejects: Sequence[tuple[Segment, int]], plan: Plan, output: Output) -> str:
+    """The first of each file. The list that a private job stores names no file."""
+    firsts: dict[str, tuple[Segment, int]] = {}
+    for segment, index in rejects:
+        firsts.setdefault(plan.file_of(segment).path, (segment, index))
+    examples = [
+        f"{path}, line {each.line}: {each.reason.rstrip('.')}."
+        for path, (segment, index) in islice(firsts.items(), _FILES_SHOWN)
+        for each in output.rejects.index(segment)[index : index + 1]
+    ]
+    heading = " The first in each file:" if len(firsts) > 1 else " The first:"
+    more = f" And more files: {len(firsts) - _FILES_SHOWN:,}." if len(firsts) > _FILES_SHOWN else ""
+    return f"{heading} {' '.join(examples)}{more}" if examples else ""
+
+
+def _restore_rejects(job: Job, plan: Plan, segment: Segment, output: Output) -> None:
+    """Read again those that were lost with the state folder."""
+    file = plan.file_of(segment)
+    options = segment.settings.read_options()
+    with suppress(BatchnerError):
+        found = _survey_once(file, options, segment.source.dialect)
+        with RowReader(file, found, plan.layout.inputs, options) as reader:
+            rejects = [
+                r for chunk in reader.read(segment.start, segment.stop) for r in chunk.rejects
+            ]
+        output.rejects.write(segment, rejects, job.privacy.keeps_rejected_bytes)

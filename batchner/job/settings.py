@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec import structs
 
-from batchner.corpus.columns import DEFAULT_TEXT_COLUMN, fold, or_default
+from batchner.corpus.column_paths import or_default
 from batchner.corpus.input_file import InputFile
-from batchner.corpus.records import ReadOptions
+from batchner.corpus.schema import fold
 from batchner.errors import UsageError
 from batchner.finders.terms.term_list import terms_digest
-from batchner.job.fingerprints import files_digest
 from batchner.job.request import Job
 from batchner.model.locate import checkpoint_files, is_local, locate
 from batchner.options import Options
+from batchner.output.contents import files_digest
 from batchner.output.footer import Model, Segment, Settings, Source, encode, release
-from batchner.output.state import SALT, State
+from batchner.output.state import State
 
 if TYPE_CHECKING:
     from batchner.annotator.annotator import Annotator
@@ -32,14 +32,8 @@ _OPEN = (None, "auto")
 
 def wanted_settings(job: Job, recorded: Sequence[Settings], state: State) -> Settings:
     """What only loading the models can settle is taken from the closest of the `recorded`."""
-    options, is_private = job.options, job.product.is_private
-    salt_check = job.digest("") if is_private else ""
-    if is_private and any(each.is_private and each.salt_check != salt_check for each in recorded):
-        raise UsageError(
-            f"The output {job.output} knows its inputs by a secret, the file {SALT!r} of its state "
-            f"folder, and {state.path} {'has another' if job.salt else 'lacks it'}. Copy that file "
-            "there from the state folder that the output was made with, or choose another output."
-        )
+    options, privacy = job.options, job.privacy
+    privacy.check_records(recorded, job.output, state)
     asked = _plain(_as_settings(options)) | {
         "text_column": list(job.text_columns or _text_columns(recorded)),
         "keep_columns": job.keep_columns and sorted(job.keep_columns),
@@ -54,15 +48,13 @@ def wanted_settings(job: Job, recorded: Sequence[Settings], state: State) -> Set
         asked["draft"] = _revision(job, options.draft, None, (), state)
     if options.terms:
         asked["terms"] = terms_digest(options.terms)
-    if is_private:
-        # Both may spell out what is to be hidden.
-        for name in filter(asked.get, ("terms", "pattern")):
-            asked[name] = job.digest(ascii(asked[name]))[:16]
+    for name in ("terms", "pattern"):
+        asked[name] = privacy.setting(asked[name])
     models = tuple(
         Model(name, _revision(job, name, each.revision, recorded, state), each.revision)
         for name, each in zip(options.models, options.each_model(), strict=True)
     )
-    request = Settings(_plain(asked), models, is_private, salt_check)
+    request = Settings(_plain(asked), models, privacy.is_private, privacy.salt_check)
     candidates = [(_completed(job, request, each), each) for each in recorded]
     # After an interrupted --overwrite there are several; go on with the one that was asked for.
     wanted, closest = min(candidates, key=_distance, default=(request, request))
@@ -93,8 +85,6 @@ def differences(wanted: Settings, recorded: Settings) -> list[str]:
 
     An option that is given as before is no difference, even where "auto" has changed its meaning.
     """
-    if wanted.is_private != recorded.is_private:
-        return ["it belongs to another command"]
     if not _has_same_models(wanted, recorded):
         return [f"--model is {_model_names(wanted)}, was {_model_names(recorded)}"]
     found = []
@@ -130,16 +120,11 @@ def refuse_other_settings(
     """An orphan's rows cannot be done again, so they keep their settings through an --overwrite."""
     differences_of = differences_from(settings)
     differing = list(filter(differences_of, stored))
-    if any(each.settings.is_private != settings.is_private for each in differing):
-        raise UsageError(
-            f"The output {job.output} was made by another command, and annotated and redacted "
-            "rows never share one. (plan counts as annotate.) Choose another output."
-        )
     orphans = [each for each in differing if is_orphan(each.source)]
     are_leftovers = len(differing) == len(orphans) < len(stored)
     if differing and not (job.overwrite or are_leftovers):
         raise other_settings(job, differences_of(differing[-1]))
-    if orphans and settings.is_private:
+    if orphans and not job.privacy.keeps_outdated_rows:
         raise UsageError(
             f"The output {job.output} has rows that were redacted with other settings "
             f"({'; '.join(differences_of(orphans[-1]))}), and their inputs are gone. "
@@ -152,13 +137,6 @@ def other_settings(job: Job, found: Sequence[str]) -> UsageError:
         f"The output {job.output} was made with other settings: {'; '.join(found)}. Repeat "
         "the earlier settings, add --overwrite to do the rows again, or choose another output."
     )
-
-
-def read_options(job: Job, settings: Settings) -> ReadOptions:
-    asked = settings.asked
-    named = () if asked["text_column"] == [DEFAULT_TEXT_COLUMN] else asked["text_column"]
-    kept = None if asked["keep_columns"] is None else tuple(asked["keep_columns"])
-    return ReadOptions(tuple(named), kept, asked["encoding"], job.product.is_private)
 
 
 def pinned_revisions(settings: Settings) -> list[str | None]:

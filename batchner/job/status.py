@@ -9,8 +9,6 @@ import msgspec
 
 from batchner.errors import BatchnerError, UsageError
 from batchner.job.history import History
-from batchner.job.settings import differences_from
-from batchner.output.footer import Segment
 from batchner.output.location import Output
 
 _EXAMPLES = 10
@@ -46,12 +44,10 @@ def read_status(path: str, state_dir: str | None = None, verify: bool = False) -
 
 def _status_of(output: Output, path: str) -> Status:
     history = History.of(output)
-    # Without a part the history is empty, though a run may have planned much.
-    manifest = history.manifest if history.parts else output.manifest(())
-    if not (history.parts or history.is_complete or manifest.settings):
+    manifest = history.last_run
+    if not (history.parts or history.is_complete or manifest.settings or manifest.sources):
         raise UsageError(f"{path} holds no batchner output. Give the path that followed -o.")
-    segments = history.segments
-    remaining = _remaining(history) if history.parts else sum(s.rows for s in manifest.sources)
+    segments, remaining = history.segments, history.remaining()
 
     reasons: Counter[str] = Counter()
     examples: list[dict[str, Any]] = []
@@ -72,15 +68,3 @@ def _status_of(output: Output, path: str) -> Status:
         failed=manifest.failed,
         settings=[each.in_force() for each in dict.fromkeys(s.settings for s in segments)],
     )
-
-
-def _remaining(history: History) -> int:
-    differences = differences_from(None if history.is_complete else history.manifest.settings)
-
-    def is_done(segment: Segment) -> bool:
-        will_be_redone = differences(segment) and history.places(segment.source.content.key)
-        return segment.sample is None and not will_be_redone
-
-    gaps = history.sources.gaps(filter(is_done, history.segments))
-    written_off = set(history.notes.written_off)
-    return sum(len(gap) for id, found in gaps.items() if id not in written_off for gap in found)

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from batchner.annotator.agreement import agreement_of
 from batchner.errors import BatchnerError
+from batchner.finders.finder import agreement_of
 from batchner.job.plan import Plan
 from batchner.job.request import Job
 
@@ -47,17 +47,17 @@ class Summary:
     counts: Counter[str] = field(default_factory=Counter)
 
     def note_inputs(self, plan: Plan) -> None:
-        sources, holders = plan.tracing.sources, plan.tracing.holders
-        gone = (source for source in sources.leaves() if not plan.tracing.is_held(source))
+        sources, holders = plan.verdict.sources, plan.verdict.holders
+        gone = (source for source in sources.leaves() if not plan.verdict.is_held(source))
         # A name that is in use again, as a log's is, would be reported for ever.
         present = {each.path for each in plan.scan.inputs} | plan.failures.keys()
         self.removed = list({s.path: s.name for s in gone if s.path not in present}.values())
         names = {key: {source.name for source in found} for key, found in sources.by_key.items()}
         self.copies = {
-            each.file.name: sources.by_key[key][0].name
+            each.name: sources.by_key[key][0].name
             for each in plan.scan.inputs
             if (key := each.content.key) in names
-            and each.file.name not in names[key]
+            and each.name not in names[key]
             and len(holders[key]) > len(sources.by_key[key])
         }
         self.passed_over = dict(plan.scan.listing.passed_over)
@@ -69,10 +69,8 @@ class Summary:
 
     def as_json(self, job: Job) -> dict[str, Any]:
         found = {name: value for name, value in vars(self).items() if name != "counts"}
-        if job.product.is_private:
-            # It often ends up in a scheduler's records, and a file's name may be a person's.
-            for name in ("copies", "passed_over", "failed"):
-                found[name] = {f"file {n + 1}": "See the log." for n in range(len(found[name]))}
+        for name in ("copies", "passed_over", "failed"):
+            found[name] = job.privacy.by_file(found[name])
         return found
 
     def note_failures(self, failures: dict[str, BatchnerError]) -> None:
@@ -94,6 +92,6 @@ class UnfinishedError(BatchnerError):
     """The run did all it could, and `summary` says what; the output is not complete."""
 
     def __init__(self, cause: BatchnerError, summary: Summary) -> None:
-        super().__init__(str(cause))
+        super().__init__(str(cause), cause.sealed)
         self.exit_code = cause.exit_code
         self.summary = summary

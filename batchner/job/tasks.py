@@ -1,20 +1,24 @@
-"""Cutting the rows still to do into parts. The cuts depend on the inputs alone."""
+"""What a run does to parts: tasks, which annotate rows, and repairs, which need no model."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
+import pyarrow as pa
 from msgspec import Struct, structs
 
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.records import Survey
-from batchner.job.history import Input
-from batchner.output.footer import Segment
-from batchner.output.store import part_name, position_of
+from batchner.job.scan import Input
+from batchner.output.footer import Footer, Layout, Part, Segment
+from batchner.output.store import EMPTY_PART, Store, part_name, position_of
 
 #: With `--part-rows`, this bounds memory and the work that a crash can cost.
 PART_BYTES = 8 << 20
 _MOST_FILES_IN_A_PART = 10_000
+# Parts are swapped in together, so that the folder is of two schemas for a moment only.
+_PARTS_PER_SWAP = 512
 
 
 class Todo(NamedTuple):
@@ -39,7 +43,9 @@ class Todo(NamedTuple):
             self.segment, start=start, stop=stop, size=round(size), is_seekable=is_seekable
         )
         survey = self.survey.excerpt(start, stop)
-        return Todo(segment, structs.replace(self.input, survey=survey, prefixes={}))
+        return Todo(
+            segment, structs.replace(self.input, survey=survey, prefixes={}, rows_within={})
+        )
 
 
 class Task(Struct, frozen=True):
@@ -67,7 +73,10 @@ def cut_tasks(
     part_rows: int,
     share_parts: bool,
 ) -> list[Task]:
-    """`kept` has the name of every stored part. Rows are `redone` in the part that held them."""
+    """The cuts depend on the inputs alone.
+
+    `kept` has the name of every stored part. Rows are `redone` in the part that held them.
+    """
     todo = {name: list(items) for name, items in redone.items()}
     names, taken = sorted(name for name in kept if kept[name]), set(kept)
     for items in _pack(fresh, part_rows, share_parts):
@@ -126,6 +135,61 @@ def _blocks_within(survey: Survey, start: int, stop: int) -> Iterator[tuple[int,
 
 
 def _may_follow(last: Todo, each: Todo, share_parts: bool) -> bool:
-    is_shared = share_parts or last.input.file.format == each.input.file.format == "text"
+    is_shared = share_parts or (last.input.file.is_document and each.input.file.is_document)
     is_next = each.segment.source.number == last.segment.source.number + 1
     return is_shared and is_next and last.segment.stop == last.segment.source.rows
+
+
+@dataclass(frozen=True)
+class Repair:
+    """Other columns, fewer rows or new fates. With no `old` it adds a part, and with no `new` it
+    deletes one."""
+
+    old: Part | None
+    new: Part | None
+
+
+def needed_repairs(
+    parts: Sequence[Part],
+    kept: Mapping[str, list[Segment]],
+    tasks: Sequence[Task],
+    layout: Layout,
+    empty: Part | None,
+) -> Iterator[Repair]:
+    """For each stored part that cannot stay as it is until its task replaces it."""
+    old_empty = next((part for part in parts if part.name == EMPTY_PART), None)
+    if _fates_and_schema(old_empty) != _fates_and_schema(empty):
+        yield Repair(old_empty, empty)
+    schema, redone = layout.schema, {task.name: task for task in tasks}
+    for part in parts:
+        staying = redone[part.name].segments if part.name in redone else kept[part.name]
+        has_right_rows = _records(part.footer.segments) <= _records(staying)
+        if part is not old_empty and not (has_right_rows and part.footer.layout.schema == schema):
+            footer = Footer(layout, tuple(kept[part.name]), part.footer.counts)
+            yield Repair(part, Part(part.name, footer) if footer.segments else None)
+
+
+def make_repairs(repairs: Sequence[Repair], store: Store) -> None:
+    for repair in repairs:
+        if repair.old and not repair.new:
+            store.delete(repair.old)
+    staying = [(repair.old, repair.new) for repair in repairs if repair.new]
+    for first in range(0, len(staying), _PARTS_PER_SWAP):
+        swapped = staying[first : first + _PARTS_PER_SWAP]
+        store.publish((new, _rows(old, new, store)) for old, new in swapped)
+
+
+def _rows(old: Part | None, new: Part, store: Store) -> pa.Table:
+    layout = new.footer.layout
+    if old is None or not new.footer.segments:
+        return layout.schema.empty_table()
+    table = layout.adopt(store.read(old), old.footer.layout)
+    return pa.concat_tables(old.cut(table, new.footer.segments))
+
+
+def _fates_and_schema(empty: Part | None) -> object:
+    return empty and (empty.footer.fates, empty.footer.layout.schema)
+
+
+def _records(segments: Iterable[Segment]) -> set[tuple[str, int, int]]:
+    return {(segment.source.id, segment.start, segment.stop) for segment in segments}

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, lru_cache
 from typing import Any, TypeVar
 
@@ -10,16 +10,61 @@ import msgspec
 import pyarrow as pa
 from msgspec import Struct, field, structs
 
-from batchner.corpus.records import pack_schema, unpack_schema
+from batchner.corpus.column_paths import DEFAULT_TEXT_COLUMN
+from batchner.corpus.records import ReadOptions, pack_schema, unpack_schema
+from batchner.corpus.schema import conform, fold
 from batchner.errors import BatchnerError, UsageError
 from batchner.options import ModelDefaults
-from batchner.output.layout import Layout
 
+ENTITIES, WORDS = "entities", "words"
 T = TypeVar("T")
-
 FORMAT_VERSION = 2
 FOOTER_KEY = b"batchner"
 DIGEST_LENGTH = 32
+
+
+class Column(Struct, frozen=True):
+    """An added column, which holds one `kind` of result for one text column."""
+
+    name: str
+    kind: str
+    text_column: str
+    type: pa.DataType
+
+
+class Layout(Struct, frozen=True):
+    """A part's columns: those that come through from the input, then those that are added."""
+
+    #: As they were settled, which Parquet's own schema does not keep exactly.
+    inputs: pa.Schema
+    added: tuple[Column, ...]
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema([*self.inputs, *(pa.field(each.name, each.type) for each in self.added)])
+
+    def table(self, inputs: pa.Table, added: Mapping[str, pa.Array]) -> pa.Table:
+        """An added column that is not given is null."""
+        results = [
+            added[each.name].cast(each.type)
+            if each.name in added
+            else pa.nulls(len(inputs), each.type)
+            for each in self.added
+        ]
+        return pa.Table.from_arrays([*inputs.columns, *results], schema=self.schema)
+
+    def adopt(self, rows: pa.Table, old: "Layout") -> pa.Table:
+        """The rows of a part that was stored in another layout."""
+        inputs = conform(rows.select(old.inputs.names), self.inputs)
+        added = {new.name: rows[each.name] for each in old.added if (new := self.successor(each))}
+        return self.table(inputs, added)
+
+    def successor(self, old: Column) -> Column | None:
+        """The column that takes over the results in `old`, though it may have a new name."""
+        alike = [each for each in self.added if each.kind == old.kind]
+        same_text = (each for each in alike if fold(each.text_column) == fold(old.text_column))
+        same_name = (each for each in alike if each.name == old.name)
+        return next(same_text, None) or next(same_name, None)
 
 
 class Content(Struct, frozen=True, omit_defaults=True):
@@ -30,14 +75,12 @@ class Content(Struct, frozen=True, omit_defaults=True):
     #: The digest of its first bytes, by which a longer file is found to begin with it.
     head: str
     head_length: int
-    #: Stands for whatever in the file's path becomes a column.
-    columns: str = ""
-    #: Format 1 took all of these from the compressed bytes.
-    is_compressed: bool = False
+    #: Stands for what counts of the file's name and folders.
+    name_digest: str = field(default="", name="columns")
 
     @property
     def key(self) -> str:
-        return self.digest + self.columns
+        return self.digest + self.name_digest
 
 
 class Source(Struct, frozen=True, omit_defaults=True):
@@ -86,6 +129,14 @@ class Settings(Struct, frozen=True, eq=False):
     release: str | None = None
     types: tuple[str, ...] | None = field(default=None, name="known_types")
 
+    def read_options(self) -> ReadOptions:
+        named = (
+            () if self.asked["text_column"] == [DEFAULT_TEXT_COLUMN] else self.asked["text_column"]
+        )
+        kept = None if self.asked["keep_columns"] is None else tuple(self.asked["keep_columns"])
+        # A job that writes its texts anew needs them, whether they are kept or not.
+        return ReadOptions(tuple(named), kept, self.asked["encoding"], keeps_texts=self.is_private)
+
     def in_force(self) -> dict[str, Any]:
         """For people: one flat record, in which the first model speaks for all."""
         if not self.models:
@@ -107,7 +158,7 @@ class Segment(Struct, frozen=True, omit_defaults=True):
     stop: int
     settings: Settings
     rejected: tuple[int, ...] = ()
-    #: The name under which format 1 keeps the rejected records in the state folder.
+    #: The name of its rejects' files in the state folder, if that is not the usual one.
     reject_file: str = ""
     #: The decoded bytes of the records, by which shards are balanced.
     size: int = 0
@@ -138,7 +189,7 @@ class Segment(Struct, frozen=True, omit_defaults=True):
         )
 
 
-class Notes(Struct, frozen=True, omit_defaults=True):
+class Fates(Struct, frozen=True, omit_defaults=True):
     """What has become of sources since they were annotated. Both hold ids, in order."""
 
     #: Those that a run has seen gone from their path.
@@ -153,8 +204,7 @@ class Footer(Struct, frozen=True):
     #: `source_tokens`, and the `unknown_tokens` among them.
     counts: dict[str, int] = {}
     #: Only in the part that has no rows.
-    notes: Notes = Notes()
-    format_version: int = FORMAT_VERSION
+    fates: Fates = Fates()
 
     @property
     def rows(self) -> int:
@@ -171,7 +221,8 @@ class Footer(Struct, frozen=True):
                 settings.append(segment.settings.in_force() | msgspec.to_builtins(segment.settings))
             segments.append(structs.replace(segment, settings=index))
         written = {"format_version": FORMAT_VERSION, "release": release(), "settings": settings}
-        return encode(structs.asdict(self) | written | {"segments": segments})
+        stored = {"layout": self.layout, "segments": segments, "counts": self.counts}
+        return encode(written | stored | {"notes": self.fates})
 
     @staticmethod
     def decode(text: bytes) -> "Footer":
@@ -212,7 +263,7 @@ class _StoredFooter(Struct):
     settings: list[msgspec.Raw]
     segments: list[_StoredSegment]
     counts: dict[str, int]
-    notes: Notes
+    notes: Fates
 
 
 class _Versioned(Struct):
@@ -240,8 +291,8 @@ def digest_of(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:DIGEST_LENGTH]
 
 
-def columns_digest(partition: str, name: str, salt: str = "") -> str:
-    """For `Content.columns`. The `name` is given where it counts as content."""
+def name_digest_of(partition: str, name: str, salt: str = "") -> str:
+    """For `Content.name_digest`."""
     return digest_of(f"{salt}{partition} {name}")[:16] if partition or name else ""
 
 

@@ -5,16 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from batchner.corpus import s3
-from batchner.corpus.input_file import format_of
+from batchner.corpus.input_file import InputFile, format_of
+from batchner.corpus.storage import check_address, is_url
 from batchner.errors import BatchnerError, UsageError
 from batchner.output import format_1
-from batchner.output.access import Access
-from batchner.output.files import Folder, Prefix
+from batchner.output.files import Access, Folder
 from batchner.output.footer import Part
 from batchner.output.locks import FileLocks, Leases, Locks
-from batchner.output.rejects import Rejects
-from batchner.output.state import Manifest, State
+from batchner.output.state import Manifest, Rejects, State
 from batchner.output.store import SUCCESS, DamagedPartError, PartFolder, SingleFile, Store
 from batchner.startup import expanded
 
@@ -41,8 +39,8 @@ class Output:
                 "Give a prefix that does not end in .parquet."
             )
         else:
-            self.store = PartFolder(Prefix(self.path))
-            self.locks = Leases(Prefix(f"{self.state.path}/claims"))
+            self.store = PartFolder(Folder(self.path))
+            self.locks = Leases(self.state.folder.subfolder("claims"))
 
     def _open_on_disk(self, path: Path) -> None:
         if path.exists() and path.is_dir() == self.is_file:
@@ -56,15 +54,24 @@ class Output:
         self._folder = Folder(path.parent if self.is_file else path, state / "scratch")
         self.locks = FileLocks(state, self._folder, is_own_folder=not self.is_file)
         waiting = self.state.folder.subfolder("parts")
-        assert isinstance(waiting, Folder)
         self.store = (
             SingleFile(self._folder, path.name, waiting)
             if self.is_file
             else PartFolder(self._folder)
         )
 
-    def manifest(self, parts: Sequence[Part]) -> Manifest:
-        return self.state.load("manifest", Manifest) or format_1.manifest(self.state, parts)
+    def records(
+        self, inputs: Sequence[InputFile] = (), overwrite: bool = False
+    ) -> tuple[list[Part], Manifest]:
+        """All the parts, in order, and what the last run knew beyond them.
+
+        A run gives its inputs, by which the records of an older format are completed.
+        """
+        stored = self.store.parts(), self.state.load("manifest", Manifest)
+        parts, manifest = format_1.as_today(*stored, self.state)
+        if inputs and format_1.confirm(parts, self.store.read, self.state, inputs, overwrite):
+            return format_1.as_today(*stored, self.state)
+        return parts, manifest
 
     def is_begun(self) -> bool:
         if isinstance(self.store, PartFolder):
@@ -161,8 +168,8 @@ class Output:
 
 def _absolute(path: str) -> Path | str:
     """A URL stays a string."""
-    s3.check_address(path)
-    return path.rstrip("/") if s3.is_url(path) else expanded(path).resolve()
+    check_address(path)
+    return path.rstrip("/") if is_url(path) else expanded(path).resolve()
 
 
 def _is_within(inner: Path | str, outer: Path | str) -> bool:

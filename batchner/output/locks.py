@@ -12,8 +12,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from typing import Protocol
 
-from batchner.corpus import s3
-from batchner.output.files import Folder, Prefix
+from batchner.corpus.storage import objects
+from batchner.output.files import Folder
 
 _RENEW_SECONDS = 3
 _EXPIRY_SECONDS = 15
@@ -96,7 +96,7 @@ class Leases(Locks):
     its successor, under the same names.
     """
 
-    def __init__(self, claims: Prefix) -> None:
+    def __init__(self, claims: Folder) -> None:
         self._claims = claims
 
     @contextmanager
@@ -155,7 +155,7 @@ class Leases(Locks):
 
     def _others(self, own: str | None, kinds: tuple[str, ...]) -> dict[str, int]:
         """When each live claim was last renewed, by the server's clock and not by ours."""
-        times = {each.base_name: each.mtime_ns // 10**9 for each in s3.objects(self._claims.path)}
+        times = {each.base_name: each.mtime_ns // 10**9 for each in objects(self._claims.path)}
         oldest = max(times.values(), default=0) - _EXPIRY_SECONDS
         # One at each look, so that nobody clears up after a whole array.
         if expired := [name for name, at in times.items() if at < oldest]:

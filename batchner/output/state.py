@@ -1,11 +1,11 @@
-"""The folder beside the output: its place, its access, and the notes that runs keep there."""
+"""The folder beside the output: its place, its access, the runs' notes and the rejects."""
 
 import errno
 import hashlib
 import os
 import secrets
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -13,15 +13,14 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from msgspec import Struct
 
-from batchner.corpus import s3
 from batchner.corpus.discover import STATE_SUFFIX
+from batchner.corpus.records import Reject
+from batchner.corpus.storage import SCHEME, is_url
 from batchner.errors import UsageError
-from batchner.output.access import Access
-from batchner.output.files import Folder, Prefix
-from batchner.output.footer import FORMAT_VERSION, Settings, Source, decode, encode
+from batchner.output.files import Access, Folder
+from batchner.output.footer import FORMAT_VERSION, Segment, Settings, Source, decode, encode
 
 T = TypeVar("T")
-
 SALT = "salt"
 
 
@@ -57,7 +56,7 @@ class State:
     def __init__(self, output: Path | str, parent: Path | str | None) -> None:
         """Strings are S3 URLs."""
         beside, _, name = str(output).rpartition("/")
-        if not name or (parent is None and f"{beside}/" == s3.SCHEME):
+        if not name or (parent is None and f"{beside}/" == SCHEME):
             raise UsageError(
                 f"The output {output} has no place beside it for rejects and notes. "
                 "Choose a new or empty folder within it."
@@ -71,14 +70,11 @@ class State:
             tag = hashlib.sha256(os.fsencode(output)).hexdigest()[:8]
             beside, name = str(parent), f"{name}-{tag}"
         place = f"{beside}/{name}{STATE_SUFFIX}"
-        self.folder: Folder | Prefix = Prefix(place)
-        if not s3.is_url(place):
-            is_closed = os.access(place, os.F_OK) and not os.access(place, os.R_OK | os.X_OK)
-            kind = _ClosedFolder if is_closed else Folder
-            self.folder = kind(Path(place), Path(place, "scratch"))
+        is_closed = os.access(place, os.F_OK) and not os.access(place, os.R_OK | os.X_OK)
+        self.folder = (_ClosedFolder if is_closed else Folder)(place, Path(place, "scratch"))
         self.path = self.folder.path
         #: Access rules go by prefix on S3, and this one's may be looser than the output's.
-        self.may_hold_text = parent is not None or not s3.is_url(place)
+        self.may_hold_text = parent is not None or not is_url(place)
         self._checksums: dict[str, int] = {}
 
     def create(self, access: Access) -> None:
@@ -109,9 +105,7 @@ class State:
 
     def make_salt(self, inputs: Iterable[str]) -> None:
         """Only those who can read these files may have it, whoever else shares the output."""
-        folder = self.folder
-        if isinstance(folder, Folder):
-            folder = Folder(folder.path, access=Access.for_copy(inputs, folder.path / SALT))
+        folder = Folder(self.path, access=Access.for_copy(inputs, Path(self.path, SALT)))
         folder.write(SALT, secrets.token_hex(16).encode())
 
     def salt(self) -> str:
@@ -139,3 +133,48 @@ class State:
         self._checksums.pop(name, None)
         if self.folder.exists(f"{name}.json"):
             self.folder.delete(f"{name}.json")
+
+
+class RejectEntry(Struct, omit_defaults=True):
+    file: str
+    line: int
+    reason: str
+    #: Where the record's bytes lie in the `.raw` file, if they are kept.
+    offset: int | None = None
+    size: int | None = None
+
+
+class Rejects:
+    """Bad records, kept for each segment as an index of places and reasons, and as their bytes."""
+
+    def __init__(self, state: State) -> None:
+        self.folder = state.folder.subfolder("rejects")
+        self._may_hold_text = state.may_hold_text
+
+    def write(self, segment: Segment, rejects: Sequence[Reject], with_bytes: bool) -> None:
+        name, offset = _reject_file(segment), 0
+        entries = [RejectEntry(segment.source.path, each.line, each.reason) for each in rejects]
+        if with_bytes and self._may_hold_text:
+            for entry, reject in zip(entries, rejects, strict=True):
+                entry.offset, entry.size = offset, len(reject.raw)
+                offset += entry.size + 1
+            self.folder.write(f"{name}.raw", b"".join(each.raw + b"\n" for each in rejects))
+        self.folder.write(f"{name}.jsonl", b"".join(encode(entry) + b"\n" for entry in entries))
+
+    def index(self, segment: Segment) -> list[RejectEntry]:
+        text = self.folder.read(f"{_reject_file(segment)}.jsonl") if segment.rejected else None
+        return [decode(line, RejectEntry) for line in (text or b"").splitlines()]
+
+    def missing(self, segments: Iterable[Segment]) -> list[Segment]:
+        names = set(self.folder.names())
+        return [s for s in segments if s.rejected and f"{_reject_file(s)}.jsonl" not in names]
+
+    def keep_only(self, segments: Iterable[Segment]) -> None:
+        wanted = {_reject_file(segment) for segment in segments if segment.rejected}
+        for name in self.folder.names():
+            if name.partition(".")[0] not in wanted:
+                self.folder.delete(name)
+
+
+def _reject_file(segment: Segment) -> str:
+    return segment.reject_file or f"{segment.source.id}-{segment.start}-{segment.stop}"

@@ -11,26 +11,26 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from batchner.corpus.s3 import map_requests
+from batchner.corpus.storage import is_url, map_requests
 from batchner.errors import BatchnerError, UsageError
 from batchner.output import format_1
-from batchner.output.files import Folder, Prefix
+from batchner.output.files import Folder
 from batchner.output.footer import (
     FOOTER_KEY,
     FORMAT_VERSION,
     Footer,
+    Layout,
     Part,
     Segment,
     decode,
     encode,
     format_version,
 )
-from batchner.output.layout import Layout
 
 T = TypeVar("T")
 
 SUCCESS = "_SUCCESS"
-#: The part without rows, which keeps the notes, and lets an empty output open as a table.
+#: The part without rows, which keeps the fates, and lets an empty output open as a table.
 EMPTY_PART = "part-00000000-000000000000-0.parquet"
 COMPRESSION = "zstd"
 _PART_NAME = re.compile(r"part-\d{8,}-\d{12,}-[0-9a-f]+(_\d+)?\.parquet")
@@ -84,14 +84,14 @@ def position_of(name: str) -> tuple[int, int]:
 class PartFolder(Store):
     """The usual output, in which each part is its own proof of work done."""
 
-    def __init__(self, folder: Folder | Prefix) -> None:
+    def __init__(self, folder: Folder) -> None:
         self.folder = folder
 
     def parts(self) -> list[Part]:
-        return format_1.with_linked_sources(self.load(self.names()))
+        return self.load(self.names())
 
     def load(self, names: Sequence[str]) -> list[Part]:
-        return map_requests(self._part, names, isinstance(self.folder, Prefix))
+        return map_requests(self._part, names, is_url(self.folder.path))
 
     def names(self) -> list[str]:
         names = [name for name in self.folder.names() if name != SUCCESS and name[0] != "."]
@@ -172,8 +172,7 @@ class SingleFile(Store):
         self._load_merged()
         waiting = self._waiting.load(self._waiting.names())
         parts = self._merged | {part.name: part for part in waiting}
-        staying = [parts[name] for name in sorted(parts) if not _is_deletion(parts[name])]
-        return format_1.with_linked_sources(staying)
+        return [parts[name] for name in sorted(parts) if not _is_deletion(parts[name])]
 
     def find(self, name: str) -> Part | None:
         part = self._waiting.find(name) or self._merged.get(name)

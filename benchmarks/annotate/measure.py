@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import torch
 
 from batchner.model.hardware import Hardware, has_onednn
-from batchner.model.kernels.onednn import OneDnnKernels
+from batchner.model.kernels.plain import OneDnnKernels
 
 # A child's peak counts its parent's memory too, so the parent must be a small one.
 _WITH_PEAK_MEMORY = """

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from batchner.annotator import finders
+from batchner.finders.model import finder
 from batchner.finders.model.tagger import Tagger
 from batchner.model.forward import Forward
 from benchmarks.annotate.corpora import make_texts, write_parquet
@@ -61,13 +61,13 @@ def host(setup: Setup) -> None:
 
 def use_ready_logits() -> None:
     """Cut the text up as for a GPU, and answer each batch from a stock of plausible logits."""
-    finders._CPU_PORTION = finders._GPU_PORTION
+    finder._CPU_PORTION = finder._GPU_PORTION
     load = Tagger.__init__
 
     def load_and_replace(tagger: Tagger, *arguments: Any) -> None:
         load(tagger, *arguments)
-        tagger.runner.forward = ready_forward(len(tagger.tags.labels))
-        tagger.runner.budget = 32_768
+        tagger.network.runner.forward = ready_forward(len(tagger.tags.labels))
+        tagger.network.runner.budget = 32_768
 
     Tagger.__init__ = load_and_replace  # type: ignore[method-assign,assignment]
 

@@ -14,7 +14,7 @@ CONTEXT.set_forkserver_preload(
     [
         "pytest",
         "batchner.annotator.annotator",
-        "batchner.finders.model.finder",
+        "batchner.finders.model.tagger",
         "batchner.job.run",
         "batchner.job.pipe",
         "batchner.cli.main",

@@ -159,7 +159,7 @@ def test_a_document_that_does_not_fit_in_memory_fails_its_file_alone(
     options = [*RULES, "--max-rejects", 1]
     with monkeypatch.context() as patch:
         if is_foreseen:
-            patch.setattr("batchner.job.memory.spare_memory", lambda: 50e6)
+            patch.setattr("batchner.job.execute.spare_memory", lambda: 50e6)
         else:
             patch.setattr(Annotator, "annotate_buffer", annotate_buffer)
         assert "a.jsonl: Record 6 has a text of 3 MB" in annotate(*options, code=1).stderr

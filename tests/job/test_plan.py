@@ -7,11 +7,11 @@ from batchner.corpus.discover import Listing
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.records import Block, Survey, pack_schema
 from batchner.errors import UsageError
-from batchner.job.history import History, Input
+from batchner.job.history import History
 from batchner.job.plan import make_plan
 from batchner.job.request import Job
-from batchner.job.scan import Scan
-from batchner.job.shares import assign
+from batchner.job.scan import Input, Scan
+from batchner.job.shards import assign
 from batchner.output.footer import Content, Footer, Part, Settings
 from batchner.output.state import Manifest
 
@@ -23,10 +23,11 @@ def file(name, records, *prefixes, columns=("text",), groups=(0,)):
     return Input(
         InputFile(name, name, len(records), 0, name.partition(".")[2]),
         name,
+        name,
         Content(records, len(records), "", 0),
         {prefix: len(prefix) for prefix in prefixes},
         survey,
-        max(map(len, prefixes), default=0),
+        {prefix: len(prefix) for prefix in prefixes},
     )
 
 
@@ -37,7 +38,8 @@ class Output:
     def plan(self, *inputs, gone=(), min_score=0.0, **options):
         settings = Settings({"text_column": ["text"], "keep_columns": None}, ())
         settings.asked["min_score"] = min_score
-        scan = Scan(Listing([each.file for each in inputs]), list(inputs), gone=set(gone))
+        listing, paths = Listing([each.file for each in inputs]), [each.path for each in inputs]
+        scan = Scan(listing, paths, list(inputs), gone=set(gone))
         history = History([self.parts[name] for name in sorted(self.parts)], self.manifest, False)
         return make_plan(Job((), "out", **options), settings, scan, history)
 

@@ -444,3 +444,25 @@ def test_a_rewrite_is_noticed_though_size_and_time_are_set_back(annotate):
         Path("in/a.jsonl").write_bytes(lines(number, number + 1))
         os.utime("in/a.jsonl", (1, 1))
         annotate(code=code)
+
+
+@pytest.mark.parametrize("name", ["annotate", "redact"])
+def test_a_changed_copy_of_a_delta_table_leaves_the_rows_of_the_original(cli, command, name):
+    def run(source, *options):
+        assert cli(name, *command("--keep-columns", "id", *options, source=source)[1:]).code == 0
+
+    deltalake.write_deltalake("jan", pa.table({"id": [0], "text": ["Lyon"]}))
+    shutil.copytree("jan", "feb")
+    deltalake.write_deltalake("feb", pa.table({"id": [1], "text": ["Lyon"]}), mode="overwrite")
+    run("jan")
+    run("feb", "--overwrite")
+    assert ids() == [0, 1]
+
+
+@pytest.mark.parametrize(("kept", "rows"), [("id", [0]), ("id,day", [0, 0])])
+def test_a_partition_folder_counts_only_where_it_is_a_column(annotate, kept, rows):
+    append("in/day=mon/a.jsonl", lines(0, 1))
+    annotate("--keep-columns", kept)
+    Path("in/day=mon").rename("in/day=tue")
+    annotate("--keep-columns", kept)
+    assert ids() == rows

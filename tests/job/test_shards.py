@@ -191,8 +191,8 @@ def test_a_scan_in_processes_finds_the_same(cli, monkeypatch):
     expected = cli("plan", "in", "-o", "out", "--json").json
     assert len(expected["failed"]) == 1
     shutil.rmtree("out.batchner")
-    monkeypatch.setattr("batchner.job.surveys.WORTH_PROCESSES_BYTES", 0)
-    monkeypatch.setattr("batchner.job.surveys.cpu_limit", lambda: 2)
+    monkeypatch.setattr("batchner.job.scan.WORTH_PROCESSES_BYTES", 0)
+    monkeypatch.setattr("batchner.job.scan.cpu_limit", lambda: 2)
     assert cli("plan", "in", "-o", "out", "--json").json == expected
 
 

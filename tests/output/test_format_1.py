@@ -153,3 +153,27 @@ def test_what_its_csv_file_gains_is_read_by_the_rules_of_today(resume):
     header = Path("in/c.csv").read_bytes().splitlines(keepends=True)[0]
     append("in/c.csv", header + b"c3,Cy\n")
     assert resume("finished").json["documents"] == 1
+
+
+def test_status_counts_the_files_that_it_had_not_begun(cli):
+    status = cli("status", "half", "--json").json
+    assert (status["done"], status["remaining"]) == (5, 12)
+
+
+@pytest.fixture
+def misread():
+    """As if 0.1.0 had taken a repeated header for a row: the part has other rows than the file."""
+    (path,) = Path("finished").glob("part-00000003-*")
+    footer = pq.read_metadata(path).metadata[b"batchner"]
+    rows = pq.read_table(path)
+    rows = rows.set_column(rows.column_names.index("key"), "key", [["key", "c2"]])
+    pq.write_table(rows.replace_schema_metadata({"batchner": footer}), path)
+
+
+def test_a_csv_file_that_it_misread_stops_the_job_once_it_grows(resume, misread):
+    assert resume("finished").json["documents"] == 0
+    append("in/c.csv", b"c3,Cy\n")
+    for options in ([], ["--append"]):
+        assert "c.csv: batchner 0.1.0 read" in resume("finished", *options, code=2).stderr
+    assert resume("finished", "--overwrite").json["documents"] == 3
+    assert [key for key in column("key", "finished") if key] == ["c1", "c2", "c3"]

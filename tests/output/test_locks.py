@@ -37,7 +37,7 @@ class Claims:
 @pytest.fixture
 def claims(monkeypatch):
     claims = Claims()
-    monkeypatch.setattr(locks.s3, "objects", claims.objects)
+    monkeypatch.setattr(locks, "objects", claims.objects)
     monkeypatch.setattr(locks, "_LOOK_SECONDS", 1 / PACE)
     # A busy machine must not make a claim look abandoned.
     monkeypatch.setattr(locks, "_EXPIRY_SECONDS", 10_000)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from batchner.job.workers.ray_workers import private_ray
+from batchner.job.ray import private_ray
 from tests.job.files import append, ids, is_complete, lines
 from tests.job.processes import descendants, is_running, wait_until
 from tests.services.servers import install_ray

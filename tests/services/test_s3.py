@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow.fs import FileSelector
 
-from batchner.corpus import s3
+from batchner.corpus import storage
 from batchner.corpus.discover import find_inputs
-from batchner.output.files import Prefix
+from batchner.output.files import Folder
 from tests.job.files import append, lines, snapshot
 from tests.job.processes import finish, set_variables, start, wait_until
 from tests.services.servers import ACCESS_KEY, SECRET_KEY, S3Server
@@ -94,7 +94,7 @@ def test_s3_gives_what_a_disk_gives(annotate, run, place, cli):
     assert [key.rpartition("/")[2] for key in place.objects()] == sorted(snapshot())
     assert cli("status", place.out, "--json").json["reject_examples"][0]["line"] == 10
 
-    everything = [s3.open_object(f"s3://{key}").read() for key in place.objects("")]
+    everything = [storage.Bucket().open(f"s3://{key}").read() for key in place.objects("")]
     for secret in (ACCESS_KEY, SECRET_KEY, place.server.variables["AWS_ENDPOINT_URL"]):
         assert secret not in first.stderr + first.stdout
         assert not any(secret.encode() in data for data in everything)
@@ -103,7 +103,9 @@ def test_s3_gives_what_a_disk_gives(annotate, run, place, cli):
 def test_rejected_text_goes_only_to_a_prefix_that_the_user_named(run, place):
     def holds_the_text():
         keys = [key for key in place.objects("") if "/in/" not in key]
-        return [key for key in keys if b"private words" in s3.open_object(f"s3://{key}").read()]
+        return [
+            key for key in keys if b"private words" in storage.Bucket().open(f"s3://{key}").read()
+        ]
 
     place.put("a.jsonl", lines(0, 1) + b"private words\n")
     assert "line 2" in run(code=3).stderr
@@ -167,7 +169,7 @@ def test_a_write_that_fails_publishes_nothing(place):
         raise OSError("interrupted")
 
     with pytest.raises(OSError, match="interrupted"):
-        Prefix(place.out).publish([("part", write)])
+        Folder(place.out).publish([("part", write)])
     assert not place.objects()
 
 

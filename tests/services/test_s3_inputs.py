@@ -6,7 +6,7 @@ import pytest
 from deltalake import write_deltalake
 from pyarrow import fs
 
-from batchner.corpus import s3
+from batchner.corpus import storage
 from batchner.corpus.discover import find_inputs
 from batchner.errors import UsageError
 from tests.corpus.reading import read
@@ -17,9 +17,9 @@ __all__ = ["place", "server"]
 
 @pytest.fixture(autouse=True)
 def own_connection():
-    s3.filesystem.cache_clear()
+    storage.filesystem.cache_clear()
     yield
-    s3.filesystem.cache_clear()
+    storage.filesystem.cache_clear()
 
 
 def upload(folder, place):

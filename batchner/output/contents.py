@@ -1,4 +1,4 @@
-"""Knowing a file by its content, and reading it again only when its size or time differ."""
+"""Knowing a file by its content, which is how an output remembers its inputs."""
 
 import hashlib
 import heapq
@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 import pyarrow as pa
-from msgspec import structs
 
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.read import errors_naming
@@ -24,42 +23,27 @@ _HEAD_LENGTHS = [1 << power for power in range(48)]
 class Recogniser:
     """Finds, in one pass over a file, which of many known contents it begins with."""
 
-    def __init__(self, known: Iterable[Content], salt: str) -> None:
+    def __init__(self, known: Iterable[Content], salt: str = "") -> None:
         known = list(known)
         self._salt = salt.encode()
-        self._keys = {content.key for content in known}
-        self._has_compressed = any(content.is_compressed for content in known)
+        self._known = {content.digest for content in known}
         self._lengths: dict[str, set[int]] = defaultdict(set)
         for content in known:
             self._lengths[content.head].add(content.length)
         self._heads = sorted({*_HEAD_LENGTHS, *(content.head_length for content in known)})
 
-    def read(self, file: InputFile, columns: str) -> tuple[Content, dict[str, int]]:
-        """Its content, and by key the length of each other known content that it begins with."""
+    def read(self, file: InputFile) -> tuple[Content, dict[str, int]]:
+        """Its content, and by digest the length of each known one that it is or begins with."""
         with errors_naming(file), file.open() as stream:
-            digests = self._digests(stream, file.size)
+            return self.read_stream(stream, file)
+
+    def read_stream(self, stream: pa.NativeFile, file: InputFile) -> tuple[Content, dict[str, int]]:
+        digests = self._digests(stream, file.size)
         length = max(digests)
         head_length = 2 ** length.bit_length() // 2  # the greatest power of two that fits
-        content = Content(digests[length], length, digests[head_length], head_length, columns)
-        prefixes = self._known(digests, columns, file.is_appendable)
-        prefixes.pop(content.key, None)
-        if file.compression and self._has_compressed:
-            prefixes |= self._compressed_prefixes(file, columns)
-        return content, prefixes
-
-    def _compressed_prefixes(self, file: InputFile, columns: str) -> dict[str, int]:
-        with errors_naming(file), file.open_raw() as raw:
-            digests = self._digests(raw.get_stream(0, file.size), file.size)
-            lengths = {}
-            for key, size in self._known(digests, columns, file.is_appendable).items():
-                with structs.replace(file, size=size).open() as stream:
-                    lengths[key] = sum(map(len, iter(lambda: stream.read(BLOCK_BYTES), b"")))
-        return lengths
-
-    def _known(self, digests: dict[int, str], columns: str, is_appendable: bool) -> dict[str, int]:
-        lengths = digests if is_appendable else [max(digests)]
-        keys = {digests[length] + columns: length for length in lengths}
-        return {key: length for key, length in keys.items() if key in self._keys}
+        content = Content(digests[length], length, digests[head_length], head_length)
+        lengths = digests if file.is_appendable else [length]
+        return content, {digests[each]: each for each in lengths if digests[each] in self._known}
 
     def _digests(self, stream: pa.NativeFile, stored_size: int) -> dict[int, str]:
         """By length: those of the whole, of every head, and wherever a known head leads."""
@@ -105,11 +89,11 @@ def check_content(file: InputFile, content: Content, salt: str) -> None:
         return
     with errors_naming(file):
         now = InputFile.at(file.path)
-    if content.is_compressed or _digest(file, now, salt) != content.digest:
+    if _digest(file, now, salt) != content.digest:
         raise BatchnerError(f"{file.path}: It changed while it was being read. Run again.")
 
 
 # Each part of a growing file asks, and the answer holds for as long as it is as it is `now`.
 @lru_cache(maxsize=16)
 def _digest(file: InputFile, now: InputFile | None, salt: str) -> str:
-    return Recogniser((), salt).read(file, "")[0].digest
+    return Recogniser((), salt).read(file)[0].digest

@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from batchner.errors import BatchnerError, UsageError
-from batchner.job.execute import Worker
+from batchner.job.execute import CALLS_AT_ONCE, Call, Worker, WorkerLostError
 from batchner.job.request import Job
-from batchner.job.workers.crew import CALLS_AT_ONCE, Call, WorkerLostError
 from batchner.output.location import Output
 from batchner.startup import tune_process
 

@@ -1,1 +1,0 @@
-from batchner.cli.results import export  # noqa: F401  FORWARD

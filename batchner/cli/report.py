@@ -1,1 +1,0 @@
-from batchner.cli.results import report  # noqa: F401  FORWARD

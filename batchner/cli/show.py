@@ -1,1 +1,0 @@
-from batchner.cli.results import show  # noqa: F401  FORWARD

@@ -1,1 +1,0 @@
-"""Spreading tasks over several workers: child processes, or Ray actors."""
