@@ -91,6 +91,12 @@ def named_text_columns(schema: pa.Schema, text_columns: Sequence[str]) -> Sequen
     return list(map(name_of, find_text_paths(schema, text_columns)))
 
 
+def lacking_columns(schema: pa.Schema, text_columns: Sequence[str]) -> list[str]:
+    """For each text column of which the schema has nothing, its outermost name."""
+    outer = (likeliest_path(schema.names, column)[0] for column in text_columns)
+    return [name for name in outer if name != EVERY_STRING and not spellings(schema.names, name)]
+
+
 def _holds_strings(kind: pa.DataType) -> bool:
     return is_string(plain(kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind))
 

@@ -69,8 +69,8 @@ class ArrowReader(FormatReader):
     _batch: pa.RecordBatch
     _batch_start = _batch_end = 0
 
-    @staticmethod
-    def survey(file: InputFile, options: ReadOptions, dialect: str) -> Survey:
+    @classmethod
+    def survey(cls, file: InputFile, options: ReadOptions, dialect: str) -> Survey:
         if not file.size:
             return NO_RECORDS
         blocks: list[Block] = []
@@ -152,8 +152,8 @@ class ParquetReader(FormatReader):
     _next_row = _group_end = 0
     _batch_rows = _FIRST_BATCH_ROWS
 
-    @staticmethod
-    def survey(file: InputFile, options: ReadOptions, dialect: str) -> Survey:
+    @classmethod
+    def survey(cls, file: InputFile, options: ReadOptions, dialect: str) -> Survey:
         with file.open_raw() as raw:
             if not raw.size() or not (parquet := _open_parquet(raw)).metadata.num_rows:
                 return NO_RECORDS

@@ -59,8 +59,8 @@ _ARROW_FROM_BYTES = 4 << 10
 
 
 class CsvReader(BlockReader):
-    @staticmethod
-    def survey(file: InputFile, options: ReadOptions, dialect: str) -> Survey:
+    @classmethod
+    def survey(cls, file: InputFile, options: ReadOptions, dialect: str) -> Survey:
         top = read_top(file, options.encoding, or_default(options.text_columns))
         if not top.header.names:
             return NO_RECORDS

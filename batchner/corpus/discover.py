@@ -13,8 +13,9 @@ from urllib.parse import unquote
 
 from msgspec.structs import replace
 
+from batchner.corpus.column_paths import lacking_columns
 from batchner.corpus.input_file import FORMAT_BY_SUFFIX, InputFile, format_of
-from batchner.corpus.records import SPREADSHEET_REFUSAL
+from batchner.corpus.records import SPREADSHEET_REFUSAL, reader_of
 from batchner.corpus.storage import (
     SCHEME,
     Bucket,
@@ -37,10 +38,12 @@ _NEVER_DATA = re.compile(
     r"\..*|~\$.*|.*\.batchner|__MACOSX|lost\+found|Thumbs\.db|desktop\.ini"
     r"|_SUCCESS|_(common_)?metadata|_(started|committed)_\d+"
     r"|dataset_(dict|infos?)\.json|cache-[0-9a-f]{16}.*\.arrow"
-    r"|(readme|licen[cs]e|copying)(\.(md|rst))?",
+    r"|(readme|licen[cs]e|copying)(\.rst)?",
     re.IGNORECASE,
 )
-_ABOUT_THE_DATA = re.compile(r"(readme|licen[cs]e|copying)\.txt", re.IGNORECASE)
+_ABOUT_THE_DATA = re.compile(
+    r"(readme|licen[cs]e|copying)\.(txt|md|markdown|html?|pdf|docx)", re.IGNORECASE
+)
 _SPREADSHEETS = dict.fromkeys(("xlsx", "xlsm", "xlsb", "xls", "ods", "numbers"), "spreadsheet")
 _PARTITION = re.compile(r"([^=]+)=(.*)")
 _WILDCARD = re.compile(r"[*?\[]")
@@ -69,10 +72,16 @@ def find_inputs(
     exclude: Sequence[str] = (),
     may_be_empty: bool = False,
     formats: Mapping[str, str] = FORMAT_BY_SUFFIX,
+    text_columns: Sequence[str] = (),
 ) -> Listing:
-    """List the data files in argument order, leaving out everything under `exclude`."""
+    """List the data files in argument order, leaving out everything under `exclude`.
+
+    Documents that have none of the `text_columns` are passed over, unless they are named.
+    """
     listing = Listing()
-    on_disk, on_s3 = (_Search(each, listing, exclude, formats) for each in (Disk(), _Listed()))
+    on_disk, on_s3 = (
+        _Search(each, listing, exclude, formats, text_columns) for each in (Disk(), _Listed())
+    )
     for pattern in patterns:
         check_address(pattern)
         if is_url(pattern):
@@ -140,10 +149,16 @@ class _Search:
     """Adds to a listing."""
 
     def __init__(
-        self, storage: Storage, listing: Listing, exclude: Sequence[str], formats: Mapping[str, str]
+        self,
+        storage: Storage,
+        listing: Listing,
+        exclude: Sequence[str],
+        formats: Mapping[str, str],
+        text_columns: Sequence[str],
     ) -> None:
         self._storage, self._listing, self._formats = storage, listing, formats
         self._excluded = tuple(f"{p if is_url(p) else Path(p).resolve()}/" for p in exclude)
+        self._text_columns = text_columns
         self._seen: set[str] = set()
         self._tables: dict[str, Table | None] = {}
 
@@ -233,7 +248,7 @@ class _Search:
             self._seen.add(real_path)
             self._walk(path, root, real_path)
         else:
-            self._add_file(path, name, entry)
+            self._add_file(path, name, entry, named)
         self._seen.add(real_path)
 
     def _walk(self, folder: str, root: str, real_path: str) -> None:
@@ -257,18 +272,27 @@ class _Search:
     def _pass_over(self, name: str, reason: str) -> None:
         self._listing.passed_over.append((name, reason))
 
-    def _add_file(self, path: str, name: str, entry: Entry) -> None:
+    def _add_file(self, path: str, name: str, entry: Entry, named: bool) -> None:
         if re.search("[\ud800-\udfff]", path):
             raise UsageError(f"The path {path!r} is not UTF-8. Rename the file.")
         base, partition = path.rpartition("/")[2], _partition(path, name)
-        announced = format_of(base, self._formats)
+        # Apple Mail exports a folder, in which the mailbox has only this name.
+        announced = format_of(".mbox" if base == "mbox" else base, self._formats)
         file = InputFile(path, name, entry.size, entry.mtime_ns, announced or "parquet", partition)
-        if announced or ("." not in base and _starts_as_parquet(file)):
+        if not named and self._has_no_text_column(file):
+            self._pass_over(name, "a document's text is in 'text', and --text-column names others")
+        elif announced or ("." not in base and _starts_as_parquet(file)):
             self._listing.files.append(file)
         elif format_of(base, _SPREADSHEETS):
             self._listing.failures[path] = UsageError(f"{path}: {SPREADSHEET_REFUSAL}")
         else:
             self._pass_over(name, "its name does not end in a known format")
+
+    def _has_no_text_column(self, file: InputFile) -> bool:
+        if not (self._text_columns and file.is_document):
+            return False
+        absent = lacking_columns(reader_of(file.format).columns, self._text_columns)
+        return len(absent) == len(self._text_columns)
 
     def _table_holding(self, path: str, entry: Entry, root: str) -> Table | None:
         if entry.is_folder:

@@ -37,7 +37,12 @@ INPUT_FORMATS = {
     "tsv": InputFormat(("tsv",), "csv_reader.CsvReader", can_grow=True),
     "parquet": InputFormat(("parquet", "parq", "pq"), "columnar.ParquetReader"),
     "arrow": InputFormat(("arrow", "arrows", "feather", "ipc"), "columnar.ArrowReader"),
-    "text": InputFormat(("txt",), "documents.TextReader", is_document=True),
+    "text": InputFormat(("txt", "md", "markdown"), "documents.TextReader", is_document=True),
+    "html": InputFormat(("html", "htm"), "documents.HtmlReader", is_document=True),
+    "pdf": InputFormat(("pdf",), "documents.PdfReader", is_document=True),
+    "word": InputFormat(("docx",), "documents.WordReader", is_document=True),
+    "mail": InputFormat(("eml",), "mail.MailReader", is_document=True),
+    "mailbox": InputFormat(("mbox",), "mail.MailboxReader", can_grow=True, is_document=True),
 }
 FORMAT_BY_SUFFIX = {end: name for name, each in INPUT_FORMATS.items() for end in each.suffixes}
 FORMATS = FORMAT_BY_SUFFIX  # FORWARD

@@ -77,8 +77,8 @@ _CHECKED_DEPTH_IN_JSON_TEXT = 5
 
 
 class JsonReader(BlockReader):
-    @staticmethod
-    def survey(file: InputFile, options: ReadOptions, dialect: str) -> Survey:
+    @classmethod
+    def survey(cls, file: InputFile, options: ReadOptions, dialect: str) -> Survey:
         with closing(Utf8Stream(file, options.encoding)) as stream:
             scan = _Scan(options, stream.is_seekable)
             layout, raw_blocks = open_blocks(stream)

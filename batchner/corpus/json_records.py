@@ -41,6 +41,8 @@ _SEPARATORS = re.compile(r"[ \t\r\n,]*")
 _SCANNER = json.JSONDecoder(strict=False, parse_int=len, parse_float=len)
 # A number, word or escape that the end of the buffer cuts in two is shorter than this.
 _MARGIN = 16
+_UNFINISHED = re.compile(rf"[-+.\w\\]{{0,{_MARGIN}}}\s*")
+_ENDS_ARRAY = re.compile(r"\}\s*\]\s*\Z")
 
 
 class JsonRecord(NamedTuple):
@@ -229,7 +231,11 @@ def split_values(data: bytes, line: int, offset: int = 0, final: bool = True) ->
             ) from None
         except json.JSONDecodeError as error:
             line += text.count("\n", start, error.pos)
-            if not error.msg.startswith("Unterminated") and error.pos < len(text) - _MARGIN:
+            if error.msg.startswith("Unterminated"):
+                may_be_cut = not (final and _ENDS_ARRAY.search(text[-4 * _MARGIN :]))
+            else:
+                may_be_cut = bool(_UNFINISHED.fullmatch(text, error.pos))
+            if not may_be_cut:
                 raise _malformed(line, error.msg) from None
             if final:
                 raise _cut_short(line) from None

@@ -3,35 +3,28 @@
 import dataclasses
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import cache
-from pkgutil import resolve_name
 
 import pyarrow as pa
 from msgspec.structs import replace
 
 from batchner.corpus.column_paths import cut_to, find_text_paths, leaves, refuse_inner_spellings
 from batchner.corpus.columnar import read_table  # noqa: F401  FORWARD
-from batchner.corpus.input_file import INPUT_FORMATS, READ_ERRORS, InputFile
+from batchner.corpus.input_file import READ_ERRORS, InputFile
 from batchner.corpus.nested import with_leaves, without_unused_entries
 from batchner.corpus.records import (
     ENCODING_REMEDY,
     NO_RECORDS,
     Chunk,
-    FormatReader,
     ReadOptions,
     Survey,
     changed_while_read,
     pack_schema,
+    reader_of,
     unpack_schema,
 )
 from batchner.corpus.row_texts import RowTexts
 from batchner.corpus.schema import conform, spellings
 from batchner.errors import BatchnerError, UsageError
-
-
-@cache
-def _reader_of(format: str) -> type[FormatReader]:
-    return resolve_name(f"{__package__}.{INPUT_FORMATS[format].reader}")
 
 
 def survey(file: InputFile, options: ReadOptions, dialect: str = "") -> Survey:
@@ -43,7 +36,7 @@ def survey(file: InputFile, options: ReadOptions, dialect: str = "") -> Survey:
     cut short or unreadable.
     """
     with errors_naming(file):
-        found = _reader_of(file.format).survey(file, options, dialect)
+        found = reader_of(file.format).survey(file, options, dialect)
         if not found.rows:
             return NO_RECORDS
         for path in () if options.reads_every_string else found.text_paths:
@@ -64,7 +57,7 @@ def _partition_field(file: InputFile, key: str) -> pa.Field:
 
 def whole_records(file: InputFile, found: Survey, options: ReadOptions, size: int) -> int:
     """How many of the file's records lie wholly within its first `size` decompressed bytes."""
-    reader = _reader_of(file.format)(file, found, found.schema, options)
+    reader = reader_of(file.format)(file, found, found.schema, options)
     with closing(reader), errors_naming(file):
         return reader.records_within(size)
 
@@ -76,7 +69,7 @@ class RowReader:
         self, file: InputFile, survey: Survey, schema: pa.Schema, options: ReadOptions
     ) -> None:
         self._file, self._survey, self._schema, self._options = file, survey, schema, options
-        self._reader = _reader_of(file.format)(file, survey, schema, options)
+        self._reader = reader_of(file.format)(file, survey, schema, options)
         self._latest: tuple[int, Chunk] | None = None
 
     def __enter__(self) -> "RowReader":

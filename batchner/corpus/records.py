@@ -12,7 +12,9 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
+from pkgutil import resolve_name
+from typing import ClassVar
 
 import msgspec
 import pyarrow as pa
@@ -28,7 +30,7 @@ from batchner.corpus.column_paths import (
     or_default,
     possible_paths,
 )
-from batchner.corpus.input_file import InputFile
+from batchner.corpus.input_file import INPUT_FORMATS, InputFile
 from batchner.corpus.row_texts import RowTexts
 from batchner.errors import BatchnerError, UsageError
 
@@ -205,15 +207,18 @@ class Chunk:
 class FormatReader(ABC):
     """One surveyed file, opened at the first read. Errors need not name the file."""
 
+    #: Those of every file, for a format of documents.
+    columns: ClassVar[pa.Schema]
+
     def __init__(
         self, file: InputFile, found: Survey, schema: pa.Schema, options: ReadOptions
     ) -> None:
         self.file, self.found, self.schema, self.options = file, found, schema, options
         self.opened = ExitStack()
 
-    @staticmethod
+    @classmethod
     @abstractmethod
-    def survey(file: InputFile, options: ReadOptions, dialect: str) -> Survey:
+    def survey(cls, file: InputFile, options: ReadOptions, dialect: str) -> Survey:
         """Scan the file. The schema has all the file's own columns, kept or not."""
 
     @abstractmethod
@@ -238,6 +243,11 @@ class FormatReader(ABC):
 
     def close(self) -> None:
         self.opened.close()
+
+
+@cache
+def reader_of(format: str) -> type[FormatReader]:
+    return resolve_name(f"{__package__}.{INPUT_FORMATS[format].reader}")
 
 
 def columns_to_read(kept: pa.Schema, text_paths: Sequence[TextPath]) -> list[str]:

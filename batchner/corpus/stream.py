@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -149,6 +149,9 @@ def decoded(data: bytes, first_line: int) -> str:
 class BlockReader(FormatReader):
     """A format whose surveyed blocks can each be parsed alone."""
 
+    #: What the file is decoded from, if not the encoding of the run.
+    stream_encoding: ClassVar[str] = ""
+
     @abstractmethod
     def parse(self, data: bytes, block: Block) -> Chunk: ...
 
@@ -171,16 +174,20 @@ class BlockReader(FormatReader):
         return block.first_row, self._with_stored_bytes(chunk)
 
     def records_within(self, size: int) -> int:
-        size = _utf8_size(self.file, self.options.encoding, size)
+        size = _utf8_size(self.file, self._encoding, size)
         if not (begun := bisect_left(self.found.blocks, size, key=lambda block: block.offset)):
             return 0
         block = self.found.blocks[begun - 1]
         ends = self.record_ends(self._data_of(block))
         return block.first_row + sum(block.offset + end <= size for end in ends)
 
+    @property
+    def _encoding(self) -> str:
+        return self.stream_encoding or self.options.encoding
+
     @cached_property
     def _stream(self) -> Utf8Stream:
-        stream = self.opened.enter_context(closing(Utf8Stream(self.file, self.options.encoding)))
+        stream = self.opened.enter_context(closing(Utf8Stream(self.file, self._encoding)))
         self.begin(stream)
         return stream
 
@@ -192,7 +199,7 @@ class BlockReader(FormatReader):
         return data
 
     def _with_stored_bytes(self, chunk: Chunk) -> Chunk:
-        encoding = self.options.encoding
+        encoding = self._encoding
         if is_utf8(encoding):
             return chunk
         mark = "".encode(encoding)

@@ -59,12 +59,12 @@ def test_clashing_names_gain_their_folders(make):
 @pytest.mark.parametrize("pattern", ["in", "in/*", "in/**"])
 def test_only_markers_and_notes_are_passed_over_quietly(make, tmp_path, pattern):
     make("in/_SUCCESS", "in/.a.csv.crc", "in/README.txt", "in/LICENSE", "in/licence.csv")
-    make("in/sheet.pdf", "in/_temporary/b.csv", "in/out/c.parquet", "in/old.batchner/d.jsonl")
+    make("in/sheet.rtf", "in/_temporary/b.csv", "in/out/c.parquet", "in/old.batchner/d.jsonl")
     (tmp_path / "in" / "gone.csv").symlink_to("nowhere")
     listing = find_inputs([pattern], ["in/out"])
     assert [file.name for file in listing.files] == ["licence.csv"]
     named = [name for name, _ in listing.passed_over]
-    assert named == ["README.txt", "_temporary", "gone.csv", "sheet.pdf"]
+    assert named == ["README.txt", "_temporary", "gone.csv", "sheet.rtf"]
 
 
 def test_a_data_file_named_outright_is_read(make):
@@ -91,10 +91,10 @@ def test_partitions_do_not_depend_on_how_a_file_is_reached(make, pattern):
 
 @pytest.mark.parametrize(
     ("pattern", "message"),
-    [("missing", "matches 'missing'"), ("in/*.csv", "matches"), ("", "matches"), ("in", "a.pdf")],
+    [("missing", "matches 'missing'"), ("in/*.csv", "matches"), ("", "matches"), ("in", "a.rtf")],
 )
 def test_finding_nothing_is_an_error(make, pattern, message):
-    make("in/a.pdf")
+    make("in/a.rtf")
     with pytest.raises(UsageError, match=message):
         find_inputs([pattern])
 

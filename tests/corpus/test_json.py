@@ -135,6 +135,8 @@ def test_nested_text_is_read_whether_kept_or_not(tmp_path, keep, ending):
         ('{"text": "a"}'.encode("utf-16"), "--encoding"),
         ('[{"text": "a"},\n{"text": b},\n{"text": "a long way from the end"}]', "Line 2"),
         ('[{"text": "a"}], [{"text": "b"}]', "closing bracket"),
+        ('[{"text": "a"},\n{"text": "a 3" pipe"}]', "Line 2"),
+        ('[{"text": "a"},\n{"text": "C:\\"}\n]\n', "Line 2"),
     ],
 )
 def test_an_unusable_file_is_named_with_the_cause(tmp_path, content, message):

@@ -1,0 +1,280 @@
+"""Mail, as single messages and as mailboxes: a row for each message and each attachment."""
+
+import email
+import email.policy
+import re
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from email.message import Message
+from email.utils import getaddresses, parsedate_to_datetime
+from functools import partial
+from itertools import pairwise
+from typing import NoReturn
+
+import pyarrow as pa
+
+from batchner.corpus.documents import (
+    MAX_FILE_BYTES,
+    PAGE_COLUMNS,
+    PATH_AND_TEXT,
+    Document,
+    DocumentReader,
+    UnreadableError,
+    Values,
+    chunk_of,
+    decoded_as,
+    survey_of,
+    visible_text,
+)
+from batchner.corpus.input_file import CODECS, InputFile, format_of
+from batchner.corpus.json_records import without_surrogates
+from batchner.corpus.records import BLOCK_BYTES, Block, Chunk, ReadOptions, Survey, reader_of
+from batchner.corpus.stream import BlockReader, Utf8Stream
+from batchner.errors import UsageError
+
+_HEADER_COLUMNS = {
+    "sender": pa.string(),
+    "recipients": pa.list_(pa.string()),
+    "date": pa.string(),
+    "subject": pa.string(),
+}
+# Not every program escapes a "From " in a body, so the line must look the part, and lead a header.
+_ENVELOPE = re.compile(rb"\n(?=From (?:[^\n]{0,999}?\d:\d\d[^\n]{0,99}|-? ?\r?)\n[!-9;-~]+:)")
+_ESCAPED_FROM = re.compile(rb"\n>(?=>*From )")
+_USUAL_HEADERS = ("from", "to", "subject", "date", "received", "message-id", "content-type")
+_ENCRYPTED_TYPES = ("multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime")
+_ENCRYPTED = "The message is encrypted. Export it decrypted."
+#: For attachments whose name tells nothing.
+_FORMAT_BY_TYPE = {
+    "text/html": "html",
+    "application/pdf": "pdf",
+    "application/vnd.openxmlformats-officedocument.wordprocessingml.document": "word",
+    "application/json": "text",
+    "message/rfc822": "mail",
+}
+
+
+class MailReader(BlockReader):
+    """One message. A block's `line` is the number of its first message."""
+
+    columns = pa.schema(PATH_AND_TEXT | _HEADER_COLUMNS | PAGE_COLUMNS)
+    # Each part of a message has an encoding of its own, so the bytes must come as they are.
+    stream_encoding = "utf-8"
+
+    @staticmethod
+    def messages(data: bytes) -> list[tuple[int, bytes]]:
+        """Each with its offset."""
+        return [(0, data)]
+
+    @staticmethod
+    def documents(raw: bytes, name: str, number: int, encoding: str) -> list[Document]:
+        return _documents_in(raw, name, encoding)
+
+    @classmethod
+    def survey(cls, file: InputFile, options: ReadOptions, dialect: str) -> Survey:
+        blocks: list[Block] = []
+        rows, number = 0, 1
+        with closing(Utf8Stream(file, cls.stream_encoding)) as stream:
+            for offset, data in cls._whole_messages(stream):
+                seekable, size = stream.is_seekable or not blocks, min(len(data), BLOCK_BYTES)
+                block = Block(rows, size, seekable, offset, len(data), number)
+                for _, raw in cls.messages(data):
+                    rows += len(cls.documents(raw, file.name, number, options.encoding))
+                    number += 1
+                if rows > block.first_row:
+                    blocks.append(block)
+        return survey_of(cls.columns, options, rows, blocks)
+
+    @classmethod
+    def _whole_messages(cls, stream: Utf8Stream) -> Iterator[tuple[int, bytes]]:
+        """Blocks with their offsets. A message that is still being written is left for later."""
+        size, is_last = BLOCK_BYTES, False
+        while not is_last:
+            data = stream.peek(size)
+            is_last = len(data) < size
+            if is_last and not (stream.file.is_appendable and stream.file.is_growing()):
+                yield stream.position, data
+            elif end := max((start for start, _ in cls.messages(data)), default=0):
+                yield stream.position, stream.read(end)
+                size = BLOCK_BYTES
+            elif size > MAX_FILE_BYTES:
+                raise UsageError(
+                    f"A message is over the limit of {MAX_FILE_BYTES >> 20} MiB. Remove it."
+                )
+            else:
+                size = min(4 * size, MAX_FILE_BYTES + 1)
+
+    def parse(self, data: bytes, block: Block) -> Chunk:
+        documents = (
+            document._replace(line=number)
+            for number, (_, raw) in enumerate(self.messages(data), block.line)
+            for document in self.documents(raw, self.file.name, number, self.options.encoding)
+        )
+        return chunk_of(self, block.first_row, documents)
+
+    def record_ends(self, data: bytes) -> Iterator[int]:
+        for start, raw in self.messages(data):
+            yield from (start + len(raw.rstrip()) for _ in self.documents(raw, "", 0, "utf-8"))
+
+
+class MailboxReader(MailReader):
+    @staticmethod
+    def messages(data: bytes) -> list[tuple[int, bytes]]:
+        edges = [0, *(found.end() for found in _ENVELOPE.finditer(data)), len(data)]
+        return [(start, raw) for start, end in pairwise(edges) if (raw := data[start:end]).strip()]
+
+    @staticmethod
+    def documents(raw: bytes, name: str, number: int, encoding: str) -> list[Document]:
+        return _documents_in(_ESCAPED_FROM.sub(b"\n", raw), f"{name}#{number}", encoding)
+
+
+class _PlainHeaders(email.policy.Compat32):
+    """Headers as plain strings. The newer policy is ten times slower, and fails on odd ones."""
+
+    def header_fetch_parse(self, name: str, value: str) -> str:
+        raw = value.encode("ascii", "surrogateescape")
+        try:
+            return " ".join(raw.decode().split())
+        except UnicodeDecodeError:
+            return " ".join(raw.decode("cp1252", "replace").split())
+
+
+def _documents_in(raw: bytes, path: str, encoding: str) -> list[Document]:
+    """Their number must not depend on what is installed, nor on whether they can be read."""
+    try:
+        raw = raw.removeprefix(b"\xef\xbb\xbf").lstrip()
+        return list(
+            _documents_of(email.message_from_bytes(raw, policy=_PlainHeaders()), path, encoding)
+        )
+    except (RecursionError, ValueError, TypeError):
+        return [Document(path, partial(_refuse, "The message is broken."))]
+
+
+def _documents_of(message: Message, path: str, encoding: str) -> Iterator[Document]:
+    attachments = [part for part in _leaves(message) if not _is_body(part)]
+    names = [_name_of(part) or f"attachment-{n}" for n, part in enumerate(attachments, 1)]
+    formats = list(map(_format_of, attachments, names))
+    not_read = [name for name, format in zip(names, formats, strict=True) if not format]
+    yield Document(path, partial(_body_values, message, not_read, encoding))
+    for part, name, format in zip(attachments, names, formats, strict=True):
+        if format == "mail" and part.is_multipart():
+            yield from _documents_of(_parts(part)[0], f"{path}/{name}", encoding)
+        elif format == "mail":
+            yield from _documents_in(_content(part), f"{path}/{name}", encoding)
+        elif format and issubclass(reader := reader_of(format), DocumentReader):
+            reader.check_library()
+            read = partial(_attachment_values, message, part, reader, encoding)
+            yield Document(f"{path}/{name}", read)
+
+
+def _parts(part: Message) -> list[Message]:
+    return part.get_payload()  # type: ignore[return-value]
+
+
+def _content(part: Message) -> bytes:
+    return part.get_payload(decode=True) or b""  # type: ignore[return-value]
+
+
+def _is_container(part: Message) -> bool:
+    return part.is_multipart() and part.get_content_maintype() == "multipart"
+
+
+def _leaves(part: Message) -> Iterator[Message]:
+    if not _is_container(part):
+        yield part
+        return
+    for child in _parts(part):
+        yield from _leaves(child)
+
+
+def _name_of(part: Message) -> str:
+    return _decoded_words(part.get_filename() or "")
+
+
+def _is_body(part: Message) -> bool:
+    is_attached = part.get_content_disposition() == "attachment" or part.get_filename()
+    return part.get_content_type() in ("text/plain", "text/html") and not is_attached
+
+
+def _format_of(attachment: Message, name: str) -> str | None:
+    """None if it cannot be read. A table in an attachment is read as the text that it is."""
+    named = format_of(name) if name.rpartition(".")[2].lower() not in CODECS else None
+    if named in ("csv", "tsv", "json", "jsonl"):
+        return "text"
+    if named == "mail" or (named and issubclass(reader_of(named), DocumentReader)):
+        return named
+    is_text = attachment.get_content_maintype() == "text"
+    return _FORMAT_BY_TYPE.get(attachment.get_content_type(), "text" if is_text else None)
+
+
+def _body_values(message: Message, not_read: list[str], encoding: str) -> Values:
+    if not any(name in message for name in _USUAL_HEADERS):
+        _refuse("It has none of the headers of a mail. Export the message again.")
+    text = _body(message, encoding)
+    return _header_values(message) | {"text": text, "not_read": not_read}
+
+
+def _body(part: Message, encoding: str) -> str:
+    """Of alternatives the first that has any text, which is the plainest."""
+    kind = part.get_content_type()
+    if kind in _ENCRYPTED_TYPES:
+        _refuse(_ENCRYPTED)
+    if _is_container(part):
+        texts = filter(None, (_body(child, encoding) for child in _parts(part)))
+        return next(texts, "") if kind == "multipart/alternative" else "\n\n".join(texts)
+    if kind.startswith("multipart/"):
+        _refuse("The message is broken: its parts cannot be told apart. Export it again.")
+    if not _is_body(part):
+        return ""
+    if kind == "text/html":
+        return visible_text(_content(part), encoding, part.get_content_charset())
+    text = decoded_as(_content(part), part.get_content_charset(), encoding).strip()
+    if text.startswith("-----BEGIN PGP MESSAGE-----"):
+        _refuse(_ENCRYPTED)
+    return text.replace("\r\n", "\n")
+
+
+def _attachment_values(
+    message: Message, part: Message, reader: type[DocumentReader], encoding: str
+) -> Values:
+    try:
+        values = reader.extract(_content(part), encoding, part.get_content_charset())
+    except UnreadableError as error:
+        _refuse(f"An attachment: {error}")
+    return _header_values(message) | values
+
+
+def _header_values(message: Message) -> Values:
+    date = None
+    with suppress(ValueError, OverflowError):
+        date = parsedate_to_datetime(message["date"]).isoformat()
+    return {
+        "sender": ", ".join(_addresses(message, "from")) or None,
+        "recipients": [each for name in ("to", "cc", "bcc") for each in _addresses(message, name)],
+        "date": date,
+        "subject": message["subject"] and _decoded_words(message["subject"]),
+    }
+
+
+def _addresses(message: Message, header: str) -> Iterator[str]:
+    """As `Name <address>`. What is not a list of addresses stays as it is written."""
+    for written in message.get_all(header, ()):
+        pairs = []
+        with suppress(RecursionError):
+            pairs = getaddresses([written])
+        if pairs and all("@" in address for _, address in pairs):
+            yield from (f"{_decoded_words(n)} <{a}>" if n else a for n, a in pairs)
+        elif written:
+            yield _decoded_words(written)
+
+
+def _decoded_words(header: str) -> str:
+    """As in =?utf-8?q?Malm=C3=B6?=."""
+    if "=?" in header:
+        with suppress(ValueError, LookupError):
+            header = str(email.policy.default.header_factory("subject", header))
+    return without_surrogates(header)
+
+
+def _refuse(reason: str) -> NoReturn:
+    raise UnreadableError(reason)
