@@ -1,7 +1,7 @@
 """Parquet and Arrow files. They declare their types, and their texts may be any bytes."""
 
 import base64
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TypeVar
@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from batchner.corpus.column_paths import TextPath, field_at, find_text_paths
 from batchner.corpus.input_file import InputFile
-from batchner.corpus.nested import converted, without_unused_entries
+from batchner.corpus.nested import converted, with_leaves, without_unused_entries
 from batchner.corpus.records import (
     BLOCK_BYTES,
     ENCODING_REMEDY,
@@ -38,6 +38,7 @@ from batchner.corpus.schema import (
     conform,
     far_times_marked,
     is_binary,
+    match_names,
     plain,
     storable,
 )
@@ -163,7 +164,7 @@ class ParquetReader(FormatReader):
                 parquet = _open_parquet(raw, unit)
             schema = _declared_schema(file) if file.table else storable(parquet.schema_arrow)
             paths = find_text_paths(schema, options.text_columns)
-            leaves = _leaves_of(parquet, set(columns_to_read(options.kept(schema), paths)))
+            leaves = _leaves_of(parquet, columns_to_read(options.kept(schema), paths))
             for batch in _times(parquet, [leaf for leaf in leaves if _is_time(parquet, leaf)]):
                 schema = far_times_marked(schema, batch)
             blocks = tuple(_blocks(raw, parquet, leaves))
@@ -205,15 +206,18 @@ class ParquetReader(FormatReader):
         if metadata.num_rows != self.found.rows or row >= end:
             raise changed_while_read()
         self._next_row, self._group_end = start, end
-        leaves = _leaves_of(self._parquet, set(self.wanted_columns))
+        leaves = _leaves_of(self._parquet, self.wanted_columns)
         rows = min(self._batch_rows, self.found.block_holding(row)[1])
         self._batches = self._parquet.reader.iter_batches(rows, [group], leaves, use_threads=False)
 
     def _chunk(self, batch: pa.RecordBatch, first_row: int) -> Chunk:
         table = pa.Table.from_batches([batch])
         if self.file.table:  # its older files may lack even a text column
-            declared = _declared_schema(self.file)
-            table = conform(table, pa.schema(map(declared.field, self.wanted_columns)))
+            columns = [with_leaves(column, _in_microseconds) for column in batch.columns]
+            declared = map(_declared_schema(self.file).field, self.wanted_columns)
+            table = conform(
+                pa.table(columns, batch.schema.names) if columns else table, pa.schema(declared)
+            )
         return _checked_chunk(table, self.text_paths, first_row, self.options.encoding)
 
 
@@ -223,9 +227,19 @@ def _declared_schema(file: InputFile) -> pa.Schema:
     return pa.schema(f for f in unpack_schema(file.table_schema) if f.name not in partition)
 
 
-def _leaves_of(parquet: pq.ParquetFile, columns: Container[str]) -> list[int]:
+def _in_microseconds(values: pa.Array) -> pa.Array:
+    """Delta has no finer times, though a table that was converted keeps them in its files."""
+    if pa.types.is_timestamp(values.type) and values.type.unit == "ns":
+        return values.cast(pa.timestamp("us", values.type.tz), safe=False)
+    return values
+
+
+def _leaves_of(parquet: pq.ParquetFile, columns: Sequence[str]) -> list[int]:
     """Leaves are chosen by position, since a dot in a name may or may not mean nesting."""
-    return [index for index, path in enumerate(parquet.reader.column_paths) if path[0] in columns]
+    paths = parquet.reader.column_paths
+    spelt = match_names([path[0] for path in paths], pa.schema((n, pa.null()) for n in columns))
+    own = set(spelt.values())  # a Delta table's files may differ from its log in letter case
+    return [index for index, path in enumerate(paths) if path[0] in own]
 
 
 def _open_parquet(

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cache, partial
 from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote
@@ -27,7 +28,7 @@ from batchner.corpus.storage import (
     is_url,
     objects,
 )
-from batchner.corpus.tables import SAVED_STATE, Partition, Table, open_table
+from batchner.corpus.tables import SAVED_STATE, Partition, Table, is_delta_table, open_table
 from batchner.errors import BatchnerError, UsageError
 from batchner.startup import expanded
 
@@ -159,6 +160,7 @@ class _Search:
         self._storage, self._listing, self._formats = storage, listing, formats
         self._excluded = tuple(f"{p if is_url(p) else Path(p).resolve()}/" for p in exclude)
         self._text_columns = text_columns
+        self._is_delta_table = cache(partial(is_delta_table, storage))
         self._seen: set[str] = set()
         self._tables: dict[str, Table | None] = {}
 
@@ -309,8 +311,13 @@ class _Search:
     def _table_over(self, folder: str, root: str) -> Table | None:
         """The table that this folder is part of, also where the user named one partition of it."""
         parent, _, base = folder.rpartition("/")
-        may_be_inside = len(folder) > len(root) or base == "data" or _PARTITION.fullmatch(base)
-        if may_be_inside and parent != "s3:/" and (outer := self._table_over(parent, root)):
+        may_be_inside = parent not in ("s3:/", folder) and (
+            len(folder) > len(root)
+            or base == "data"
+            or _PARTITION.fullmatch(base)
+            or (base.isalnum() and self._is_delta_table(parent))  # a random prefix for its files
+        )
+        if may_be_inside and (outer := self._table_over(parent, root)):
             return outer
         if folder not in self._tables:
             try:
@@ -330,7 +337,8 @@ class _Search:
                 if self._is_foreign(base, table):
                     path = f"{selected}/{base}"
                     self._visit(path, root, self._storage.real_path(path))
-        elif not files and table.format:
+        # A Delta table may have been emptied, but a saved split without files was dropped.
+        if not files and table.format and not (selected == table.root and table.id):
             self._pass_over(selected[len(root) + 1 :], "not among the current files of its table")
         for path, partition in files:
             if (real_path := self._storage.real_path(path)) in self._seen:

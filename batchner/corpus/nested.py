@@ -58,7 +58,7 @@ def with_leaves(values: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa
 
 
 def converted(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    """A cast, in which a struct may gain and lose fields. Arrow's garbles nested nulls."""
+    """A cast, in which a struct may gain, lose and respell fields. Arrow's garbles nulls."""
     if values.type == kind:
         return values
     if types.is_null(values.type):
@@ -67,8 +67,10 @@ def converted(values: pa.Array, kind: pa.DataType) -> pa.Array:
         return converted(values.dictionary_decode(), kind)
     if types.is_struct(values.type) and types.is_struct(kind):
         own = dict(zip(values.type.names, values.flatten(), strict=True))
+        respelled = {name.casefold(): own[name] for name in own.keys() - set(kind.names)}
         absent = pa.nulls(len(values))
-        return _assembled(values, [converted(own.get(f.name, absent), f.type) for f in kind], kind)
+        found = (own.get(f.name, respelled.get(f.name.casefold(), absent)) for f in kind)
+        return _assembled(values, list(map(converted, found, (f.type for f in kind))), kind)
     if isinstance(values.type, LISTS) and isinstance(kind, LISTS):
         return _assembled(values, [converted(children_of(values)[0], kind.field(0).type)], kind)
     return values.cast(kind)

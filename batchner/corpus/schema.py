@@ -198,7 +198,10 @@ def far_times_marked(schema: pa.Schema, batch: pa.RecordBatch) -> pa.Schema:
         try:
             converted(column, map_fields(field, _in_nanoseconds).type)
         except pa.ArrowInvalid:
-            index = schema.get_field_index(field.name)
+            name = (
+                field.name if field.name in schema.names else spellings(schema.names, field.name)[0]
+            )
+            index = schema.get_field_index(name)
             schema = schema.set(index, map_fields(schema.field(index), _marked_far))
     return schema
 

@@ -3,7 +3,7 @@
 import os
 import re
 from bisect import bisect_left
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from urllib.parse import unquote
 
 import msgspec
@@ -19,6 +19,7 @@ from batchner.errors import BatchnerError, UsageError
 if TYPE_CHECKING:
     from deltalake import DeltaTable
 
+T = TypeVar("T")
 Partition = tuple[tuple[str, str | None], ...]
 
 SAVED_STATE = "state.json"
@@ -56,9 +57,13 @@ class Table(NamedTuple):
         return named or self.files[index(f"{path}/") : index(f"{path}0")]  # "0" follows "/"
 
 
+def is_delta_table(storage: Storage, folder: str) -> bool:
+    return bool(storage.visible_entry(f"{folder}/_delta_log"))
+
+
 def open_table(storage: Storage, root: str) -> Table | None:
     """None for an ordinary folder."""
-    if storage.visible_entry(f"{root}/_delta_log"):
+    if is_delta_table(storage, root):
         return _open_delta(root)
     if storage.visible_entry(f"{root}/.hoodie"):
         raise UsageError(f"{root}: Hudi tables are not read. {_EXPORT_REMEDY}")
@@ -67,7 +72,7 @@ def open_table(storage: Storage, root: str) -> Table | None:
     if any(map(_ICEBERG_METADATA.fullmatch, names)):
         raise UsageError(f"{root}: Iceberg tables are not read. {_EXPORT_REMEDY}")
     if all(storage.visible_entry(f"{root}/{name}") for name in ("dataset_info.json", SAVED_STATE)):
-        return _open_saved_dataset(root)
+        return _open_saved_dataset(storage, root)
     return None
 
 
@@ -79,14 +84,26 @@ class _SavedState(msgspec.Struct):
     files: list[_SavedFile] = msgspec.field(name="_data_files")
 
 
-def _open_saved_dataset(root: str) -> Table:
-    """`save_to_disk` leaves old shards and the caches of `map` beside the current ones."""
-    with InputFile.at(f"{root}/{SAVED_STATE}").open() as stream:
+class _SavedSplits(msgspec.Struct):
+    splits: list[str]
+
+
+def _open_saved_dataset(storage: Storage, root: str) -> Table:
+    """`save_to_disk` leaves old shards and splits, and the caches of `map`, beside the current."""
+    parent, _, split = root.rpartition("/")
+    index = f"{parent}/dataset_dict.json"
+    if storage.visible_entry(index) and split not in _saved(index, _SavedSplits).splits:
+        return Table(root, "arrow", [])
+    files = _saved(f"{root}/{SAVED_STATE}", _SavedState).files
+    return Table(root, "arrow", sorted((f"{root}/{file.filename}", ()) for file in files))
+
+
+def _saved(path: str, kind: type[T]) -> T:
+    with InputFile.at(path).open() as stream:
         try:
-            state = msgspec.json.decode(stream.read(), type=_SavedState)
+            return msgspec.json.decode(stream.read(), type=kind)
         except msgspec.DecodeError:
-            raise UsageError(f"{root}/{SAVED_STATE} is damaged. Save the dataset again.") from None
-    return Table(root, "arrow", sorted((f"{root}/{file.filename}", ()) for file in state.files))
+            raise UsageError(f"{path} is damaged. Save the dataset again.") from None
 
 
 def _open_delta(root: str) -> Table:
@@ -99,9 +116,9 @@ def _open_delta(root: str) -> Table:
         ) from None
     try:
         table = deltalake.DeltaTable(root, storage_options=_storage_options(root))
-        _check_features(table, root)
         schema = storable(pa.schema(table.schema().to_arrow()))
         actions = pa.table(table.get_add_actions(flatten=True))
+        _check_features(table, actions, root)
     except deltalake.exceptions.DeltaError as error:
         cause = str(error).strip().partition("\n")[0]
         if isinstance(error, deltalake.exceptions.DeltaProtocolError) or "Unsupported" in cause:
@@ -133,13 +150,13 @@ def _storage_options(root: str) -> dict[str, str]:
     return {"AWS_ENDPOINT_URL": address, "AWS_ALLOW_HTTP": "true"}
 
 
-def _check_features(table: "DeltaTable", root: str) -> None:
+def _check_features(table: "DeltaTable", actions: pa.Table, root: str) -> None:
     features = set(table.protocol().reader_features or ())
     if unknown := features - _HARMLESS_DELTA_FEATURES:
         feature, remedy = ", ".join(sorted(unknown)), _EXPORT_REMEDY
     elif table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
         feature, remedy = "column mapping", _EXPORT_REMEDY
-    elif "deletionVectors" in features and any(b.num_rows for b in table.deletion_vectors()):
+    elif "deletionVectors" in features and len(actions["deletion_vector.storageType"].drop_null()):
         feature, remedy = "deletion vectors", "Apply them with REORG TABLE ... APPLY (PURGE)."
     else:
         return

@@ -9,7 +9,7 @@ import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from deltalake import DeltaTable, write_deltalake
+from deltalake import DeltaTable, convert_to_deltalake, write_deltalake
 
 from batchner.corpus.discover import find_inputs
 from batchner.corpus.read import survey
@@ -176,3 +176,43 @@ def test_a_saved_dataset_is_read_without_old_shards_and_caches(tmp_path, pattern
 def test_a_file_of_another_format_in_a_tables_folder_is_read_too(root, pattern):
     write(root / "more.csv", "text\nd\n")
     assert sorted(read(root / pattern).texts) == ["c", "d", "new"]
+
+
+def test_a_file_may_spell_its_columns_in_another_case_than_the_log(tmp_path):
+    row = {"text": "Lyon", "page": {"body": "Nice"}, "until": datetime(9999, 1, 1)}
+    write_deltalake(tmp_path, pa.Table.from_pylist([row]))
+    respelled = {"Text": "Lyon", "Page": {"Body": "Nice"}, "UNTIL": row["until"]}
+    pq.write_table(pa.Table.from_pylist([respelled]), DeltaTable(tmp_path).file_uris()[0])
+    result = read(tmp_path, text_columns=("text", "page.body"))
+    assert (result.texts, result.table.to_pylist()) == (["Lyon", "Nice"], [row])
+
+
+def test_a_converted_table_has_the_microseconds_of_its_log(tmp_path):
+    times = pa.array([1_000_001_999], pa.timestamp("ns"))
+    pq.write_table(pa.table({"text": ["a"], "at": times}), tmp_path / "a.parquet")
+    convert_to_deltalake(tmp_path)
+    assert read(tmp_path).table["at"].cast(pa.int64()).to_pylist() == [1_000_001]
+
+
+def test_features_that_are_listed_but_not_used_do_no_harm(root):
+    commit(root, protocol("typeWidening", "deletionVectors"))
+    assert read(root).texts == ["new", "c"]
+
+
+def test_a_random_prefix_is_part_of_its_table(tmp_path):
+    write_deltalake(tmp_path, pa.table({"text": ["old"]}))
+    [add] = first_action(tmp_path, "add")
+    (tmp_path / "Xy").mkdir()
+    for text in ("stale", "new"):
+        pq.write_table(pa.table({"text": [text]}), tmp_path / "Xy" / f"{text}.parquet")
+    commit(tmp_path, {"add": add | {"path": "Xy/new.parquet"}})
+    assert read(tmp_path / "Xy").texts == ["new"]
+
+
+@pytest.mark.parametrize("pattern", ["", "*", "*/*.arrow"])
+def test_a_split_that_was_not_saved_again_is_passed_over(tmp_path, pattern):
+    splits = {name: datasets.Dataset.from_dict({"text": [name]}) for name in ("test", "train")}
+    datasets.DatasetDict(splits).save_to_disk(tmp_path)
+    datasets.DatasetDict(train=splits["train"]).save_to_disk(tmp_path)
+    assert read(tmp_path / pattern).texts == ["train"]
+    assert len(find_inputs([str(tmp_path / pattern)]).passed_over) == 1
