@@ -1,21 +1,29 @@
 """JSON lines as they arrive in a pipe, and as they leave it with their own bytes."""
 
 import codecs
+import json
 import os
+import re
 import select
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
+import msgspec
 import pyarrow as pa
 
-from batchner.corpus.column_paths import find_text_paths
+from batchner.corpus.column_paths import EACH, TextPath, find_text_paths, in_lists, likeliest_path
 from batchner.corpus.json_reader import infer_fields
 from batchner.corpus.json_records import (
     JsonRecord,
     json_text_columns,
+    key_for,
     parse_records,
     row_texts_of,
     split_members,
+    split_values,
+    strings_in,
     without_escaped_surrogates,
 )
 from batchner.corpus.records import (
@@ -36,6 +44,10 @@ _PAUSE_SECONDS = 0.05
 # A record may lack the text. So many that do mean a wrong --text-column.
 _MOST_RECORDS_WITHOUT_TEXT = 1000
 
+_STRING = re.compile(r'("[^"\\]*+(?:\\.[^"\\]*+)*+")(\s*+:)?')
+_ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u....|\\u....|\\.")
+_NEEDED_ESCAPES = {code: json.dumps(chr(code))[1:-1] for code in (*range(32), *b'"\\')}
+
 
 class JsonPipe:
     """Reads the file descriptor `source` until it ends, or has given `limit` records."""
@@ -46,6 +58,11 @@ class JsonPipe:
         self._has_text_columns = False
         self._absence: UsageError | None = None
         self.records = 0
+        #: Of the chunks' tables. They hold at most the texts, since records keep their own bytes.
+        self.schema = pa.schema(
+            (str(index), in_lists(pa.large_string(), column.name))
+            for index, column in enumerate(self._columns if options.keeps_texts else ())
+        )
 
     @property
     def is_finished(self) -> bool:
@@ -71,35 +88,105 @@ class JsonPipe:
                 self._has_text_columns, self._absence = True, None
             except UsageError as error:
                 self._absence = UsageError(f"stdin: {error}", f"stdin: {error.sealed}")
-        if self._absence and (self.is_finished or self.records >= _MOST_RECORDS_WITHOUT_TEXT):
+        # Where texts are to be replaced, a wrong name would pass every record on as it is.
+        patience = 0 if self._options.keeps_texts else _MOST_RECORDS_WITHOUT_TEXT
+        if self._absence and (self.is_finished or self.records >= patience):
             raise self._absence
 
     def kept_keys(self, good: Sequence[JsonRecord]) -> list[str]:
         keys = set().union(*(record.value for record in good))
-        return list(filter(self._is_kept, keys))
-
-    def _is_kept(self, key: str) -> bool:
         keep = self._options.keep_columns
-        return keep is None or bool(spellings(keep, key))
+        return [key for key in keys if keep is None or spellings(keep, key)]
 
     def chunk_of(self, good: Sequence[JsonRecord]) -> Chunk:
-        """Its table has no columns, since the records keep their own bytes."""
-        found = [each for record in good for each in record.texts]
-        texts = row_texts_of(found, self._columns, [column.paths[0] for column in self._columns])
+        paths = [(str(n), *[EACH] * each.name.count(EACH)) for n, each in enumerate(self._columns)]
+        texts = row_texts_of([t for record in good for t in record.texts], self._columns, paths)
+        table = pa.table(texts.columns, [path[0] for path in paths]).select(self.schema.names)
         repaired = tuple(row for row, record in enumerate(good) if record.repaired)
-        return Chunk(pa.table({"": pa.nulls(len(good))}).select([]), texts, (), repaired)
+        return Chunk(table, texts, (), repaired)
 
-    def line_of(self, record: JsonRecord, added: bytes) -> bytes:
-        """What is kept of the record, and the members of the JSON object `added`."""
-        own = record.raw
+    def lines_of(self, good: Sequence[JsonRecord], table: pa.Table) -> bytes:
+        """`table` has the columns of their chunk, with new texts, and then any that are added."""
+        return b"".join(map(self._line, good, table.to_pylist()))
+
+    def _line(self, record: JsonRecord, row: dict[str, Any]) -> bytes:
+        own = record.raw.removeprefix(codecs.BOM_UTF8).decode()
         if record.repaired:
-            own = without_escaped_surrogates(own.decode()).encode()
-        if self._options.keep_columns is not None:
-            written = split_members(own.decode())
-            kept = (member for key, member in written.items() if self._is_kept(key))
-            own = b"{%b}" % ", ".join(kept).encode()
-        members = own[own.index(b"{") + 1 : own.rindex(b"}")].strip()
-        return b"{%b%b%b\n" % (members, b"," if members else b"", added[1:])
+            own = without_escaped_surrogates(own)
+        if self._options.keeps_texts:
+            own = self._with_texts(own, [row.pop(name) for name in self.schema.names])
+        if (keep := self._options.keep_columns) is not None:
+            own = _cut(own.strip(), [*self._paths(record, keep), *self._kept_text_paths(record)])
+        if not row:
+            return own.encode() + b"\n"
+        members = own.strip()[1:-1].strip().encode()
+        return b"{%b%b%b\n" % (members, b"," if members else b"", msgspec.json.encode(row)[1:])
+
+    def _kept_text_paths(self, record: JsonRecord) -> list[TextPath]:
+        if self._options.reads_every_string:
+            return list({path for path, _ in strings_in(record.value)})
+        names = [column.name for column in self._columns if self._options.keeps_texts]
+        return self._paths(record, names)
+
+    @staticmethod
+    def _paths(record: JsonRecord, names: Sequence[str]) -> list[TextPath]:
+        return [likeliest_path(list(record.value), name) for name in names]
+
+    def _with_texts(self, line: str, texts: list[Any]) -> str:
+        """With its strings numbered, the record tells by the usual walk which are its texts."""
+        numbered = _with_strings(line, lambda number, _: f'"{number}"')
+        outline = json.loads(numbered, parse_int=len)
+        new = dict(_pairs([column.texts_in(outline) for column in self._columns], texts))
+        current = {number for _, number in strings_in(outline)}
+
+        def rewritten(number: str, written: str) -> str:
+            if number not in current:  # under a key that occurs again, so it was never read
+                return '""'
+            return _written_like(written, new[number]) if number in new else written
+
+        return _with_strings(line, rewritten)
+
+
+def _with_strings(line: str, change: Callable[[str, str], str]) -> str:
+    """Each string but the keys is changed. It is known by where it starts."""
+    return _STRING.sub(
+        lambda found: found[0] if found[2] else change(str(found.start()), found[0]), line
+    )
+
+
+def _pairs(old: Any, new: Any) -> Iterator[tuple[str, str]]:
+    """The strings of two values of one shape, side by side."""
+    if isinstance(old, list):
+        for pair in zip(old, new, strict=True):
+            yield from _pairs(*pair)
+    elif old is not None:
+        yield old, new
+
+
+def _written_like(written: str, text: str) -> str:
+    """As a JSON string that escapes each character as the written one does."""
+    if json.loads(written) == text:
+        return written
+    own = {ord(json.loads(f'"{escape}"')): escape for escape in set(_ESCAPE.findall(written))}
+    return f'"{text.translate(_NEEDED_ESCAPES | own)}"'
+
+
+def _cut(value: str, paths: Sequence[TextPath]) -> str:
+    """A value as it is written, without what lies beside these paths."""
+    if not all(paths):
+        return value
+    if value.startswith("{"):
+        members, rests = split_members(value), defaultdict(list)
+        for path in paths:
+            rests[key_for(path[0], members)].append(path[1:])
+        kept = (
+            key + _cut(own, rests[name]) for name, (key, own) in members.items() if name in rests
+        )
+        return "{" + ", ".join(kept) + "}"
+    if value.startswith("[") and (inner := [path[1:] for path in paths if path[0] == EACH]):
+        items = split_values(value[1:].encode(), 1).items
+        return "[" + ", ".join(_cut(item.decode(), inner) for item in items) + "]"
+    return "null"
 
 
 class _Lines:

@@ -3,14 +3,21 @@
 import codecs
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
 import msgspec
 import pyarrow as pa
 
-from batchner.corpus.column_paths import EACH, TextPath, in_lists, or_default, possible_paths
+from batchner.corpus.column_paths import (
+    EACH,
+    EVERY_STRING,
+    TextPath,
+    in_lists,
+    or_default,
+    possible_paths,
+)
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.records import (
     BLOCK_BYTES,
@@ -196,13 +203,38 @@ class JsonTextColumn:
         if steps and steps[0] == EACH and type(value) is list:
             return [self._texts_at(item, steps[1:]) for item in value]
         if steps and steps[0] != EACH and type(value) is dict:
-            keys = [steps[0]] if steps[0] in value else spellings(value, steps[0])
-            return self._texts_at(value[keys[0]], steps[1:]) if keys else None
+            return self._texts_at(value.get(key_for(steps[0], value)), steps[1:])
         raise _NotTextError(self.problem)
 
 
+class _EveryString(JsonTextColumn):
+    """All the strings of a record, as one list."""
+
+    def texts_in(self, record: dict[str, Any]) -> list[str]:
+        return [text for _, text in strings_in(record)]
+
+
 def json_text_columns(text_columns: Sequence[str]) -> list[JsonTextColumn]:
+    if EVERY_STRING in text_columns:
+        return [_EveryString(EVERY_STRING + EACH)]
     return list(map(JsonTextColumn, or_default(text_columns)))
+
+
+def key_for(name: str, keys: Collection[str]) -> str:
+    """The name as these keys spell it."""
+    return name if name in keys else next(iter(spellings(keys, name)), name)
+
+
+def strings_in(value: Any, at: TextPath = ()) -> Iterator[tuple[TextPath, str]]:
+    """Each with its path. Keys are names, and not among them."""
+    if type(value) is str:
+        yield at, value
+    elif type(value) is list:
+        for item in value:
+            yield from strings_in(item, (*at, EACH))
+    elif type(value) is dict:
+        for key, item in value.items():
+            yield from strings_in(item, (*at, key))
 
 
 def row_texts_of(
@@ -248,13 +280,14 @@ def split_values(data: bytes, line: int, offset: int = 0, final: bool = True) ->
     return RawBlock(offset, data[:end], first_line, items, lines)
 
 
-def split_members(text: str) -> dict[str, str]:
-    """By key, each `"key": value` of a valid object, as it is written."""
+def split_members(text: str) -> dict[str, tuple[str, str]]:
+    """By key, each member of a valid object as it is written: up to its value, and the value."""
     members, end = {}, text.index("{") + 1
     while text[start := _skip_separators(text, end)] != "}":
         key, end = _SCANNER.raw_decode(text, start)
-        _, end = _SCANNER.raw_decode(text, _skip_separators(text, text.index(":", end) + 1))
-        members[key] = text[start:end]
+        middle = _skip_separators(text, text.index(":", end) + 1)
+        _, end = _SCANNER.raw_decode(text, middle)
+        members[key] = text[start:middle], text[middle:end]
     return members
 
 

@@ -1,4 +1,4 @@
-"""`annotate - -o -`: JSON lines in, and the same lines with their entities out."""
+"""`- -o -`: JSON lines in, and the same lines out, with their entities or redacted."""
 
 import logging
 import time
@@ -6,9 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import BinaryIO
-
-import msgspec
-import pyarrow as pa
 
 from batchner.annotator.annotator import Annotator
 from batchner.corpus.column_paths import or_default
@@ -52,13 +49,14 @@ def is_pipe(job: Job) -> bool:
 
 
 def run_pipe(job: Job, source: int, sink: BinaryIO, started: float) -> Summary:
-    """Annotate what the file descriptor `source` gives, until it ends."""
-    log.info("Annotating JSON lines from stdin.")
-    pipe = JsonPipe(
-        source, ReadOptions(job.text_columns, job.keep_columns, job.encoding), job.limit
-    )
-    added = job.product.columns(job.options, or_default(job.text_columns))
-    layout, annotator = Layout(pa.schema([]), tuple(added)), Annotator.of(job.options)
+    """Answer what the file descriptor `source` gives, until it ends."""
+    options = ReadOptions(job.text_columns, job.keep_columns, job.encoding, job.product.is_private)
+    added = tuple(job.product.columns(job.options, or_default(job.text_columns)))
+    if added and options.reads_every_string:
+        raise UsageError("In a pipe, annotate cannot take --text-column '*'. Name the columns.")
+    log.info("Reading JSON lines from stdin.")
+    pipe = JsonPipe(source, options, job.limit)
+    layout, annotator = Layout(pipe.schema, added), Annotator.of(job.options)
     for model in annotator.models:
         log.info("%s", model.description)
     summary, counts = Summary(startup_seconds=time.monotonic() - started), Counter[str]()
@@ -67,8 +65,7 @@ def run_pipe(job: Job, source: int, sink: BinaryIO, started: float) -> Summary:
         chunk = pipe.chunk_of(good)
         [table], own = job.product.make(annotator, [chunk], layout, lambda *_: check())[:2]
         own.update(documents=len(good), null_text=chunk.texts.null_count, repaired=chunk.repaired)
-        results = map(msgspec.json.encode, table.to_pylist())
-        return b"".join(map(pipe.line_of, good, results)), own
+        return pipe.lines_of(good, table), own
 
     while not pipe.is_finished:
         # Each burst is finished before more is awaited, so no answer waits for a later line.

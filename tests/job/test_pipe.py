@@ -84,6 +84,7 @@ def test_the_options_for_reading_hold(pipe):
     [
         ('{"body": "Lyon"}', [], "the columns are 'body'"),
         ('{"text": "Lyon", "Entities": 1}', [], "--output-column"),
+        ("", ["--text-column", "*"], "Name the columns"),
         ("", ["--json"], "--json cannot"),
         ("", ["--shard", "0/2"], "--shard cannot"),
         ("", ["-o", "out"], "batchner annotate - -o -"),
