@@ -232,11 +232,11 @@ def visible_text(html: bytes, encoding: str, declared: str | None) -> str:
     elif not declared and (meta := _META_CHARSET.search(html, 0, _HEAD_BYTES)):
         declared = meta[1].decode()
     page = _Page()
-    try:
-        # A last tag brings out the text before it. `close` would take quadratic time on open tags.
+    # A last tag brings out the text before it. `close` would take quadratic time on open tags.
+    with suppress(AssertionError, ValueError):
         page.feed(decoded_as(html, declared, encoding) + "<p>")
-    except (AssertionError, ValueError):
-        raise UnreadableError("It is not valid HTML. Save it again from a browser.") from None
+    if page.rawdata:
+        raise UnreadableError("Its HTML is broken or cut short. Save it again from a browser.")
     return _tidied(page.pieces)
 
 

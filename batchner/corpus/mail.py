@@ -156,14 +156,14 @@ def _documents_of(message: Message, path: str, encoding: str) -> Iterator[Docume
     formats = list(map(_format_of, attachments, names))
     not_read = [name for name, format in zip(names, formats, strict=True) if not format]
     yield Document(path, partial(_body_values, message, not_read, encoding))
-    for part, name, format in zip(attachments, names, formats, strict=True):
+    for number, (part, name, format) in enumerate(zip(attachments, names, formats, strict=True), 1):
         if format == "mail" and part.is_multipart():
             yield from _documents_of(_parts(part)[0], f"{path}/{name}", encoding)
         elif format == "mail":
             yield from _documents_in(_content(part), f"{path}/{name}", encoding)
         elif format and issubclass(reader := reader_of(format), DocumentReader):
             reader.check_library()
-            read = partial(_attachment_values, message, part, reader, encoding)
+            read = partial(_attachment_values, message, part, number, reader, encoding)
             yield Document(f"{path}/{name}", read)
 
 
@@ -235,12 +235,12 @@ def _body(part: Message, encoding: str) -> str:
 
 
 def _attachment_values(
-    message: Message, part: Message, reader: type[DocumentReader], encoding: str
+    message: Message, part: Message, number: int, reader: type[DocumentReader], encoding: str
 ) -> Values:
     try:
         values = reader.extract(_content(part), encoding, part.get_content_charset())
     except UnreadableError as error:
-        _refuse(f"An attachment: {error}")
+        _refuse(f"Attachment {number}: {error}")
     return _header_values(message) | values
 
 

@@ -115,6 +115,7 @@ UNREADABLE = {
     "blank.docx": (docx(document=paragraph(" ")), "no text"),
     "packed.docx": (docx(document=paragraph("Tilda " * 9000)), "Unpacked"),
     "app.html": (b"<script>Tilda()</script>", "no text"),
+    "open.html": (b"<p>Lyon <!-- <p>Tilda", "broken"),
     "bytes.html": (b"Tilda \xf6", "--encoding"),
     "wide.html": ("<p>Tilda".encode("utf-16-le"), "--encoding"),
 }
