@@ -39,8 +39,10 @@ _HEADER_COLUMNS = {
     "subject": pa.string(),
 }
 # Not every program escapes a "From " in a body, so the line must look the part, and lead a header.
-_ENVELOPE = re.compile(rb"\n(?=From (?:[^\n]{0,999}?\d:\d\d[^\n]{0,99}|-? ?\r?)\n[!-9;-~]+:)")
-_ESCAPED_FROM = re.compile(rb"\n>(?=>*From )")
+_ENVELOPE = re.compile(
+    rb"From (?<=[\r\n]From )(?:[^\r\n]{0,999}?\d:\d\d[^\r\n]{0,99}|-? ?)(?:\r\n?|\n)[!-9;-~]+:"
+)
+_ESCAPED_FROM = re.compile(rb">(?<=[\r\n]>)(?=>*From )")
 _USUAL_HEADERS = ("from", "to", "subject", "date", "received", "message-id", "content-type")
 _ENCRYPTED_TYPES = ("multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime")
 _ENCRYPTED = "The message is encrypted. Export it decrypted."
@@ -120,12 +122,12 @@ class MailReader(BlockReader):
 class MailboxReader(MailReader):
     @staticmethod
     def messages(data: bytes) -> list[tuple[int, bytes]]:
-        edges = [0, *(found.end() for found in _ENVELOPE.finditer(data)), len(data)]
+        edges = [0, *(found.start() for found in _ENVELOPE.finditer(data)), len(data)]
         return [(start, raw) for start, end in pairwise(edges) if (raw := data[start:end]).strip()]
 
     @staticmethod
     def documents(raw: bytes, name: str, number: int, encoding: str) -> list[Document]:
-        return _documents_in(_ESCAPED_FROM.sub(b"\n", raw), f"{name}#{number}", encoding)
+        return _documents_in(_ESCAPED_FROM.sub(b"", raw), f"{name}#{number}", encoding)
 
 
 class _PlainHeaders(email.policy.Compat32):
@@ -231,7 +233,7 @@ def _body(part: Message, encoding: str) -> str:
     text = decoded_as(_content(part), part.get_content_charset(), encoding).strip()
     if text.startswith("-----BEGIN PGP MESSAGE-----"):
         _refuse(_ENCRYPTED)
-    return text.replace("\r\n", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _attachment_values(

@@ -109,7 +109,8 @@ def test_any_mailbox_comes_back_wherever_its_blocks_end(tmp_path, monkeypatch, n
         monkeypatch.setattr(mail, "BLOCK_BYTES", random.randrange(20, 3000))
         messages, rows = random_messages(random)
         path = write(
-            tmp_path / name, mailbox(messages).replace(b"\n", random.choice([b"\n", b"\r\n"]))
+            tmp_path / name,
+            mailbox(messages).replace(b"\n", random.choice([b"\n", b"\r\n", b"\r"])),
         )
         table = read(path, step=random.randrange(1, 9), encoding="cp1252").table
         found = zip(table["path"].to_pylist(), table["text"].to_pylist(), strict=True)
