@@ -9,7 +9,6 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
-from batchner.corpus.records import FORMAT_1_DIALECT
 from batchner.corpus.schema import fold
 from batchner.printable import counted
 
@@ -137,14 +136,10 @@ class Grammar:
     def _is_blank(self, record: str, cells: list[str]) -> bool:
         """In a table of one column, "" is how pandas and the `csv` module write an empty text."""
         is_empty_text = self.width == 1 and record.startswith('""')
-        if is_empty_text and self.header.quoting != FORMAT_1_DIALECT:
-            return False
-        return not any(map(str.strip, cells))
+        return not is_empty_text and not any(map(str.strip, cells))
 
     def _repeated_header(self, record: str) -> list[str] | None:
         """Its folded names, if they are the header's, as in files that were joined end to end."""
-        if self.header.quoting == FORMAT_1_DIALECT:
-            return None
         spelt = column_names(self.cells(record.removeprefix("\ufeff")))
         if self.width == 1 and spelt != self.header.names:
             return None  # below `text`, "Text" is a document
@@ -158,10 +153,7 @@ class Grammar:
         lines = LINE.finditer(text, start)
         first = next(lines)
         end = first.end()
-        if self.header.quoting == FORMAT_1_DIALECT:
-            if self.delimiter == "\t":
-                return self._judge(text, start, end)
-        elif first[1].count('"') % 2 or not self._closes_cell.search(first[1]):
+        if first[1].count('"') % 2 or not self._closes_cell.search(first[1]):
             fitting = 0
             for line in lines:
                 opens_first_cell = line[1].startswith('"') and first[1].startswith('"')
