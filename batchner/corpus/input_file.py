@@ -46,7 +46,6 @@ INPUT_FORMATS = {
     "mailbox": InputFormat(("mbox",), "mail.MailboxReader", can_grow=True, is_document=True),
 }
 FORMAT_BY_SUFFIX = {end: name for name, each in INPUT_FORMATS.items() for end in each.suffixes}
-FORMATS = FORMAT_BY_SUFFIX  # FORWARD
 CODECS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2", "xz": "xz"}
 #: What reading bytes can raise.
 READ_ERRORS = (OSError, EOFError, pa.ArrowException, zstd.ZstdError, lzma.LZMAError)

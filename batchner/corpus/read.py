@@ -8,7 +8,6 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from batchner.corpus.column_paths import cut_to, find_text_paths, leaves, refuse_inner_spellings
-from batchner.corpus.columnar import read_table  # noqa: F401  FORWARD
 from batchner.corpus.input_file import READ_ERRORS, InputFile
 from batchner.corpus.nested import with_leaves, without_unused_entries
 from batchner.corpus.records import (

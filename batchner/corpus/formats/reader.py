@@ -1,3 +1,0 @@
-# ruff: noqa
-# FORWARD
-from batchner.corpus.records import ENCODING_REMEDY
