@@ -29,7 +29,6 @@ from batchner.corpus.csv_grammar import (
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.records import (
     BLOCK_BYTES,
-    FORMAT_1_DIALECT,
     MAX_DOCUMENT_BYTES,
     NO_RECORDS,
     SPREADSHEET_REFUSAL,
@@ -39,9 +38,7 @@ from batchner.corpus.records import (
     Reject,
     Survey,
     changed_while_read,
-    dialect_of,
     pack_schema,
-    split_dialect,
     too_long,
 )
 from batchner.corpus.row_texts import RowTexts
@@ -74,7 +71,7 @@ class CsvReader(BlockReader):
         schema = pa.schema([pa.field(name, pa.string()) for name in top.header.names])
         paths = find_text_paths(schema, options.text_columns)
         scan = scan_csv(file, options.encoding, top, dialect)
-        dialect = dialect_of(scan.header.quoting, scan.rows)
+        dialect = f"{scan.header.quoting}:{scan.rows}"
         return Survey(scan.rows, pack_schema(schema), tuple(scan.blocks), paths, dialect=dialect)
 
     def begin(self, stream: Utf8Stream) -> None:
@@ -82,7 +79,7 @@ class CsvReader(BlockReader):
         header = _top_of(stream, or_default(self.options.text_columns)).header
         if not set(self.wanted_columns) <= set(header.names):
             raise changed_while_read()
-        self._header = header._replace(quoting=split_dialect(self.found.dialect)[0])
+        self._header = header._replace(quoting=self.found.dialect.partition(":")[0])
 
     def parse(self, data: bytes, block: Block) -> Chunk:
         separator, quoting, names = self._header
@@ -295,10 +292,10 @@ class CsvScan:
 def scan_csv(file: InputFile, encoding: str, top: Top, dialect: str = "") -> CsvScan:
     """Under the best quoting, unless that changes the records that `dialect` stands for."""
     scan = _best_scan(file, encoding, top)
-    old_quoting, old_rows = split_dialect(dialect)
-    if dialect and old_quoting != scan.header.quoting:
+    old_quoting, _, old_rows = dialect.partition(":")
+    if old_quoting in {DOUBLED, BACKSLASH, UNQUOTED} - {scan.header.quoting}:
         old = _scan(file, encoding, top, old_quoting, math.inf)
-        if not _begin_alike(file, encoding, old, scan, old_rows):
+        if not _begin_alike(file, encoding, old, scan, int(old_rows or old.rows)):
             scan = old
     if scan.error:
         raise scan.error
@@ -307,12 +304,10 @@ def scan_csv(file: InputFile, encoding: str, top: Top, dialect: str = "") -> Csv
 
 def _begin_alike(file: InputFile, encoding: str, old: CsvScan, new: CsvScan, rows: int) -> bool:
     """Whether so many records are the same lines in both, and the same ones are rejects."""
-    # A file that 0.1.0 knew only compressed is recognised by its cells.
-    cells_matter = old.header.quoting == FORMAT_1_DIALECT
 
     def outline(scan: CsvScan) -> Iterator[object]:
         for record in islice(_records_of(file, encoding, scan), rows):
-            yield record.line, record.raw, bool(record.problem), cells_matter and record.cells
+            yield record.line, record.raw, bool(record.problem)
 
     return all(before == now for before, now in zip_longest(outline(old), outline(new)))
 

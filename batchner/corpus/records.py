@@ -5,7 +5,6 @@ A *block* is a range of a file's records, as a survey found it. A *chunk* is rec
 
 import base64
 import codecs
-import sys
 import zlib
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
@@ -44,8 +43,6 @@ SPREADSHEET_REFUSAL = (
     "Spreadsheets are not read. Save each sheet as CSV in UTF-8, and move the spreadsheet out of "
     "the inputs."
 )
-#: How the CSV and TSV records in outputs of format version 1 were counted.
-FORMAT_1_DIALECT = "format-1"
 
 
 class ReadOptions(msgspec.Struct, frozen=True):
@@ -80,17 +77,6 @@ class ReadOptions(msgspec.Struct, frozen=True):
         return pa.schema(cut_to(schema, [*kept_paths(schema, self.keep_columns), *texts]))
 
 
-def dialect_of(quoting: str, rows: int) -> str:
-    """Says that the first `rows` records of a file were numbered under this quoting."""
-    return f"{quoting}:{rows}"
-
-
-def split_dialect(dialect: str) -> tuple[str, int]:
-    """A quoting without a number holds for all the records."""
-    quoting, _, rows = dialect.partition(":")
-    return quoting, int(rows or sys.maxsize)
-
-
 def is_utf8(encoding: str) -> bool:
     return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
 
@@ -119,7 +105,7 @@ class Survey(msgspec.Struct, frozen=True, omit_defaults=True):
     text_paths: tuple[TextPath, ...] = ()
     #: What the format's reader needs to know.
     notes: tuple[str, ...] = ()
-    #: For a CSV or TSV file, see `dialect_of`.
+    #: Of a CSV or TSV file: its quoting, and how many records were numbered under it.
     dialect: str = ""
     partition_columns: tuple[str, ...] = ()
 

@@ -9,7 +9,7 @@ from batchner.corpus.csv_reader import read_csv_records
 from batchner.corpus.discover import find_inputs
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.read import survey
-from batchner.corpus.records import FORMAT_1_DIALECT, ReadOptions, dialect_of
+from batchner.corpus.records import ReadOptions
 from batchner.errors import UsageError
 from tests.corpus.random_records import random_text
 from tests.corpus.reading import read, write
@@ -201,19 +201,6 @@ def test_a_damaged_file_reads_the_same_wherever_its_blocks_end(tmp_path, monkeyp
             assert read(path) == whole, seed
 
 
-@pytest.mark.parametrize(
-    ("content", "texts", "rejected"),
-    [
-        ('id\ttext\n1\t"a\n2\tb"\n3\t"c\n', ["a\n2\tb", '"c'], []),
-        ('id,text\n1,"a "b"\nc, d\ne"\n2,f\n', [" d", "f"], [0, 2]),
-        ('id,text\n1,"a \\"b\\""\nid,text\n2,c\n', ["text", "c"], [0]),
-    ],
-)
-def test_records_can_be_counted_as_in_the_first_output_format(tmp_path, content, texts, rejected):
-    result = read(write(tmp_path / "a.csv", content), dialect=FORMAT_1_DIALECT)
-    assert (result.texts, [reject.row for reject in result.rejects]) == (texts, rejected)
-
-
 STRAY_QUOTES = '7\t"Go home\n8\tplain\n9\tthe end"\n'
 
 
@@ -236,12 +223,9 @@ def test_a_file_that_grows_keeps_the_quoting_that_its_earlier_records_need(tmp_p
     assert read(tmp_path / "a.tsv").texts[0] != text
 
 
-def test_a_header_in_another_order_stays_a_row_only_where_the_first_format_made_it_one(tmp_path):
-    path, top, swapped = tmp_path / "a.csv", "id,text\n1,Lyon\n", "text,id\nNice,2\n"
-    old = dialect_of(FORMAT_1_DIALECT, 3)
-    assert read(write(path, top + swapped), dialect=old).texts == ["Lyon", "id", "2"]
-    with pytest.raises(UsageError, match="another order"):
-        read(path, dialect=dialect_of(FORMAT_1_DIALECT, 1))
+def test_a_dialect_that_is_unknown_is_none(tmp_path):
+    path = write(tmp_path / "a.tsv", f"id\ttext\n{STRAY_QUOTES}")
+    assert read(path, dialect="other:3") == read(path)
 
 
 def test_a_spreadsheet_under_the_name_of_a_csv_file_is_refused(tmp_path):
