@@ -9,9 +9,11 @@ labelled files, for other languages. `--families` are hub encoders, which get a 
 
 import argparse
 import base64
+import html
 import json
 import random
 import tempfile
+import textwrap
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,9 +29,10 @@ from benchmarks.annotate.corpora import make_texts, read_sentences, write_parque
 from benchmarks.annotate.measure import flags_of, run_batchner
 from benchmarks.annotate.setup import with_random_weights
 from benchmarks.rules import as_columns, write_terms
+from tests.corpus.made_documents import docx, lines, mailbox, message, paragraph, pdf
 
 SECOND_MODEL = "dslim/distilbert-NER"
-GROUPS = ("shapes", "columns", "finders", "options")
+GROUPS = ("shapes", "formats", "columns", "finders", "options")
 OPTIONS = [
     {"words": True},
     {"reading": "raw"},
@@ -80,6 +83,32 @@ def write_small_files(texts: list[str], folder: Path) -> Path:
     return folder
 
 
+def as_pdf(text: str) -> bytes:
+    plain = text.encode("cp1252", "replace").decode("cp1252").translate(dict.fromkeys(b"()\\"))
+    rows = textwrap.wrap(plain, 100)
+    return pdf(*(lines("\n".join(rows[at : at + 60])) for at in range(0, len(rows), 60)))
+
+
+def write_documents(texts: list[str], suffix: str, work: Path) -> Path:
+    """A file for each text, or one mailbox."""
+    (folder := work / suffix).mkdir()
+    if suffix == "mbox":
+        (folder / "all.mbox").write_bytes(mailbox(map(message, texts)))
+        return folder
+    for number, text in enumerate(texts):
+        (folder / f"{number:06}.{suffix}").write_bytes(DOCUMENT_MAKERS[suffix](text))
+    return folder
+
+
+DOCUMENT_MAKERS = {
+    "txt": str.encode,
+    "html": lambda text: f"<p>{html.escape(text)}</p>".encode(),
+    "eml": lambda text: bytes(message(text)),
+    "docx": lambda text: docx(document=paragraph(html.escape(text))),
+    "pdf": as_pdf,
+}
+
+
 def cases(
     group: str, sentences: list[str], documents: list[str], model: str, work: Path
 ) -> list[Case]:
@@ -92,6 +121,11 @@ def cases(
                 Case("one book", [" ".join(documents)]),
                 Case("300 more columns, and 20 kB a row", sentences, corpus=wide),
                 Case("a file for each sentence", sentences, corpus=files),
+            ]
+        case "formats":
+            return [
+                Case(f".{suffix}", documents, corpus=write_documents(documents, suffix, work))
+                for suffix in (*DOCUMENT_MAKERS, "mbox")
             ]
         case "columns":
             columns = as_columns(documents, work)
