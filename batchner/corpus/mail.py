@@ -131,7 +131,7 @@ class MailboxReader(MailReader):
 
 
 class _PlainHeaders(email.policy.Compat32):
-    """Headers as plain strings. The newer policy is ten times slower, and fails on odd ones."""
+    """Headers as plain strings. The newer policy parses each one that is looked at."""
 
     def header_fetch_parse(self, name: str, value: str) -> str:
         raw = value.encode("ascii", "surrogateescape")
