@@ -6,7 +6,7 @@ from batchner.errors import BatchnerError, UsageError
 
 if TYPE_CHECKING:
     from batchner.annotator.annotator import Annotator
-    from batchner.report.entities import scan_entities
+    from batchner.results.tables import scan_entities
 
 __all__ = ["Annotator", "BatchnerError", "UsageError", "scan_entities"]
 
@@ -18,7 +18,7 @@ def __getattr__(name: str) -> object:
 
         return Annotator
     if name == "scan_entities":
-        from batchner.report.entities import scan_entities
+        from batchner.results.tables import scan_entities
 
         return scan_entities
     if name == "__version__":

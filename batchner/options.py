@@ -1,10 +1,11 @@
 """What a caller may choose about tagging. Importing this is cheap."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -13,6 +14,9 @@ from batchner.errors import UsageError
 
 DEFAULT_MODEL = "dslim/bert-base-NER"
 NO_MODEL = "none"
+#: In place of a language: all that no model is given for by name.
+OTHER_LANGUAGES = "other"
+LANGUAGE_COLUMN = "language"
 PATTERNS = ("EMAIL", "PHONE", "CARD", "IBAN", "IP", "URL", "SSN")
 REDACTION_MODELS = ("openai/privacy-filter", DEFAULT_MODEL)
 REDACTION_STYLES = ("tag", "mask", "pseudonym")
@@ -39,6 +43,8 @@ _OF_THE_FIRST_MODEL: dict[str, Any] = {
     "draft": None,
     "words": False,
 }
+_LANGUAGE = rf"(?:[a-z]{{2,3}}|{OTHER_LANGUAGES})"
+_MODEL_FOR_LANGUAGES = re.compile(rf"({_LANGUAGE}(?:,{_LANGUAGE})*)=(.*)", re.IGNORECASE)
 
 
 class ModelDefaults(msgspec.Struct, frozen=True):
@@ -57,13 +63,16 @@ class ModelDefaults(msgspec.Struct, frozen=True):
     prefers_words: bool = False
     #: That of the aggregation "auto". None for the checkpoint's own.
     word_rule: str | None = None
+    min_score: float = 0.0
+    #: For a model that is asked for types by name, their order in its prompt.
+    types: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Options:
     """The options of `Annotator`, named as on the command line. None and "auto" mean: decide."""
 
-    #: A tuple only for several models.
+    #: A tuple only for several models. One that is given as de=NAME is kept as NAME.
     model: str | tuple[str, ...] = DEFAULT_MODEL
     revision: str | None = None
     labels: Mapping[str, str] | None = None
@@ -73,8 +82,9 @@ class Options:
     decode: str = "viterbi"
     scheme: str = "auto"
     words: bool = False
+    #: In the caller's order, which moves the scores of a model that is asked for them by name.
     types: tuple[str, ...] | None = None
-    min_score: float = 0.0
+    min_score: float | None = None
     window: int | None = None
     overlap: int | None = None
     device: str = "auto"
@@ -86,6 +96,9 @@ class Options:
     #: Each as LABEL=REGEX.
     pattern: tuple[str, ...] = ()
     names: bool = False
+    #: For each model, the languages that it was given for, as "de,nl", or "" for every row.
+    #: Empty if none was given for any.
+    languages: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -97,7 +110,7 @@ class Options:
         if self.threads is not None and not (isinstance(self.threads, int) and self.threads > 0):
             raise UsageError(f"--threads is {self.threads!r}. Give a whole number, 1 or more.")
         score: object = self.min_score
-        if not (isinstance(score, Real) and 0 <= float(score) <= 1):
+        if score is not None and not (isinstance(score, Real) and 0 <= float(score) <= 1):
             raise UsageError(f"--min-score is {score!r}. Scores lie between 0 and 1.")
         if isinstance(self.terms, Mapping):
             raise UsageError("--terms takes the paths of CSV files. Write the terms to one.")
@@ -112,18 +125,21 @@ class Options:
                 raise UsageError(f"--{name} is {value!r}. Give True or False.")
 
         # One spelling for each choice, so that equal jobs compare equal.
-        object.__setattr__(self, "model", _one_or_several_models(self.model))
+        models = _languages_by_model(self.model, self.languages)
+        object.__setattr__(self, "model", _one_or_several(list(models)))
+        object.__setattr__(self, "languages", (*models.values(),) if any(models.values()) else ())
         object.__setattr__(self, "terms", _strings("terms", self.terms))
         object.__setattr__(self, "patterns", _pattern_names(self.patterns))
         object.__setattr__(self, "pattern", _labelled_patterns(self.pattern))
         object.__setattr__(self, "draft", self.draft and _string("draft", self.draft))
-        object.__setattr__(self, "types", _sorted_types(self.types))
+        object.__setattr__(self, "types", _type_names(self.types))
         if self.aggregation == "simple":
             object.__setattr__(self, "aggregation", "first")
         if self.labels is not None:
             object.__setattr__(self, "labels", _labels_by_text_key(self.labels))
         if not self.models:
             self._check_rules_alone()
+            object.__setattr__(self, "min_score", self.min_score or 0.0)
 
     def _check_rules_alone(self) -> None:
         if not (self.terms or self.patterns or self.pattern):
@@ -141,9 +157,14 @@ class Options:
         return self.model
 
     def each_model(self) -> list["Options"]:
-        """The options for each model alone. Types are chosen after the merge, not by a model."""
+        """The options for each model alone."""
         return [
-            replace(self, model=model, types=None, **(_OF_THE_FIRST_MODEL if number else {}))
+            replace(
+                self,
+                model=model,
+                languages=self.languages[number : number + 1],
+                **(_OF_THE_FIRST_MODEL if number else {}),
+            )
             for number, model in enumerate(self.models)
         ]
 
@@ -151,7 +172,7 @@ class Options:
         """The options in force for a model. An `overlap` of None means whole sentences."""
         settled = {
             name: getattr(defaults, name)
-            for name in ("scheme", "reading", "aggregation", "window", "clean")
+            for name in ("scheme", "reading", "aggregation", "window", "clean", "min_score")
             if getattr(self, name) in (None, "auto")
         }
         options = replace(self, **settled)
@@ -188,8 +209,31 @@ def _strings(option: str, given: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(_string(option, each) for each in given))
 
 
-def _one_or_several_models(given: Any) -> str | tuple[str, ...]:
-    models = [NO_MODEL if name.lower() == NO_MODEL else name for name in _strings("model", given)]
+def _languages_by_model(given: Any, settled: Any) -> dict[str, str]:
+    """`settled` is what an earlier `Options` made of the same models."""
+    if isinstance(given, Mapping):
+        given = [f"{language}={_string('model', name)}" for language, name in given.items()]
+    written = _strings("model", given)
+    if settled:
+        if not (isinstance(settled, tuple) and len(settled) == len(written)):
+            raise UsageError("--languages cannot be given. Name each with its model: de=MODEL.")
+        return dict(zip(written, settled, strict=True))
+
+    languages: dict[str, set[str]] = {}
+    for each in written:
+        match = _MODEL_FOR_LANGUAGES.fullmatch(each)
+        # A run's folder may well be called lr=3e-5.
+        codes, name = match.groups() if match and not Path(each).is_dir() else ("", each)
+        if codes and name.lower() in ("", NO_MODEL):
+            raise UsageError(f"--model {each} names no model. Name one, or leave it out.")
+        name = NO_MODEL if name.lower() == NO_MODEL else name
+        languages.setdefault(name, set()).update(codes.lower().split(","))
+    return {
+        name: "" if "" in codes else ",".join(sorted(codes)) for name, codes in languages.items()
+    }
+
+
+def _one_or_several(models: list[str]) -> str | tuple[str, ...]:
     if len(models) < 2:
         return models[0] if models else NO_MODEL
     if NO_MODEL in models:
@@ -225,14 +269,13 @@ def _labelled_patterns(given: Any) -> tuple[str, ...]:
     return patterns
 
 
-def _sorted_types(types: str | tuple[str, ...] | None) -> tuple[str, ...] | None:
+def _type_names(types: Any) -> tuple[str, ...] | None:
     if types is None:
         return None
     written = types.split(",") if isinstance(types, str) else _strings("types", types)
-    names = {name.strip() for name in written}
-    if not (names := names - {""}):
+    if not (names := dict.fromkeys(name.strip() for name in written if name.strip())):
         raise UsageError("--types is empty. Name the types to keep, or leave the option out.")
-    return tuple(sorted(names))
+    return tuple(sorted(names) if isinstance(types, Set) else names)
 
 
 def _labels_by_text_key(labels: object) -> dict[str, str]:

@@ -6,39 +6,50 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from itertools import pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from batchner.annotator.frames import AddedColumns, as_strings
-from batchner.annotator.loading import Loaded, Origin, safely_after_fork
-from batchner.columns import SPANS, WORDS_COLUMN, entities_type
-from batchner.concurrency import ordered_map
-from batchner.corpus.columns import added_fields, check_text_columns
+from batchner.annotator.frames import as_strings, column_names, with_columns
+from batchner.annotator.loading import Loaded, Origin
+from batchner.columns import SPAN, SPANS, WORDS_COLUMN, entities_type
+from batchner.concurrency import ordered_map, safely_after_fork
+from batchner.corpus.column_paths import added_fields, check_text_columns
 from batchner.corpus.row_texts import RowTexts
+from batchner.corpus.schema import spellings
 from batchner.errors import UsageError
-from batchner.finders.finder import Candidates, agreement_of, merge, scaled
+from batchner.finders.finder import NO_LEANING, Candidates, Leaning, agreement_of, merge, scaled
+from batchner.finders.model.finder import ModelFinder
+from batchner.finders.model.languages import Routes
 from batchner.finders.names import with_names
-from batchner.options import BUFFER_BYTES, DEFAULT_MODEL, ModelDefaults, Options
+from batchner.options import BUFFER_BYTES, DEFAULT_MODEL, LANGUAGE_COLUMN, ModelDefaults, Options
 from batchner.progress import OnBatch
 from batchner.text.characters import Characters
 from batchner.text.pieces import buffers_of_documents
 from batchner.text.spans import Spans
 
-if TYPE_CHECKING:
-    from batchner.finders.model.finder import ModelFinder
-
 T = TypeVar("T")
+
+_SUBWORD = pa.struct([SPAN.field(name) for name in ("text", "label", "score")])
+_WORDS_WITH_SUBWORDS = pa.list_(pa.struct([*SPAN, ("subwords", pa.list_(_SUBWORD))]))
 
 
 @dataclass(frozen=True)
 class Annotations:
-    """The results for some texts: a list for each, or null for a null text."""
+    """The results for some texts: a list for each, or null for a null text or one with no model."""
 
     entities: pa.Array
     words: pa.Array | None
+    #: That of each text's row, where it was told.
+    languages: pa.Array
     counts: Counter[str]
+
+    def languages_by_row(self, rows: np.ndarray, count: int) -> pa.Array:
+        """`rows` has the row of each text. A row may have none."""
+        return self.languages.take(pc.index_in(np.arange(count), pa.array(rows, pa.int64())))
 
 
 class Annotator:
@@ -80,7 +91,7 @@ class Annotator:
         return self
 
     @property
-    def models(self) -> "list[ModelFinder]":
+    def models(self) -> list[ModelFinder]:
         return self._loaded.models
 
     @property
@@ -91,10 +102,7 @@ class Annotator:
     @property
     def options(self) -> Options:
         """The options in force. With several models, each has its own: see `models`."""
-        asked = self._origin.options
-        return (
-            replace(self.models[0].options, types=asked.types) if len(self.models) == 1 else asked
-        )
+        return self.models[0].options if len(self.models) == 1 else self._origin.options
 
     @property
     def agreement(self) -> float | None:
@@ -110,11 +118,13 @@ class Annotator:
         """One list of entities for each text, or null for a null text."""
         return self._annotate_all(as_strings(texts), words=False).entities
 
-    def words(self, texts: Iterable[str | None]) -> pa.Array:
-        """One list of tagged words for each text."""
+    def words(self, texts: Iterable[str | None], subwords: bool = False) -> pa.Array:
+        """One list of tagged words for each text; with `subwords`, each lists its tokens too."""
         if not self.models:
             raise UsageError('Only a model tags words. Load one in place of "none".')
-        return self._annotate_all(as_strings(texts), words=True).words
+        strings = as_strings(texts)
+        words = self._annotate_all(strings, words=True).words
+        return self._with_subwords(words, strings) if subwords else words
 
     def __call__(
         self,
@@ -122,51 +132,107 @@ class Annotator:
         text_column: str | Sequence[str] | None = None,
         output_column: str = "entities",
     ) -> T:
-        """Add the entities to a Polars frame, an Arrow table or a batch of `datasets.map`."""
+        """Add the entities to a frame, an Arrow table or a batch of `datasets.map`."""
         options = self._origin.options
-        if options.words and output_column == WORDS_COLUMN:
-            raise UsageError(f"words=True takes the column {WORDS_COLUMN!r}. Name another.")
         text_columns = [text_column] if isinstance(text_column, str) else list(text_column or ())
         check_text_columns(text_columns)
         fields = added_fields(text_columns, output_column, entities_type(options.names))
         if options.words:
             fields += added_fields(text_columns, WORDS_COLUMN, SPANS)
-        return AddedColumns(text_columns, fields, self._columns).add_to(data)
+        if options.languages:
+            fields.append(pa.field(LANGUAGE_COLUMN, pa.string()))
+        taken = column_names(data)
+        for field in fields:
+            if spellings(taken, field.name):
+                raise UsageError(
+                    f"There is a column {field.name!r} already. Drop or rename it or, for the "
+                    "entities, pass another output_column."
+                )
+            taken.append(field.name)
+
+        def make(table: pa.Table, texts: RowTexts) -> pa.Table:
+            found = self._annotate_all(texts.flat, options.words, texts.rows)
+            columns = texts.nest(found.entities)
+            if found.words is not None:
+                columns += texts.nest(found.words)
+            if options.languages:
+                columns.append(found.languages_by_row(texts.rows, len(table)))
+            return pa.table(columns, pa.schema(fields).names)
+
+        return with_columns(data, text_columns, make)
+
+    def schema(
+        self,
+        schema: pa.Schema,
+        text_column: str | Sequence[str] | None = None,
+        output_column: str = "entities",
+    ) -> pa.Schema:
+        """That of the table which a call gives for a table with this `schema`."""
+        return self(schema.empty_table(), text_column, output_column).schema
 
     def annotate_buffer(
-        self, texts: pa.Array, on_batch: OnBatch, words: bool, documents: np.ndarray | None = None
+        self,
+        texts: pa.Array,
+        on_batch: OnBatch,
+        words: bool,
+        rows: np.ndarray | None = None,
     ) -> Annotations:
         """Annotate texts that fit in memory together. `on_batch` may raise to stop.
 
-        `documents` numbers the document of each text, where one may have several.
+        `rows` numbers the row of each text, where one may have several.
         """
-        characters, is_null = Characters.of(texts), texts.is_null()
-        found = self.find(characters, on_batch, words)
+        characters = Characters.of(texts)
+        routes = self.route(texts, rows)
+        found = self.find(characters, on_batch, words, routes)
         entities = self.merge(found.of_rules, found.of_models)
         if self._origin.options.names:
-            documents = np.arange(len(texts)) if documents is None else documents
-            entities = with_names(entities, characters, documents)
+            rows = np.arange(len(texts)) if rows is None else rows
+            entities = with_names(entities, characters, rows)
         else:
             entities = replace(entities, names=None)
+        entities = entities.picked(routes.has_model[entities.texts_in(characters)])
+        is_null = pc.or_(texts.is_null(), ~routes.has_model)
         return Annotations(
             entities.by_text(characters, is_null),
             None if found.words is None else found.words.by_text(characters, is_null),
-            found.counts,
+            routes.languages,
+            found.counts + routes.counts,
         )
 
-    def find(self, characters: Characters, on_batch: OnBatch, words: bool = False) -> Candidates:
-        found = [
-            model.find(characters, scaled(on_batch, 1 / len(self.models)), words and number == 0)
-            for number, model in enumerate(self.models)
-        ]
+    def route(self, texts: pa.Array, rows: np.ndarray | None = None) -> Routes:
+        """Tell each row's language, and find the models that read it."""
+        return Routes.of([model.reach for model in self.models], texts, rows)
+
+    def find(
+        self,
+        characters: Characters,
+        on_batch: OnBatch,
+        words: bool = False,
+        routes: Routes | None = None,
+        leaning: Callable[[tuple[str, ...]], Leaning] = lambda _: NO_LEANING,
+    ) -> Candidates:
+        """`leaning` gives a model's own from its types."""
+        readers = (routes or self.route(characters.texts())).readers
+        is_first_reader = readers & (readers.cumsum(axis=1) == 1)
+        sizes = np.diff(characters.text_offsets)
+        size_read = (sizes @ readers).sum()
+        on_model_batch = scaled(on_batch, sizes.sum() / max(size_read, 1))
+
+        entities, tagged, counts = [], [], Counter[str]()
+        for model, is_read, is_first in zip(self.models, readers.T, is_first_reader.T, strict=True):
+            gives_words = words and bool(is_first.any())
+            found = model.find(
+                characters, on_model_batch, gives_words, leaning(model.types), is_read
+            )
+            entities.append(found.entities)
+            if found.words is not None:
+                tagged.append(found.words.picked(is_first[found.words.texts_in(characters)]))
+            counts += found.counts
         of_rules = self.find_by_rules(characters)
-        if not found:
+        if not size_read:
             on_batch(0, 1.0)
         return Candidates(
-            of_rules,
-            [each.entities for each in found],
-            found[0].words if found else None,
-            sum((each.counts for each in found), Counter()),
+            of_rules, entities, Spans.joined(tagged).sorted() if words else None, counts
         )
 
     def find_by_rules(self, characters: Characters) -> list[Spans]:
@@ -193,17 +259,13 @@ class Annotator:
         workers = 8 if any(model.on_gpu for model in self.models) else 3
         return ordered_map(lambda buffer: work(buffer, check), buffers, workers, stopped.set)
 
-    def _columns(self, texts: RowTexts) -> list[pa.Array]:
-        found = self._annotate_all(texts.flat, self._origin.options.words, texts.rows)
-        return texts.nest(found.entities) + ([] if found.words is None else texts.nest(found.words))
-
     def _annotate_all(
-        self, texts: pa.Array, words: bool, documents: np.ndarray | None = None
+        self, texts: pa.Array, words: bool, rows: np.ndarray | None = None
     ) -> Annotations:
-        numbers = np.arange(len(texts)) if documents is None else documents
+        numbers = np.arange(len(texts)) if rows is None else rows
 
-        def work(rows: slice, check: Callable[[], None]) -> Annotations:
-            return self.annotate_buffer(texts[rows], lambda *_: check(), words, numbers[rows])
+        def work(part: slice, check: Callable[[], None]) -> Annotations:
+            return self.annotate_buffer(texts[part], lambda *_: check(), words, numbers[part])
 
         buffers = buffers_of_documents(texts, numbers, self.buffer_bytes)
         results = list(self.map_buffers(work, buffers))
@@ -211,8 +273,26 @@ class Annotator:
         return Annotations(
             _joined([result.entities for result in results], kind),
             _joined([result.words for result in results], SPANS) if words else None,
+            _joined([result.languages for result in results], pa.string()),
             sum((result.counts for result in results), Counter()),
         )
+
+    def _with_subwords(self, words: pa.Array, texts: pa.Array) -> pa.Array:
+        """Text by text and through Python objects: this is for looking at a few."""
+        lists, readers = words.to_pylist(), self.route(texts).readers
+        for number in np.flatnonzero(pc.list_value_length(words).fill_null(0)):
+            tagger: Any = self.models[readers[number].argmax()]
+            tokens, spelt = tagger.subwords(Characters.of(texts[number : number + 1]))
+            subwords = [
+                {"text": text, "label": tokens.label_names[label], "score": score}
+                for text, label, score in zip(
+                    spelt.to_pylist(), tokens.labels, tokens.scores, strict=True
+                )
+            ]
+            starts = np.searchsorted(tokens.starts, [word["start"] for word in lists[number]])
+            for word, (first, end) in zip(lists[number], pairwise([*starts, None]), strict=True):
+                word["subwords"] = subwords[first:end]
+        return pa.array(lists, _WORDS_WITH_SUBWORDS)
 
 
 def _joined(arrays: list[pa.Array], kind: pa.DataType) -> pa.Array:

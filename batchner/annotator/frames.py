@@ -1,15 +1,21 @@
-"""A caller's texts and tables of any kind, as Arrow. Polars is imported only for its own frames."""
+"""A caller's texts and tables of any kind, as Arrow. A library is imported only for its own."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
-from batchner.corpus.columns import find_text_paths, or_default, possible_paths, spellings
-from batchner.corpus.formats.json_records import without_surrogates
+from batchner.corpus.column_paths import find_text_paths, or_default, possible_paths
+from batchner.corpus.json_records import without_surrogates
 from batchner.corpus.row_texts import RowTexts
+from batchner.corpus.schema import spellings
 from batchner.errors import UsageError
+
+#: From the columns that hold the texts, and those texts, to the columns to add or to replace.
+Make = Callable[[pa.Table, RowTexts], pa.Table]
+
+_TRAVELLING = "batchner's new columns"
 
 
 def as_strings(texts: Any) -> pa.Array:
@@ -55,91 +61,100 @@ def _repaired(value: Any) -> Any:
     return without_surrogates(value) if isinstance(value, str) else value
 
 
-@dataclass(frozen=True)
-class AddedColumns:
-    text_columns: Sequence[str]
-    fields: list[pa.Field]
-    #: From the texts to the new columns, all at once.
-    make: Callable[[RowTexts], list[pa.Array]]
-
-    def add_to(self, data: Any) -> Any:
-        if isinstance(data, pa.Table | pa.RecordBatch):
-            self._refuse_clashes(data.schema.names)
-            for field, column in zip(self.fields, self._made_for(pa.table(data)), strict=True):
-                data = data.append_column(field, column)
-            return data
-        if isinstance(data, Mapping):
-            return self._for_batch(data)
-        if hasattr(data, "collect_schema"):
-            return self._add_to_polars(data)
+def column_names(data: Any) -> list[str]:
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        names = data.schema.names
+    elif hasattr(data, "collect_schema"):
+        names = data.collect_schema().names()
+    elif isinstance(data, Mapping) or _is_pandas(data):
+        names = list(data)
+    else:
         raise UsageError(
-            f"Expected a Polars frame, an Arrow table or a dict of columns, and got "
-            f"{type(data).__name__}. For plain texts, call annotate(texts)."
+            "Expected a Polars or pandas frame, an Arrow table or a dict of columns, and got "
+            f"{type(data).__name__}. Plain texts go to a method, such as annotate(texts)."
         )
+    return [name for name in names if isinstance(name, str)]
 
-    def _add_to_polars(self, frame: Any) -> Any:
-        import polars as pl
 
-        schema = frame.collect_schema()
-        names = schema.names()
-        self._refuse_clashes(names)
-        sources = pl.nth([names.index(name) for name in self._candidates(names)])
-        # A lazy frame would report a wrong column only when it is collected.
-        find_text_paths(
-            pl.DataFrame(schema=schema).select(sources).to_arrow().schema, self.text_columns
-        )
+def with_columns(data: Any, text_columns: Sequence[str], make: Make) -> Any:
+    """The table, in its own kind, with the columns that `make` gives, each in its namesake's place.
 
-        def as_struct(columns: list[pa.Array]) -> pl.Series:
-            return pl.Series(pa.StructArray.from_arrays(columns, fields=self.fields))
+    For a dict only those columns are returned, which `datasets.map` puts with the others.
+    """
+    sources = _candidates(column_names(data), text_columns)
+    made_for = partial(_made_for, text_columns=text_columns, make=make)
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        numbers = [number for number, name in enumerate(data.schema.names) if name in sources]
+        return _with_arrow_columns(data, made_for(pa.table(data).select(numbers)))
+    if hasattr(data, "collect_schema"):
+        return _with_polars_columns(data, sources, made_for)
 
-        # Polars would run the function once for each expression, so the columns travel as one.
-        made = pl.struct(sources).map_batches(
-            lambda rows: as_struct(self._made_for(rows.struct.unnest().to_arrow())),
-            as_struct([pa.array([], field.type) for field in self.fields]).dtype,
-            is_elementwise=True,
-        )
-        return frame.with_columns(made.alias(self.fields[0].name)).unnest(pl.selectors.last())
+    made = made_for(_table_of({name: data[name] for name in sources}))
+    if isinstance(data, Mapping):
+        return {name: _TypedList(made[name]) for name in made.column_names}
+    # As Python's lists and dicts. pandas cannot read nested Arrow types back from its own files.
+    return data.assign(**{name: made[name].to_pylist() for name in made.column_names})
 
-    def _for_batch(self, batch: Mapping[str, Any]) -> dict[str, Any]:
-        """Only the new columns, which `datasets.map` adds to the others."""
-        self._refuse_clashes(list(batch))
-        columns = {name: batch[name] for name in self._candidates(list(batch))}
-        if any(
-            each is None or isinstance(each, str | bytes | Mapping) for each in columns.values()
-        ):
-            raise UsageError("Expected a batch of rows and got one row. Pass batched=True to map.")
-        try:
-            table = pa.table({name: _array_of(values) for name, values in columns.items()})
-        except (pa.ArrowException, TypeError) as error:
-            raise UsageError(f"Cannot read texts from {', '.join(columns)}: {error}.") from None
-        made = zip(self.fields, self._made_for(table), strict=True)
-        return {field.name: _TypedList(column) for field, column in made}
 
-    def _made_for(self, table: pa.Table) -> list[pa.Array]:
-        texts = RowTexts.of(table, find_text_paths(table.schema, self.text_columns))
-        try:
-            texts.flat.validate(full=True)
-        except pa.ArrowInvalid as error:
-            raise UsageError(f"A text column is not UTF-8: {error}. Decode it first.") from None
-        return self.make(texts)
+def _is_pandas(data: Any) -> bool:
+    return hasattr(data, "assign") and hasattr(data, "columns")
 
-    def _candidates(self, names: list[str]) -> list[str]:
-        """The columns that may hold texts, so that no other is converted; or all, to be listed."""
-        candidates: list[str] = []
-        for column in or_default(self.text_columns):
-            found = [
-                name for outer, *_ in possible_paths(column) for name in spellings(names, outer)
-            ]
-            candidates += found or names
-        return list(dict.fromkeys(candidates))
 
-    def _refuse_clashes(self, names: list[str]) -> None:
-        for field in self.fields:
-            if spellings(names, field.name):
-                raise UsageError(
-                    f"There is a column {field.name!r} already. Drop it, or pass another "
-                    "output_column."
-                )
+def _candidates(names: list[str], text_columns: Sequence[str]) -> list[str]:
+    """The columns that may hold texts, so that no other is converted; or all, to be listed."""
+    candidates: list[str] = []
+    for column in or_default(text_columns):
+        found = [name for outer, *_ in possible_paths(column) for name in spellings(names, outer)]
+        candidates += found or names
+    return list(dict.fromkeys(candidates))
+
+
+def _made_for(table: pa.Table, text_columns: Sequence[str], make: Make) -> pa.Table:
+    texts = RowTexts.of(table, find_text_paths(table.schema, text_columns))
+    try:
+        texts.flat.validate(full=True)
+    except pa.ArrowInvalid as error:
+        raise UsageError(f"A text column is not UTF-8: {error}. Decode it first.") from None
+    return make(table, texts)
+
+
+def _with_arrow_columns(data: Any, made: pa.Table) -> Any:
+    for field, column in zip(made.schema, made.columns, strict=True):
+        values = column.combine_chunks() if isinstance(data, pa.RecordBatch) else column
+        if (number := data.schema.get_field_index(field.name)) >= 0:
+            data = data.set_column(number, field, values)
+        else:
+            data = data.append_column(field, values)
+    return data
+
+
+def _with_polars_columns(
+    frame: Any, sources: list[str], made_for: Callable[[pa.Table], pa.Table]
+) -> Any:
+    import polars as pl
+
+    def as_struct(rows: pl.DataFrame) -> pl.Series:
+        return pl.DataFrame(made_for(rows.to_arrow())).to_struct()
+
+    schema = frame.collect_schema()
+    chosen = pl.nth([schema.names().index(name) for name in sources])
+    # Now, since a lazy frame would report a wrong column only when it is collected.
+    empty = as_struct(pl.DataFrame(schema=schema).select(chosen))
+    # Polars would run the function once for each expression, so the columns travel as one.
+    made = pl.struct(chosen).map_batches(
+        lambda rows: as_struct(rows.struct.unnest()), empty.dtype, is_elementwise=True
+    )
+    frame = frame.with_columns(made.alias(_TRAVELLING))
+    return frame.with_columns(pl.col(_TRAVELLING).struct.unnest()).drop(_TRAVELLING)
+
+
+def _table_of(columns: Mapping[str, Any]) -> pa.Table:
+    if any(each is None or isinstance(each, str | bytes | Mapping) for each in columns.values()):
+        raise UsageError("Expected a batch of rows and got one row. Pass batched=True to map.")
+    try:
+        return pa.table({name: _array_of(values) for name, values in columns.items()})
+    except (pa.ArrowException, TypeError) as error:
+        raise UsageError(f"Cannot read texts from {', '.join(columns)}: {error}.") from None
 
 
 class _TypedList(list[Any]):

@@ -1,26 +1,22 @@
 """Loading the finders that options ask for, here or in a copy. Only a model brings in torch."""
 
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from batchner.corpus.input_file import InputFile
 from batchner.errors import UsageError
 from batchner.finders.finder import Finder
 from batchner.model.locate import checkpoint_files, is_local
-from batchner.options import ModelDefaults, Options
+from batchner.options import OTHER_LANGUAGES, ModelDefaults, Options
 from batchner.startup import collection_paused, expanded
+from batchner.text.language import LANGUAGES, told_as
 
 if TYPE_CHECKING:
     from batchner.finders.model.finder import ModelFinder
 
-T = TypeVar("T")
-
-_FIRST_PROCESS = os.getpid()
 _TYPES_SHOWN = 40
 
 
@@ -44,7 +40,8 @@ class Origin:
     stamps: tuple[tuple[str, int, int], ...] = ()
 
     def load(self) -> Loaded:
-        # Rules come first, so that a slip in one shows before a model is downloaded.
+        # Models come last, so that any other slip shows before one is downloaded.
+        _check_languages(self.options)
         rules = _load_rules(self.options)
         asked = zip_longest(self.options.each_model(), self.defaults, self.revisions)
         models = [
@@ -84,6 +81,15 @@ class Origin:
         )
 
 
+def _check_languages(options: Options) -> None:
+    for code in ",".join(options.languages).split(","):
+        if code not in ("", OTHER_LANGUAGES) and told_as(code) not in LANGUAGES:
+            raise UsageError(
+                f"--model is given for {code!r}, which is not the code of a language that can be "
+                f"told. Use {OTHER_LANGUAGES}=MODEL, or one of {' '.join(sorted(LANGUAGES))}."
+            )
+
+
 def _load_rules(options: Options) -> list[Finder]:
     """Where two give the very same span, the earlier wins: the user's own before the built-in."""
     rules: list[Finder] = []
@@ -112,11 +118,3 @@ def _absolute(name: str) -> str:
     """Hub names and URLs stay as they are."""
     path = expanded(name)
     return str(path.resolve()) if path.exists() else name
-
-
-def safely_after_fork(compute: Callable[[], T]) -> T:
-    """The thread that forked would wait for ever on its OpenMP team, which stayed behind."""
-    if os.getpid() == _FIRST_PROCESS:
-        return compute()
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(compute).result()

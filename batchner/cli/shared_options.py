@@ -113,8 +113,15 @@ tuning_options = stacked(
     _choice("aggregation", "How a word gets its tag from its tokens. auto chooses first or token."),
     _choice("decode", "viterbi finds the likeliest legal sequence of tags; argmax each best tag."),
     _choice("scheme", "The tag scheme of the model."),
-    types_option,
-    min_score_option,
+    list_option(
+        "--types", "PER,ORG", "Only these types. A GLiNER model is asked for them by name."
+    ),
+    click.option(
+        "--min-score",
+        type=float,
+        metavar="X",
+        help="Keep only entities with at least this score.  [default: 0; for GLiNER 0.5]",
+    ),
     click.option(
         "--window",
         type=click.IntRange(min=1),
@@ -162,10 +169,11 @@ def finder_options(models: Sequence[str], patterns: str) -> Callable[[Command], 
         click.option(
             "--model",
             multiple=True,
-            metavar="NAME_OR_DIR|none",
+            metavar="[LANGUAGE=]NAME_OR_DIR|none",
             default=models,
             show_default=True,
-            help="A token-classification checkpoint. May be repeated: --revision, --labels, "
+            help="A token-classification or GLiNER checkpoint. de=NAME reads only German rows, and "
+            "other=NAME those of no named language. May be repeated: --revision, --labels, "
             "--scheme and --draft then belong to the first.",
         ),
         click.option(

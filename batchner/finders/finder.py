@@ -13,6 +13,9 @@ from batchner.text.spans import Spans
 
 #: The label of a term that is no entity.
 NO_ENTITY = "O"
+#: What to take from a model's logits before decoding: by type, and for `NO_ENTITY`.
+Leaning = Mapping[str, float]
+NO_LEANING: Leaning = {}
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,7 @@ class Findings:
     #: Those of a model never overlap. Those of terms and patterns may, until they are merged.
     entities: Spans
     words: Spans | None = None
-    #: `tokens` that a model computed; `source_tokens` in the texts, and `unknown_tokens` of those.
+    #: `tokens` that a model computed, and `source_tokens` in the texts.
     counts: Counter[str] = field(default_factory=Counter)
 
 
@@ -30,7 +33,7 @@ class Candidates:
 
     of_rules: list[Spans]
     of_models: list[Spans]
-    #: Those of the first model.
+    #: Those of each text's first model.
     words: Spans | None
     counts: Counter[str]
 
@@ -61,16 +64,21 @@ def merge(rules: Sequence[Spans], models: Sequence[Spans]) -> Spans:
     spans = Spans.joined([*rules, *models])
     rank_of_finder = [0] * len(rules) + list(range(1, len(models) + 1))
     ranks = np.repeat(rank_of_finder, [len(each) for each in (*rules, *models)])
-    by_start = np.argsort(spans.starts, kind="stable")
-    spans, ranks = spans.picked(by_start), ranks[by_start]
+    lengths = spans.ends - spans.starts
+    flat = flattened(spans, lengths - ranks * lengths.max(initial=0))
+    return flat.picked(~flat.has_label([NO_ENTITY]))
 
+
+def flattened(spans: Spans, priorities: np.ndarray) -> Spans:
+    """In text order. Of overlapping spans the higher priority wins, and then the earlier."""
+    by_start = np.argsort(spans.starts, kind="stable")
+    spans, priorities = spans.picked(by_start), priorities[by_start]
     groups = overlap_groups(spans)
     is_kept = np.bincount(groups)[groups] == 1
     rivals = np.flatnonzero(~is_kept)
-    starts, ends = spans.starts[rivals], spans.ends[rivals]
-    best_first = np.lexsort((starts - ends, ranks[rivals]))
-    is_kept[rivals[best_first]] = _claims(starts[best_first], ends[best_first])
-    return spans.picked(is_kept & ~spans.has_label([NO_ENTITY]))
+    best_first = rivals[np.argsort(-priorities[rivals], kind="stable")]
+    is_kept[best_first] = _claims(spans.starts[best_first], spans.ends[best_first])
+    return spans.picked(is_kept)
 
 
 def overlap_groups(spans: Spans) -> np.ndarray:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from batchner.options import BUFFER_BYTES
 from batchner.text.characters import Characters
-from batchner.text.html_edits import past_markup
+from batchner.text.markup import past_markup
 
 PIECE_CHARACTERS = 128 << 10
 # Where a cut does least harm, best first.
@@ -31,11 +31,16 @@ def buffers_of_documents(texts: pa.Array, documents: np.ndarray, size: int) -> l
     return _runs_of_size(sizes, size)
 
 
-def portions_of(characters: Characters, size: int) -> Iterator[tuple[Characters, np.ndarray]]:
+def portions_of(
+    characters: Characters, size: int, is_wanted: np.ndarray | None = None
+) -> Iterator[tuple[Characters, np.ndarray]]:
     """About `size` characters at a time, as texts and pieces of texts, with where each starts."""
     starts, ends = pieces_of(characters)
+    if is_wanted is not None:
+        is_kept = is_wanted[characters.text_at(starts)]
+        starts, ends = starts[is_kept], ends[is_kept]
     portions = _runs_of_size(ends - starts + 1, size)
-    if len(portions) == 1 and len(starts) == len(characters.text_offsets) - 1:
+    if len(portions) == 1 and np.array_equal(starts, characters.text_offsets[:-1]):
         yield characters, starts
         return
     for rows in portions:

@@ -1,5 +1,6 @@
 """From stored texts to the tokens and windows that one model reads. Training goes this way too."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,7 +34,8 @@ class Prepared:
 class Preprocessor:
     tokenizer: Tokenizer
     reading: str
-    word_rule: str
+    #: One of `WORD_RULES`, or a model's own way to find words.
+    word_rule: str | Callable[[Characters], Words]
     cleaning: tuple[str, ...]
     #: In tokens, special ones included.
     window: int
@@ -46,7 +48,7 @@ class Preprocessor:
         if self.reading == "raw":
             steps = tuple(step for step in steps if step in _RAW_CLEANING)
         view = clean(stored, steps, self.tokenizer)
-        words = given or find_words(view.characters, self.word_rule)
+        words = given or self._words(view.characters)
         if self.reading == "raw":
             tokens = self.tokenizer.raw(view.characters, words)
         else:
@@ -59,6 +61,10 @@ class Preprocessor:
         else:
             windows = sliding_windows(tokens, room, overlap)
         return Prepared(view, words, tokens, windows, steps, is_presplit=given is not None)
+
+    def _words(self, characters: Characters) -> Words:
+        rule = self.word_rule
+        return find_words(characters, rule) if isinstance(rule, str) else rule(characters)
 
     def _separated(self, tokens: Tokens, view: View) -> Tokens:
         """Word by word, a model would not see a break. It gets punctuation where there is none."""

@@ -65,6 +65,9 @@ class Spans:
         names = self.names and self.names.take(np.arange(len(self))[rows])
         return Spans(starts, ends, labels, scores, self.label_names, names)
 
+    def sorted(self) -> "Spans":
+        return self.picked(np.argsort(self.starts, kind="stable"))
+
     def by_text(self, characters: Characters, is_null: pa.Array) -> pa.Array:
         offsets = np.searchsorted(self.starts, characters.text_offsets)
         origins = np.repeat(characters.text_offsets[:-1], np.diff(offsets))

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 import tokenizers
 
 from batchner.ragged import mask_of, offsets_of, ranges, run_ends
-from batchner.text.characters import CAPITAL, LETTER, Characters
-from batchner.text.words import NOTHING, SUBWORD, WORD, Words
+from batchner.text.characters import Characters
+from batchner.text.words import NOTHING, WORD, Words
 
 _WORDS_PER_CALL = 512
 # Of byte BPE and of SentencePiece.
@@ -110,11 +110,10 @@ class Tokenizer:
             raise ValueError(f"{type(stock).__name__} gives no character offsets.")
         return cls(stock.backend_tokenizer, stock.unk_token_id or 0)
 
-    def spread_of_vocabulary(self, count: int) -> list[str]:
-        """Up to `count` words that the tokenizer knows, evenly spread over its ids."""
-        size = self._size
-        pieces = (self._backend.decode([i]).strip() for i in range(0, size, -(-size // count)))
-        return [piece for piece in pieces if piece.isalpha()]
+    def spread_of_pieces(self, count: int, among: int | None = None) -> list[str]:
+        """Up to `count` tokens as text, evenly spread over all ids or `among` the first."""
+        size = min(self._size, among or self._size)
+        return [self._backend.decode([i]).strip() for i in range(0, size, -(-size // count))]
 
     @cached_property
     def first_word_id(self) -> int:
@@ -141,17 +140,6 @@ class Tokenizer:
 
     def count_tokens(self, spellings: Sequence[str]) -> np.ndarray:
         return np.diff(self.encode_words(pa.array(spellings, pa.large_string()))[1])
-
-    def count_unknown(self, tokens: Tokens, characters: Characters) -> int:
-        """Tokens for what the vocabulary lacks: its unknown token, bytes, and spelt-out words."""
-        is_unknown = (tokens.ids == self.unknown_id) | (tokens.boundaries == NOTHING)
-        singles = np.flatnonzero(
-            (tokens.ends - tokens.starts == 1) & (tokens.boundaries == SUBWORD)
-        )
-        classes = characters.classes[tokens.starts[singles]]
-        letters = singles[(classes == LETTER) | (classes == CAPITAL)]
-        is_unknown[letters[1:][np.diff(letters) == 1]] = True
-        return int(is_unknown.sum())
 
     def raw(self, characters: Characters, words: Words) -> Tokens:
         """Exactly the ids that the tokenizer gives for each whole text."""

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import datasets
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -54,7 +55,7 @@ def test_tables_of_each_kind(annotator, expected, make, to_arrow):
     assert to_arrow(annotator(data.slice(0, 0))).num_rows == 0
 
 
-@pytest.mark.parametrize("make", [pa.table, pl.LazyFrame, dict])
+@pytest.mark.parametrize("make", [pa.table, pl.LazyFrame, pd.DataFrame, dict])
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
@@ -66,6 +67,25 @@ def test_tables_of_each_kind(annotator, expected, make, to_arrow):
 def test_unusable_columns(annotator, make, columns, message):
     with pytest.raises(UsageError, match=message):
         annotator(make(columns))
+
+
+def test_a_pandas_frame_keeps_its_index_and_can_be_saved(annotator, expected, tmp_path):
+    frame = pd.DataFrame({"Text": TEXTS, 0: 1.5}, index=["same"] * len(TEXTS))
+    found = annotator(frame)
+    assert (list(frame), list(found)) == (["Text", 0], ["Text", 0, "entities"])
+    assert found.index.equals(frame.index)
+    assert without_scores(found["entities"]) == expected
+    found.drop(columns=0).to_parquet(tmp_path / "found.parquet")
+    assert list(pd.read_parquet(tmp_path / "found.parquet")["entities"].iloc[2]) == found.iat[2, 2]
+    assert list(annotator(frame.iloc[:0])) == list(found)
+
+
+def test_the_schema_is_that_of_the_result(tiny_model):
+    annotator = Annotator({"en": tiny_model()}, words=True, names=True)
+    batch = pa.record_batch({"id": [1], "chat": [[{"content": "in Oslo"}]]})
+    schema = annotator.schema(batch.schema, "chat[].content", "found")
+    assert schema == annotator(batch, "chat[].content", "found").schema
+    assert schema.names == ["id", "chat", "found", "words", "language"]
 
 
 def test_words_come_too(tiny_model):

@@ -3,9 +3,14 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
-from batchner.finders.finder import Findings, scaled
+import numpy as np
+
+from batchner.errors import UsageError
+from batchner.finders.finder import NO_LEANING, Findings, Leaning, scaled
+from batchner.finders.model.languages import Reach
 from batchner.options import BUFFER_BYTES, ModelDefaults, Options
 from batchner.progress import OnBatch
 from batchner.text.characters import Characters
@@ -29,6 +34,11 @@ class ModelFinder(ABC):
     types: tuple[str, ...]
     preprocessor: Preprocessor
 
+    @cached_property
+    def reach(self) -> Reach:
+        given = tuple(code for codes in self.options.languages for code in codes.split(","))
+        return Reach.of(given, self.folder, self.preprocessor.tokenizer)
+
     @property
     def on_gpu(self) -> bool:
         return self.options.device.startswith("cuda")
@@ -36,8 +46,9 @@ class ModelFinder(ABC):
     @property
     def description(self) -> str:
         options = self.options
+        name = "=".join([*options.languages, *options.models])
         return (
-            f"{options.model} on {options.device} in {options.precision} ({self.engine}), "
+            f"{name} on {options.device} in {options.precision} ({self.engine}), "
             f"reading {options.reading}, aggregation {options.aggregation}, "
             f"scheme {options.scheme}, windows of {options.window} tokens"
         )
@@ -47,16 +58,29 @@ class ModelFinder(ABC):
         """With a draft or 8-bit products, the totals of the comparison with the exact way."""
         return Counter()
 
-    def find(self, characters: Characters, on_batch: OnBatch, words: bool = False) -> Findings:
-        """`on_batch` may raise to stop."""
+    def find(
+        self,
+        characters: Characters,
+        on_batch: OnBatch,
+        words: bool = False,
+        leaning: Leaning = NO_LEANING,
+        is_read: np.ndarray | None = None,
+    ) -> Findings:
+        """In all texts, or in those that `is_read` marks. `on_batch` may raise to stop."""
         size = _GPU_PORTION if self.on_gpu else _CPU_PORTION
         entities, tagged, counts = [], [], Counter[str]()
-        for portion, origins in portions_of(characters, size):
+        for portion, origins in portions_of(characters, size, is_read):
             part = len(portion.code_points) / len(characters.code_points)
-            (found,) = self.find_each(self.preprocessor(portion), scaled(on_batch, part), words)
+            text = self.preprocessor(portion)
+            (found,) = self.find_each(text, scaled(on_batch, part), words, leaning=leaning)
             entities.append(found.entities.moved(portion, origins))
             if found.words is not None:
                 tagged.append(found.words.moved(portion, origins))
+            elif words:
+                raise UsageError(
+                    f"The model {self.options.model} finds spans, and gives words no tags. "
+                    "Ask for its entities only."
+                )
             counts += found.counts
         return Findings(Spans.joined(entities), Spans.joined(tagged) if words else None, counts)
 
@@ -68,19 +92,30 @@ class ModelFinder(ABC):
         words: bool,
         variants: Sequence[Options] = (),
         strict: bool = False,
+        leaning: Leaning = NO_LEANING,
     ) -> list[Findings]:
         """One pass of the model, decoded in its own way and then as each of the `variants`."""
 
     def counting(self, text: Prepared, on_batch: OnBatch) -> tuple[Counter[str], OnBatch]:
         """The counts for a text, and an `on_batch` that adds the computed tokens to them."""
-        tokenizer = self.preprocessor.tokenizer
-        counts = Counter(
-            source_tokens=len(text.tokens),
-            unknown_tokens=tokenizer.count_unknown(text.tokens, text.view.characters),
-        )
+        counts = Counter(source_tokens=len(text.tokens))
 
         def count(computed: int, share: float) -> None:
             counts["tokens"] += computed
             on_batch(computed, share)
 
         return counts, count
+
+    def check_window(self, longest: int | None) -> None:
+        window, overlap = self.preprocessor.window, self.preprocessor.overlap
+        specials = self.preprocessor.tokenizer.special_count
+        if not specials < window <= (longest or window):
+            raise UsageError(
+                f"--window is {window}, but the model {self.options.model} reads from "
+                f"{specials + 1} to {longest or 'any number of'} tokens at once."
+            )
+        if overlap is not None and overlap >= window - specials:
+            raise UsageError(
+                f"--overlap is {overlap}, but a window of {window} holds only "
+                f"{window - specials} tokens of text. Lower --overlap or raise --window."
+            )

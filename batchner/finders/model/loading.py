@@ -6,10 +6,10 @@ from batchner.errors import UsageError
 from batchner.finders.model.draft import DraftFacts, Routing
 from batchner.finders.model.network import Network
 from batchner.finders.model.probe import RAW_WINDOW, sample_batch, settle_defaults
-from batchner.model.calibration import calibration_texts
 from batchner.model.checkpoint import Checkpoint, load_checkpoint, longest_window
 from batchner.model.engine import build_forward
 from batchner.model.hardware import choose_hardware
+from batchner.model.int8 import calibration_texts
 from batchner.model.locate import is_local
 from batchner.model.runner import Runner
 from batchner.options import ModelDefaults, Options

@@ -58,7 +58,8 @@ def sample_batch(checkpoint: Checkpoint, more_texts: Sequence[str]) -> Batch:
 
 def _sample_texts(tokenizer: Tokenizer) -> list[str]:
     """The vocabulary gives a model of any language or field something that it knows."""
-    return [*_PLAIN_NAMES, " ".join(tokenizer.spread_of_vocabulary(_VOCABULARY_WORDS))]
+    words = filter(str.isalpha, tokenizer.spread_of_pieces(_VOCABULARY_WORDS))
+    return [*_PLAIN_NAMES, " ".join(words)]
 
 
 def _read_plainly(checkpoint: Checkpoint, texts: Sequence[str]) -> Prepared:

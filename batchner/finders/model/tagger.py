@@ -11,8 +11,7 @@ import pyarrow as pa
 
 from batchner.decode.decoder import Decoder
 from batchner.decode.pooling import Pooling, log_softmax, row_max
-from batchner.errors import UsageError
-from batchner.finders.finder import Findings
+from batchner.finders.finder import NO_ENTITY, NO_LEANING, Findings, Leaning
 from batchner.finders.model.audit import Audit
 from batchner.finders.model.draft import Cascade
 from batchner.finders.model.finder import ModelFinder
@@ -59,7 +58,7 @@ class Tagger(ModelFinder):
             options.window or defaults.window,
             options.overlap,
         )
-        self._check_window(network.longest_window)
+        self.check_window(network.longest_window)
         self._pooling = Pooling(
             self.tags,
             options.aggregation,
@@ -92,6 +91,7 @@ class Tagger(ModelFinder):
         words: bool,
         variants: Sequence[Options] = (),
         strict: bool = False,
+        leaning: Leaning = NO_LEANING,
     ) -> list[Findings]:
         decoders = [replace(self.decoder(each), strict=strict) for each in (None, *variants)]
         if text.is_presplit:
@@ -101,6 +101,10 @@ class Tagger(ModelFinder):
         logits = self._score(work, count)
         if self._audit:
             counts.update(self._audit.check(work, logits, decoders[0], lambda n, _: count(n, 0)))
+        if leaning:
+            types = (*self.types, NO_ENTITY)
+            amounts = np.array([leaning.get(types[kind], 0) for kind in self.tags.type_of], "f4")
+            logits = logits - amounts
         return [Findings(*each(text, work.tokens, logits, words), counts) for each in decoders]
 
     def subwords(self, characters: Characters) -> tuple[Spans, pa.Array]:
@@ -115,10 +119,11 @@ class Tagger(ModelFinder):
 
     def decoder(self, variant: Options | None = None) -> Decoder:
         """The tagger's own, or one with the aggregation and search of a `variant`."""
+        min_score = self.options.min_score or 0.0
         if variant is None:
-            return Decoder(self._pooling, self.options.decode, self.options.min_score)
+            return Decoder(self._pooling, self.options.decode, min_score)
         pooling = replace(self._pooling, aggregation=variant.aggregation, prefers_words=False)
-        return Decoder(pooling, variant.decode, self.options.min_score)
+        return Decoder(pooling, variant.decode, min_score)
 
     def prepare(self, characters: Characters, decoders: Sequence[Decoder] = ()) -> Workload:
         """The work whose logits serve each of the `decoders`; without any, those of all tokens."""
@@ -138,17 +143,3 @@ class Tagger(ModelFinder):
         twin.options = replace(self.options, draft=None, precision=exact.hardware.precision)
         twin.network, twin.engine, twin._score, twin._audit = exact, exact.engine, exact.score, None
         return twin
-
-    def _check_window(self, longest: int | None) -> None:
-        window, overlap = self.preprocessor.window, self.preprocessor.overlap
-        specials = self.tokenizer.special_count
-        if not specials < window <= (longest or window):
-            raise UsageError(
-                f"--window is {window}, but the model {self.options.model} reads from "
-                f"{specials + 1} to {longest or 'any number of'} tokens at once."
-            )
-        if overlap is not None and overlap >= window - specials:
-            raise UsageError(
-                f"--overlap is {overlap}, but a window of {window} holds only "
-                f"{window - specials} tokens of text. Lower --overlap or raise --window."
-            )

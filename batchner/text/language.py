@@ -1,0 +1,193 @@
+"""Telling which language a text is in, and which scripts a language is written in."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+import eldc
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from batchner.printable import counted
+from batchner.ragged import offsets_of
+
+#: The ISO 639-1 codes of those that can be told.
+LANGUAGES = frozenset(eldc.LANGUAGES)
+#: ISO 639's code for a text that is long enough to tell, and like none of them.
+UNDETERMINED = "und"
+#: Before a code, it names the count of the rows in that language that no model is known to read.
+UNREAD = "unread:"
+#: The count of the rows that no model was given for.
+WITHOUT_MODEL = "without_model"
+
+# Languages that are told as a close relative, and other codes for the same language.
+_TOLD_AS = {"id": "ms", "nb": "no", "nn": "no", "bs": "hr", "fil": "tl", "iw": "he"}
+# By Unicode's names. A language that is not listed is written in Latin letters alone.
+_LANGUAGES_OF_SCRIPT = {
+    "Arabic": "ar ckb fa ku ps sd ug ur",
+    "Armenian": "hy",
+    "Bengali": "as bn",
+    "Cyrillic": "ba be bg ce cv kk ky mk mn ru sr tg tt uk",
+    "Devanagari": "hi mr ne sa",
+    "Ethiopic": "am ti",
+    "Georgian": "ka",
+    "Greek": "el",
+    "Gujarati": "gu",
+    "Gurmukhi": "pa",
+    "Han": "ja yue zh",
+    "Hangul": "ko",
+    "Hebrew": "he yi",
+    "Hiragana": "ja",
+    "Kannada": "kn",
+    "Katakana": "ja",
+    "Khmer": "km",
+    "Lao": "lo",
+    "Latin": "ku sr",
+    "Malayalam": "ml",
+    "Myanmar": "my",
+    "Oriya": "or",
+    "Sinhala": "si",
+    "Tamil": "ta",
+    "Telugu": "te",
+    "Thaana": "dv",
+    "Thai": "th",
+    "Tibetan": "bo",
+}
+# In RE2's syntax. Code that is never closed runs to the end, which keeps the time linear.
+_NOT_PROSE = "|".join(
+    [
+        r"(?is:<script.*?(?:</script>|$)|<style.*?(?:</style>|$)|<!--.*?(?:-->|$))",
+        r"</?[A-Za-z!][^<>]*>|&#?\w+;",
+        r"\w*(?:[@#]|://)[!#-;=?-~]+",
+        r"[^\pL\pM<&@#]{2,}|\x00",
+    ]
+)
+# Of prose in UTF-8, where a letter that says more tends to take more bytes.
+_FEWEST_BYTES, _PLENTY_OF_BYTES = 30, 200
+_SAMPLE_CHARACTERS = 600
+# A text goes to an expected language that has this share of the best score: Danish often scores
+# a little under Norwegian. One that is too short to tell needs only some likeness.
+_NEARLY_BEST, _ALIKE = 0.9, 0.5
+
+eldc.init()
+# An instance of our own, since the program around us may have settings for the library too.
+_DETECTOR = eldc.instance()
+_DETECTOR.set_scores(eldc.MAX_SCORES)
+
+
+@dataclass(frozen=True)
+class Guesses:
+    """An entry for each text."""
+
+    #: Its language or, if that is not told, the expected one that it is most like; or else "".
+    languages: np.ndarray
+    is_told: np.ndarray
+
+    @property
+    def told(self) -> pa.Array:
+        return pa.array(self.languages, pa.string(), mask=~self.is_told)
+
+
+def languages_of(texts: pa.Array, rows: np.ndarray | None = None) -> pa.Array:
+    """The code of each text's language, or null where it is too short to tell."""
+    return guess_languages(texts, rows, ()).told
+
+
+def guess_languages(texts: pa.Array, rows: np.ndarray | None, expected: Iterable[str]) -> Guesses:
+    """The texts that have the same number in `rows`, which must be sorted, are judged as one."""
+    texts = texts.cast(pa.large_string()).fill_null("")
+    prose = pc.replace_substring_regex(texts, _NOT_PROSE, " ")
+    counts = np.ones(len(texts), int) if rows is None else np.unique(rows, return_counts=True)[1]
+    if len(counts) < len(texts):
+        by_row = pa.LargeListArray.from_arrays(offsets_of(counts), prose)
+        prose = pc.binary_join(by_row, pa.scalar(" ", prose.type))
+
+    # The first of two codes that are told alike gives the name.
+    names = {told_as(code): code for code in reversed(list(expected))}
+    sizes = pc.binary_length(prose).to_numpy().tolist()
+    guesses = [
+        _guess(_middle_of(text), size, names)
+        for text, size in zip(prose.to_pylist(), sizes, strict=True)
+    ]
+    languages = np.array([names.get(language, language) for language, _ in guesses], "U3")
+    is_told = np.array([is_told for _, is_told in guesses], bool)
+    return Guesses(np.repeat(languages, counts), np.repeat(is_told, counts))
+
+
+def _middle_of(text: str) -> str:
+    """Headers, menus and signatures stand at the ends."""
+    start = (len(text) - _SAMPLE_CHARACTERS) // 2
+    return text[start : start + _SAMPLE_CHARACTERS] if start > 0 else text
+
+
+def _guess(sample: str, size: int, expected: Collection[str]) -> tuple[str, bool]:
+    is_long = size >= _FEWEST_BYTES
+    # Most texts end here, and are spared the scores.
+    if (best := _DETECTOR.detect(sample)) in expected:
+        return best, is_long
+    details = _DETECTOR.detect_details(sample)
+    scores = details.scores
+    closest = next((language for language in scores if language in expected), "")
+    likeness = scores[closest] / scores[best] if closest else 0
+    if is_long and likeness >= _NEARLY_BEST:
+        return closest, True
+    if is_long and details.reliable:
+        return best, True
+    if size >= _PLENTY_OF_BYTES or (is_long and not scores):
+        return UNDETERMINED, True
+    return closest if likeness >= _ALIKE else "", False
+
+
+def languages_of_words(words: Iterable[str]) -> list[str]:
+    """A guess for each word that allows one. Only many of them together say anything."""
+    return [language for language in map(_DETECTOR.detect, words) if language in LANGUAGES]
+
+
+def told_as(code: str) -> str:
+    """The code that a text in this language gets. A region or script, as in pt-BR, is dropped."""
+    language = re.split("[-_]", code.lower())[0]
+    return _TOLD_AS.get(language, language)
+
+
+def scripts_of(languages: Iterable[str]) -> frozenset[str]:
+    scripts: set[str] = set()
+    for language in languages:
+        listed = [name for name, each in _LANGUAGES_OF_SCRIPT.items() if language in each.split()]
+        scripts.update(listed or ["Latin"])
+    return frozenset(scripts)
+
+
+def is_foreign_letter(code_points: np.ndarray, scripts: Collection[str]) -> np.ndarray:
+    """Whether each is a letter or a mark of none of these scripts, and not shared by all."""
+    present = np.flatnonzero(np.bincount(code_points))
+    spelt = pa.array(list(map(chr, present.tolist())), pa.string())
+    own = "".join(rf"\p{{{script}}}" for script in (*scripts, "Common", "Inherited"))
+    is_foreign = np.zeros(int(code_points.max(initial=0)) + 1, bool)
+    is_foreign[present] = pc.match_substring_regex(spelt, rf"[^{own}\pC\pN\pP\pS\pZ]")
+    return is_foreign[code_points]
+
+
+def unread_of(counts: Mapping[str, int]) -> dict[str, int]:
+    """Rows by language, the commonest first."""
+    unread = [(key, rows) for key, rows in counts.items() if key.startswith(UNREAD) and rows]
+    unread.sort(key=lambda pair: (-pair[1], pair[0]))
+    return {key.removeprefix(UNREAD): rows for key, rows in unread}
+
+
+def unread_warning(counts: Mapping[str, int]) -> str | None:
+    """From the counts of some texts, of a run, or of an output's footers."""
+    if not (unread := unread_of(counts)):
+        return None
+    listed = [
+        f"{rows:,} {'unidentified' if code == UNDETERMINED else code}"
+        for code, rows in unread.items()
+    ]
+    warning = (
+        f"No model given is known to read the language of {counted(sum(unread.values()), 'row')} "
+        f"({', '.join(listed)})."
+    )
+    if without_model := counts.get(WITHOUT_MODEL):
+        warning += f" {counted(without_model, 'row')} went to no model at all."
+    commonest = next(iter(unread)).replace(UNDETERMINED, "other")
+    return f"{warning} Add one, as in --model {commonest}=MODEL."
