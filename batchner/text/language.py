@@ -60,7 +60,8 @@ _NOT_PROSE = "|".join(
         r"(?is:<script.*?(?:</script>|$)|<style.*?(?:</style>|$)|<!--.*?(?:-->|$))",
         r"</?[A-Za-z!][^<>]*>|&#?\w+;",
         r"\w*(?:[@#]|://)[!#-;=?-~]+",
-        r"[^\pL\pM<&@#]{2,}|\x00",
+        # Runs outside the blocks of letters. \pL would take a millisecond to compile at each call.
+        r"[^<&@#A-Za-z\xc0-\x{1fff}\x{3040}-\x{feff}]{2,}|\x00",
     ]
 )
 # Of prose in UTF-8, where a letter that says more tends to take more bytes.
@@ -69,6 +70,8 @@ _SAMPLE_CHARACTERS = 600
 # A text goes to an expected language that has this share of the best score: Danish often scores
 # a little under Norwegian. One that is too short to tell needs only some likeness.
 _NEARLY_BEST, _ALIKE = 0.9, 0.5
+# Prose in one of the languages scores above this, even where it is full of jargon.
+_LEAST_SCORE = 0.6
 
 eldc.init()
 # An instance of our own, since the program around us may have settings for the library too.
@@ -134,8 +137,10 @@ def _guess(sample: str, size: int, expected: Collection[str]) -> tuple[str, bool
         return closest, True
     if is_long and details.reliable:
         return best, True
-    if size >= _PLENTY_OF_BYTES or (is_long and not scores):
+    if is_long and not scores:
         return UNDETERMINED, True
+    if size >= _PLENTY_OF_BYTES:
+        return best if scores[best] >= _LEAST_SCORE else UNDETERMINED, True
     return closest if likeness >= _ALIKE else "", False
 
 

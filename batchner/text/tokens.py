@@ -110,9 +110,9 @@ class Tokenizer:
             raise ValueError(f"{type(stock).__name__} gives no character offsets.")
         return cls(stock.backend_tokenizer, stock.unk_token_id or 0)
 
-    def spread_of_pieces(self, count: int, among: int | None = None) -> list[str]:
-        """Up to `count` tokens as text, evenly spread over all ids or `among` the first."""
-        size = min(self._size, among or self._size)
+    def spread_of_pieces(self, count: int) -> list[str]:
+        """Up to `count` tokens as text, evenly spread over the ids."""
+        size = self._size
         return [self._backend.decode([i]).strip() for i in range(0, size, -(-size // count))]
 
     @cached_property

@@ -21,7 +21,7 @@ def f1(texts: Sequence[Labelled], found: Iterable[Iterable[tuple[int, int, str]]
 
 def annotator_f1(annotator: Any, texts: Sequence[Labelled]) -> float:
     rows = annotator.annotate([text for text, _ in texts]).to_pylist()
-    return f1(texts, ([(e["start"], e["end"], e["label"]) for e in row] for row in rows))
+    return f1(texts, ([(e["start"], e["end"], e["label"]) for e in row or ()] for row in rows))
 
 
 def pipeline_f1s(

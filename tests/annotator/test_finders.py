@@ -4,9 +4,11 @@ import pickle
 import subprocess
 import sys
 
+import pyarrow as pa
 import pytest
 
 from batchner import Annotator, UsageError
+from batchner.text.characters import Characters
 from tests.finders.finding import found, write_terms
 from tests.tiny_models import SAMPLE_TEXTS
 
@@ -76,3 +78,24 @@ assert not {{"torch", "transformers"}} & set(sys.modules)
 def test_wrong_combinations(model, options, message):
     with pytest.raises(UsageError, match=message):
         Annotator(model, **options)
+
+
+def test_leaning_moves_words_into_entities_and_away_from_a_named_type(tiny_model):
+    annotator = Annotator(tiny_model(), clean=False)
+    characters = Characters.of(pa.array(SAMPLE_TEXTS))
+
+    def labels(leaning):
+        words = annotator.find(characters, lambda *_: None, True, leaning=lambda _: leaning).words
+        return [words.label_names[label] for label in words.labels]
+
+    assert labels({}) == labels(dict.fromkeys(["O", *annotator.types], 2))
+    assert labels({"O": -2}).count("O") > labels({}).count("O") >= labels({"O": 50}).count("O") == 0
+    assert "B-LOC" in labels({})
+    assert "B-LOC" not in labels({"LOC": 50})
+
+
+def test_subwords_spell_their_words(tiny_model):
+    (words, nothing) = Annotator(tiny_model()).words(["In Zürichberg.", None], True).to_pylist()
+    spelt = [[each["text"] for each in word["subwords"]] for word in words]
+    assert list(map("".join, spelt)) == ["In", "Zürichberg", "."]
+    assert (len(spelt[1]) > 1, nothing) == (True, None)

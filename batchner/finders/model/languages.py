@@ -27,11 +27,11 @@ from batchner.text.language import (
 from batchner.text.tokens import Tokenizer
 
 _FRONT_MATTER = re.compile(r"\s*---\s*\n(.*?)\n---", re.DOTALL)
-_SAMPLED_TOKENS, _COMMON_TOKENS = 2000, 20_000
+_SAMPLED_TOKENS = 4000
 _SHORTEST_WORD_BYTES = 3
-# Of the commonest words, one language has about half in a vocabulary that was made for it, and
-# at most a sixth in those that were made for many.
-_OWN_LANGUAGE_SHARE = 0.25
+# A language has about half the words of its own vocabulary. English has nearly a quarter of
+# privacy-filter's, which reads little else, and no language an eighth of mBERT's or XLM-R's.
+_OWN_LANGUAGE_SHARE = 1 / 6
 
 
 @dataclass(frozen=True)
@@ -68,16 +68,12 @@ def _languages_on_card(folder: Path) -> set[str]:
 
 
 def _languages_of_vocabulary(tokenizer: Tokenizer) -> set[str]:
-    """Those that most of its commonest words are in or, if none is, all that it has words of."""
-
-    def count(among: int | None) -> Counter[str]:
-        pieces = tokenizer.spread_of_pieces(_SAMPLED_TOKENS, among)
-        words = (each for each in pieces if len(each.encode()) >= _SHORTEST_WORD_BYTES)
-        return Counter(languages_of_words(each for each in words if each[0].isalpha()))
-
-    common = count(_COMMON_TOKENS)
-    own = {each for each, words in common.items() if words >= _OWN_LANGUAGE_SHARE * common.total()}
-    return own or set(count(None))
+    """Those that it was made for or, if none stands out, all that it has words of."""
+    pieces = tokenizer.spread_of_pieces(_SAMPLED_TOKENS)
+    words = [each for each in pieces if len(each.encode()) >= _SHORTEST_WORD_BYTES]
+    counts = Counter(languages_of_words(each for each in words if each[0].isalpha()))
+    least = _OWN_LANGUAGE_SHARE * counts.total()
+    return {language for language, count in counts.items() if count >= least} or set(counts)
 
 
 @dataclass(frozen=True)

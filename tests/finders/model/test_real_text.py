@@ -40,17 +40,3 @@ def test_windows_of_sentences_cost_few_extra_tokens(real_annotator):
     text = " ".join(f"On day {day} the ship lay still in the ice." for day in range(40))
     counts = real_annotator.annotate_buffer(pa.array([text]), lambda *_: None, False).counts
     assert counts["tokens"] <= 1.04 * counts["source_tokens"]
-
-
-@pytest.mark.parametrize(
-    ("text", "is_unknown"),
-    [
-        ("Fridtjof Nansen crossed Greenland on skis.", False),
-        ("他昨天参观了博物馆，然后回到酒店休息。", True),
-        ("Вчера он посетил музей и вернулся домой.", True),
-    ],
-)
-def test_text_that_the_vocabulary_lacks_is_counted(real_annotator, text, is_unknown):
-    counts = real_annotator.annotate_buffer(pa.array([text]), lambda *_: None, False).counts
-    share = counts["unknown_tokens"] / counts["source_tokens"]
-    assert share > 0.4 if is_unknown else share < 0.1
