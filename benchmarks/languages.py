@@ -3,6 +3,7 @@
     python -m benchmarks.languages --language de GOLD MODEL --language other GOLD MODEL ...
 
 Each gold is read as raw texts, and scored twice: by its own model alone, and among all the others.
+Give each a model of its own.
 """
 
 import argparse
@@ -27,7 +28,7 @@ def main() -> None:
     print("| language | rows | alone | mixed | rows sent elsewhere | time spent telling |")
     print("|---|---|---|---|---|---|")
     losses = []
-    for code, gold, model in given:
+    for number, (code, gold, model) in enumerate(given):
         rows = [(example.text, example.spans) for example in read_gold([gold]).examples]
         alone = annotator_f1(Annotator(model, device="cpu"), rows)
         started = time.process_time()
@@ -35,7 +36,7 @@ def main() -> None:
         annotated = time.process_time()
         readers = together.route(pa.array([text for text, _ in rows])).readers
         share = (time.process_time() - annotated) / (annotated - started)
-        strays = 1 - readers[:, together.options.models.index(model)].mean()
+        strays = 1 - readers[:, number].mean()
         losses.append(alone - mixed)
         cells = f"{len(rows):,} | {alone:.1f} | {mixed:.1f} | {strays:.1%} | {share:.2%}"
         print(f"| {code} | {cells} |", flush=True)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 
 import eldc
 import numpy as np
@@ -68,8 +69,8 @@ _NOT_PROSE = "|".join(
 _FEWEST_BYTES, _PLENTY_OF_BYTES = 30, 200
 _SAMPLE_CHARACTERS = 600
 # A text goes to an expected language that has this share of the best score: Danish often scores
-# a little under Norwegian. One that is too short to tell needs only some likeness.
-_NEARLY_BEST, _ALIKE = 0.9, 0.5
+# a little under Norwegian.
+_NEARLY_BEST = 0.9
 # Prose in one of the languages scores above this, even where it is full of jargon.
 _LEAST_SCORE = 0.6
 
@@ -83,7 +84,7 @@ _DETECTOR.set_scores(eldc.MAX_SCORES)
 class Guesses:
     """An entry for each text."""
 
-    #: Its language or, if that is not told, the expected one that it is most like; or else "".
+    #: Its language or, if that is not told, the closest expected one in its script; or else "".
     languages: np.ndarray
     is_told: np.ndarray
 
@@ -106,8 +107,9 @@ def guess_languages(texts: pa.Array, rows: np.ndarray | None, expected: Iterable
         by_row = pa.LargeListArray.from_arrays(offsets_of(counts), prose)
         prose = pc.binary_join(by_row, pa.scalar(" ", prose.type))
 
-    # The first of two codes that are told alike gives the name.
-    names = {told_as(code): code for code in reversed(list(expected))}
+    names: dict[str, str] = {}
+    for code in expected:
+        names.setdefault(told_as(code), code)
     sizes = pc.binary_length(prose).to_numpy().tolist()
     guesses = [
         _guess(_middle_of(text), size, names)
@@ -131,17 +133,19 @@ def _guess(sample: str, size: int, expected: Collection[str]) -> tuple[str, bool
         return best, is_long
     details = _DETECTOR.detect_details(sample)
     scores = details.scores
-    closest = next((language for language in scores if language in expected), "")
-    likeness = scores[closest] / scores[best] if closest else 0
-    if is_long and likeness >= _NEARLY_BEST:
-        return closest, True
-    if is_long and details.reliable:
-        return best, True
-    if is_long and not scores:
+    alike = [each for each in expected if not scores or scripts_of(each) & scripts_of(best)]
+    closest = max(alike, key=lambda each: scores.get(each, 0), default="")
+    if not is_long:
+        return closest, False
+    if not scores:
         return UNDETERMINED, True
-    if size >= _PLENTY_OF_BYTES:
-        return best if scores[best] >= _LEAST_SCORE else UNDETERMINED, True
-    return closest if likeness >= _ALIKE else "", False
+    if scores.get(closest, 0) >= _NEARLY_BEST * scores[best]:
+        return closest, True
+    if details.reliable:
+        return best, True
+    if size < _PLENTY_OF_BYTES:
+        return closest, False
+    return best if scores[best] >= _LEAST_SCORE else UNDETERMINED, True
 
 
 def languages_of_words(words: Iterable[str]) -> list[str]:
@@ -155,19 +159,18 @@ def told_as(code: str) -> str:
     return _TOLD_AS.get(language, language)
 
 
-def scripts_of(languages: Iterable[str]) -> frozenset[str]:
-    scripts: set[str] = set()
-    for language in languages:
-        listed = [name for name, each in _LANGUAGES_OF_SCRIPT.items() if language in each.split()]
-        scripts.update(listed or ["Latin"])
-    return frozenset(scripts)
+@cache
+def scripts_of(language: str) -> frozenset[str]:
+    listed = [name for name, each in _LANGUAGES_OF_SCRIPT.items() if language in each.split()]
+    return frozenset(listed or ["Latin"])
 
 
-def is_foreign_letter(code_points: np.ndarray, scripts: Collection[str]) -> np.ndarray:
-    """Whether each is a letter or a mark of none of these scripts, and not shared by all."""
+def is_foreign_letter(code_points: np.ndarray, languages: Iterable[str]) -> np.ndarray:
+    """Whether each is a letter or a mark of a script that none of the languages is written in."""
+    scripts = {"Common", "Inherited"}.union(*map(scripts_of, languages))
     present = np.flatnonzero(np.bincount(code_points))
     spelt = pa.array(list(map(chr, present.tolist())), pa.string())
-    own = "".join(rf"\p{{{script}}}" for script in (*scripts, "Common", "Inherited"))
+    own = "".join(rf"\p{{{script}}}" for script in scripts)
     is_foreign = np.zeros(int(code_points.max(initial=0)) + 1, bool)
     is_foreign[present] = pc.match_substring_regex(spelt, rf"[^{own}\pC\pN\pP\pS\pZ]")
     return is_foreign[code_points]

@@ -66,6 +66,7 @@ def test_each_row_gets_what_its_own_model_gives_alone(annotator, seed):
         # Too short to tell: the closest, or else other, or else the first.
         (["en=A", "de=B", "other=C"], "Vielen Dank für alles", "B"),
         (["en=A", "de=B", "other=C"], "王明", "C"),
+        (["de=A", "other=B"], "Thank you so much", "B"),
         (["en=A", "de=B"], "王明", "A"),
     ],
 )

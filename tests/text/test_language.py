@@ -6,7 +6,6 @@ from batchner.text.language import (
     guess_languages,
     is_foreign_letter,
     languages_of,
-    scripts_of,
     unread_of,
     unread_warning,
 )
@@ -55,9 +54,10 @@ def test_the_texts_of_a_row_are_judged_as_one():
 
 
 def test_a_short_text_is_guessed_only_among_the_expected():
-    texts = pa.array(["Vielen Dank für alles", "Thank you so much", "王明", "12"])
+    texts = pa.array(["Vielen Dank für alles", "Thank you so much", "Giuseppe Verdi", "王明"])
     guesses = guess_languages(texts, None, ["en", "de"])
-    assert guesses.languages.tolist() == ["de", "en", "", ""]
+    german, english, italian, chinese = guesses.languages
+    assert (german, english, italian in ("en", "de"), chinese) == ("de", "en", True, "")
     assert not guesses.is_told.any()
 
 
@@ -72,7 +72,7 @@ def test_a_language_is_called_as_the_caller_calls_it():
 )
 def test_letters_of_other_scripts(languages, foreign):
     text = "aé\u0301 1٣,。€😀王みиαहि\x03"
-    is_foreign = is_foreign_letter(np.array(list(map(ord, text))), scripts_of(languages))
+    is_foreign = is_foreign_letter(np.array(list(map(ord, text))), languages)
     assert "".join(np.array(list(text))[is_foreign]) == foreign
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,6 @@ from batchner.text.language import (
     guess_languages,
     is_foreign_letter,
     languages_of_words,
-    scripts_of,
     told_as,
 )
 from batchner.text.tokens import Tokenizer
@@ -32,6 +32,8 @@ _SHORTEST_WORD_BYTES = 3
 # A language has about half the words of its own vocabulary. English has nearly a quarter of
 # privacy-filter's, which reads little else, and no language an eighth of mBERT's or XLM-R's.
 _OWN_LANGUAGE_SHARE = 1 / 6
+# A model that knows more says nothing about which to expect in the corpus.
+_FEW_LANGUAGES = 20
 
 
 @dataclass(frozen=True)
@@ -95,8 +97,8 @@ class Routes:
                 (), pa.nulls(len(texts), pa.string()), np.zeros((len(texts), 0), bool), Counter()
             )
         given = [code for each in reaches for code in each.given if code != OTHER_LANGUAGES]
-        known = sorted(code for each in reaches if not each.given for code in each.known)
-        guesses = guess_languages(texts, rows, [*given, *known])
+        known = [sorted(each.known) for each in reaches if len(each.known) <= _FEW_LANGUAGES]
+        guesses = guess_languages(texts, rows, chain(given, *known))
         opens_row = np.ones(len(texts), bool) if rows is None else np.diff(rows, prepend=-1) != 0
 
         readers, counts = np.zeros((len(texts), len(reaches)), bool), Counter[str]()
@@ -128,6 +130,6 @@ class Routes:
         lengths = np.diff(characters.text_offsets)
         is_unread = np.full(len(characters.code_points), bool(self.reaches))
         for reach, reads in zip(self.reaches, self.readers.T, strict=True):
-            is_foreign = is_foreign_letter(characters.code_points, scripts_of(reach.known))
+            is_foreign = is_foreign_letter(characters.code_points, reach.known)
             is_unread &= is_foreign | np.repeat(~reads, lengths)
         return is_unread
