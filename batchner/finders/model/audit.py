@@ -55,10 +55,6 @@ class Audit:
         return windows.picked(order[:count][np.argsort(windows.own_starts[order[:count]])])
 
 
-def exact_twin(tagger, checkpoint=None):  # type: ignore[no-untyped-def]  # FORWARD
-    return tagger.exact_twin()
-
-
 def compare(
     decoder: Decoder, text: Prepared, tokens: Tokens, logits: np.ndarray, exact: np.ndarray
 ) -> Counter[str]:

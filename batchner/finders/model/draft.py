@@ -237,7 +237,3 @@ def _packed(
     keyed, rows = pack(keys, Windows(starts, ends, starts, ends), wanted, [], [])
     tokens = examples[keyed.ids]
     return Batch(ids[tokens], keyed.offsets, keyed.wanted, positions[tokens]), rows
-
-
-def load_cascade(full, folder):  # type: ignore[no-untyped-def]  # FORWARD
-    return full.cascade(folder)

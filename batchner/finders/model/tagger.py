@@ -129,9 +129,6 @@ class Tagger(ModelFinder):
         """The work whose logits serve each of the `decoders`; without any, those of all tokens."""
         return Workload.serving(self.preprocessor(characters), decoders, self.tokenizer)
 
-    def score(self, work: Workload, on_batch: OnBatch = lambda *_: None) -> np.ndarray:  # FORWARD
-        return self.network.score(work, on_batch)
-
     def cascade(self, draft: str) -> Cascade:
         """This model behind the draft in a folder."""
         runner, routing = load_draft(draft, self.network)

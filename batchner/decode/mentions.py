@@ -1,3 +1,0 @@
-"""Moved."""
-
-from batchner.decode.decoder import tidied_types as tidied_types

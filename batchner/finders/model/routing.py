@@ -1,3 +1,0 @@
-"""Moved."""
-
-from batchner.finders.model.draft import Routing as Routing

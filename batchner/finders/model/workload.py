@@ -1,3 +1,0 @@
-"""Moved."""
-
-from batchner.finders.model.network import Workload as Workload
