@@ -100,6 +100,12 @@ class Annotator:
         return self._loaded.types
 
     @property
+    def wanted_types(self) -> tuple[str, ...]:
+        """Those that are kept. Where a model is asked for `--types` by name, all are."""
+        is_a_request = any(model.defaults.types for model in self.models)
+        return self.types if is_a_request else self._origin.options.types or self.types
+
+    @property
     def options(self) -> Options:
         """The options in force. With several models, each has its own: see `models`."""
         return self.models[0].options if len(self.models) == 1 else self._origin.options
@@ -241,7 +247,7 @@ class Annotator:
     def merge(self, of_rules: Sequence[Spans], of_models: Sequence[Spans]) -> Spans:
         """Flat entities of the types that were asked for."""
         entities = merge(of_rules, of_models)
-        return entities.picked(entities.has_label(set(self._origin.options.types or self.types)))
+        return entities.picked(entities.has_label(set(self.wanted_types)))
 
     def map_buffers(
         self, work: Callable[[Any, Callable[[], None]], T], buffers: Iterable[Any]

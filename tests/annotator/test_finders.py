@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 
+import msgspec
 import pyarrow as pa
 import pytest
 
@@ -99,3 +100,11 @@ def test_subwords_spell_their_words(tiny_model):
     spelt = [[each["text"] for each in word["subwords"]] for word in words]
     assert list(map("".join, spelt)) == ["In", "Zürichberg", "."]
     assert (len(spelt[1]) > 1, nothing) == (True, None)
+
+
+def test_types_that_a_model_is_asked_for_do_not_filter_the_patterns(tiny_model):
+    annotator = Annotator(tiny_model(), patterns="EMAIL", types="PER")
+    assert "EMAIL" not in found(annotator, "jo@example.org", "label")
+    model = annotator.models[0]
+    model.defaults = msgspec.structs.replace(model.defaults, types=("PER",))
+    assert found(annotator, "jo@example.org", "label") == ["EMAIL"]
