@@ -62,7 +62,7 @@ _NOT_PROSE = "|".join(
         r"</?[A-Za-z!][^<>]*>|&#?\w+;",
         r"\w*(?:[@#]|://)[!#-;=?-~]+",
         # Runs outside the blocks of letters. \pL would take a millisecond to compile at each call.
-        r"[^<&@#A-Za-z\xc0-\x{1fff}\x{3040}-\x{feff}]{2,}|\x00",
+        r"[^<&@#A-Za-z\xc0-\x{1fff}\x{3040}-\x{feff}]{3,}|\x00",
     ]
 )
 # Of prose in UTF-8, where a letter that says more tends to take more bytes.

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
 
 import numpy as np
@@ -108,7 +108,7 @@ class Routes:
             reads = [not each.given or goes_as in each.given for each in reaches]
             readers[is_in_it] = reads
             told_rows = int((is_in_it & guesses.is_told & opens_row).sum())
-            if not any(reaches[number].knows(language) for number in np.flatnonzero(reads)):
+            if not any(each.knows(language) for each in compress(reaches, reads)):
                 counts[UNREAD + language] = told_rows
             if not any(reads):
                 counts[WITHOUT_MODEL] += told_rows
@@ -118,7 +118,7 @@ class Routes:
     @property
     def has_model(self) -> np.ndarray:
         """True all through where terms and patterns work alone."""
-        return self.readers.any(axis=1) | (not self.reaches)
+        return (self.readers.sum(axis=1) > 0) | (not self.reaches)
 
     def picked(self, texts: np.ndarray) -> "Routes":
         """For texts that are made from these, and so go the same ways. They add no counts."""
