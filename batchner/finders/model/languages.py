@@ -50,6 +50,12 @@ class Reach:
         known = _languages_on_card(folder) or _languages_of_vocabulary(tokenizer)
         return cls(given, frozenset(known | set(map(told_as, given)) - {OTHER_LANGUAGES}))
 
+    @property
+    def expected(self) -> list[str]:
+        """The languages that it was probably chosen for, where the user has not named them."""
+        takes_any = not self.given or OTHER_LANGUAGES in self.given
+        return sorted(self.known) if takes_any and len(self.known) <= _FEW_LANGUAGES else []
+
     def knows(self, language: str) -> bool:
         if language == UNDETERMINED:
             return not self.known <= LANGUAGES
@@ -97,8 +103,7 @@ class Routes:
                 (), pa.nulls(len(texts), pa.string()), np.zeros((len(texts), 0), bool), Counter()
             )
         given = [code for each in reaches for code in each.given if code != OTHER_LANGUAGES]
-        known = [sorted(each.known) for each in reaches if len(each.known) <= _FEW_LANGUAGES]
-        guesses = guess_languages(texts, rows, chain(given, *known))
+        guesses = guess_languages(texts, rows, chain(given, *(each.expected for each in reaches)))
         opens_row = np.ones(len(texts), bool) if rows is None else np.diff(rows, prepend=-1) != 0
 
         readers, counts = np.zeros((len(texts), len(reaches)), bool), Counter[str]()
