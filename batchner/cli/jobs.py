@@ -190,7 +190,7 @@ def _report_inputs(job: "Job", summary: "Summary") -> None:
 
 
 def _report_work(job: "Job", summary: "Summary", as_json: bool, describe: Describe) -> None:
-    from batchner.job.summary import vocabulary_warning
+    from batchner.text.language import unread_warning
 
     _report_inputs(job, summary)
     verb, found, more = describe(summary)
@@ -214,7 +214,7 @@ def _report_work(job: "Job", summary: "Summary", as_json: bool, describe: Descri
             f"Agreement with the full model at its default precision: {summary.agreement:.1%}, "
             f"on a random sample with {counted(summary.agreement_spans, 'entity', 'entities')}."
         )
-    if warning := vocabulary_warning(summary.counts):
+    if warning := unread_warning(summary.counts):
         log.warning("%s", warning)
     if as_json:
         say_json(summary.as_json(job) | more)

@@ -1,7 +1,6 @@
 """What a run did."""
 
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,9 +8,9 @@ from batchner.errors import BatchnerError
 from batchner.finders.finder import agreement_of
 from batchner.job.plan import Plan
 from batchner.job.request import Job
+from batchner.text.language import unread_of, unread_warning
 
-# Text in a model's own language stays under 1%.
-_MUCH_UNKNOWN = 0.1
+vocabulary_warning = unread_warning  # FORWARD
 
 
 @dataclass
@@ -28,8 +27,8 @@ class Summary:
     repaired: int = 0
     tokens: int = 0
     source_tokens: int = 0
-    #: Those of the texts' tokens that the model's vocabulary lacks.
-    unknown_tokens: int = 0
+    #: By language, the rows that no model of the job is known to read.
+    unread: dict[str, int] = field(default_factory=dict)
     #: With a draft or 8-bit products: span F1 against the exact way, and the spans it rests on.
     agreement: float | None = None
     agreement_spans: int = 0
@@ -65,7 +64,7 @@ class Summary:
     def note_counts(self, counts: Counter[str]) -> None:
         vars(self).update({name: count for name, count in counts.items() if hasattr(self, name)})
         self.agreement, self.agreement_spans = agreement_of(counts), counts["audit_expected"]
-        self.counts = counts
+        self.unread, self.counts = unread_of(counts), counts
 
     def as_json(self, job: Job) -> dict[str, Any]:
         found = {name: value for name, value in vars(self).items() if name != "counts"}
@@ -75,17 +74,6 @@ class Summary:
 
     def note_failures(self, failures: dict[str, BatchnerError]) -> None:
         self.failed = {path: str(error) for path, error in failures.items()}
-
-
-def vocabulary_warning(counts: Mapping[str, int]) -> str | None:
-    """From the counts of a run, or of an output's footers."""
-    share = counts.get("unknown_tokens", 0) / max(counts.get("source_tokens", 0), 1)
-    if share < _MUCH_UNKNOWN:
-        return None
-    return (
-        f"{share:.0%} of the tokens are unknown to the model's vocabulary, so it misses much. "
-        "Choose a --model that was trained on the language and script of these texts."
-    )
 
 
 class UnfinishedError(BatchnerError):
