@@ -11,6 +11,8 @@ import torch
 from batchner.concurrency import cpu_limit
 from batchner.errors import UsageError
 from batchner.model.checkpoint import has_experts
+from batchner.model.driver import warn_of_unused_gpu, why_no_gpu
+from batchner.model.kernels.plain import Kernels, OneDnnKernels
 
 #: Batches in flight: enough that the card still has work after a thread's long wait for the GIL.
 GPU_STREAMS = 6
@@ -70,7 +72,10 @@ class Hardware:
 
 def choose_hardware(device_name: str, precision: str, threads: int | None = None) -> Hardware:
     """`threads` is how many cores compute on a CPU; by default, all that this process may use."""
-    if device_name == "cpu" or (device_name == "auto" and not gpu_count()):
+    if device_name == "auto" and not gpu_count():
+        warn_of_unused_gpu()
+        device_name = "cpu"
+    if device_name == "cpu":
         return _cpu(precision, threads or usable_cores())
     return _gpu(device_name, precision)
 
@@ -119,6 +124,13 @@ def _cpu_default() -> str:
     return "bf16" if is_native else "fp32"
 
 
+def torch_kernels(device: torch.device, dtype: torch.dtype) -> Kernels:
+    # torch's own fp32 products are the faster ones with AVX2, but may not use AVX-512.
+    is_faster = dtype != torch.float32 or torch.backends.cpu.get_cpu_capability() == "AVX512"
+    suits_onednn = device.type == "cpu" and has_onednn(dtype) and is_faster
+    return (OneDnnKernels if suits_onednn else Kernels)(device, dtype)
+
+
 def has_onednn(dtype: torch.dtype) -> bool:
     if not torch.backends.mkldnn.is_available() or torch.backends.mkldnn.is_acl_available():
         return False
@@ -132,9 +144,10 @@ def _gpu(name: str, precision: str) -> Hardware:
     device = torch.device("cuda", int(name.partition(":")[2] or 0))
     if device.index >= count:
         build = "" if torch.version.cuda else " (this build of torch has no CUDA support)"
+        remedy = "Check the driver and CUDA_VISIBLE_DEVICES, or use --device cpu."
         raise UsageError(
             f"--device {name} needs a GPU, and torch finds {count or 'none'}{build}. "
-            "Check the driver and CUDA_VISIBLE_DEVICES, or use --device cpu."
+            + (remedy if count else why_no_gpu() or remedy)
         )
     if precision == "int8":
         raise UsageError("--precision int8 is for CPUs. Add --device cpu, or use fp8 on a GPU.")

@@ -1,1 +1,1 @@
-"""The kit that tests and times batchner on a GPU machine with no network: see docs/gpu.md."""
+"""The kit that tests and times batchner on a GPU machine with no network: see its README.md."""

@@ -8,6 +8,8 @@ import subprocess
 import sys
 import tempfile
 import tomllib
+import zipfile
+from functools import partial
 from pathlib import Path
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -25,16 +27,15 @@ _FILES = [
     "pyproject.toml",
     *(f"tests/{n}.py" for n in ("conftest", "parity", "tiny_models")),
 ]
-_PYTHONS = ["3.11", "3.12"]
 # What annotating and the tests import beyond torch, transformers, pyarrow, click and their needs.
-_WHEELS = ["msgspec", "backports.zstd", "pytest", "pluggy", "iniconfig"]
+_WHEELS = ["msgspec", "eldc", "backports.zstd", "pytest", "pluggy", "iniconfig"]
 # 0.23.2 drops all but the start of a long text that is cut into windows, as the peers do.
 _WHEELS += ["tokenizers==0.23.3"]
 _PLATFORMS = ["manylinux_2_28_x86_64", "manylinux2014_x86_64"]
 _BERT_BASE = "google-bert/bert-base-cased"
 _SMALL_BASE = "sentence-transformers/all-MiniLM-L6-v2"
 _SMALL_LAYERS, _SMALL_VOCABULARY, _TRAINING_SENTENCES = 4, 12_000, 800
-_MOST_TEXT_BYTES, _MOST_BYTES = 4 << 20, 40 << 20
+_MOST_TEXT_BYTES, _MOST_BYTES = 4 << 20, 45 << 20
 _RUN = """#!/bin/sh
 PYTHONPATH=$(dirname "$0") exec "${PYTHON:-python3}" -P -m benchmarks.gpu.run "$@"
 """
@@ -46,6 +47,7 @@ def main() -> None:
     )
     parser.add_argument("folder", type=Path, help="a new folder, or a kit whose code to renew")
     parser.add_argument("--corpus", help="take the text from this input of batchner annotate")
+    parser.add_argument("--python", default="3.12", help="the version on the GPU machine")
     arguments = parser.parse_args()
     kit = arguments.folder
     is_kit = (kit / "batchner.dist-info").exists()
@@ -58,7 +60,7 @@ def main() -> None:
     if arguments.corpus or not (kit / "sentences.txt").exists():
         write_text(kit / "sentences.txt", arguments.corpus)
     for name, make in [
-        ("wheels", fetch_wheels),
+        (f"libraries-{arguments.python}.zip", partial(fetch_libraries, arguments.python)),
         ("bert-base", fetch_shape),
         ("small", train_small),
     ]:
@@ -96,12 +98,18 @@ def write_text(path: Path, corpus: str | None) -> None:
     path.write_bytes("\n".join(sentences).encode()[:_MOST_TEXT_BYTES].rpartition(b"\n")[0])
 
 
-def fetch_wheels(folder: Path) -> None:
-    for python in _PYTHONS:
-        command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps"]
-        command += ["--only-binary=:all:", "--python-version", python, "--dest", folder / python]
-        command += [f"--platform={platform}" for platform in _PLATFORMS]
-        subprocess.run([*command, *_WHEELS], check=True)
+def fetch_libraries(python: str, archive: Path) -> None:
+    """The wheels' contents, without the C sources that make up most of eldc's."""
+    wheels = archive.with_name("wheels")
+    command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps"]
+    command += ["--only-binary=:all:", "--python-version", python, "--dest", wheels]
+    command += [f"--platform={platform}" for platform in _PLATFORMS]
+    subprocess.run([*command, *_WHEELS], check=True)
+    with zipfile.ZipFile(archive, "w") as joined:
+        for wheel in map(zipfile.ZipFile, wheels.iterdir()):
+            for member in wheel.infolist():
+                if not member.filename.endswith((".c", ".h")):
+                    joined.writestr(member, wheel.read(member))
 
 
 def fetch_shape(folder: Path) -> None:

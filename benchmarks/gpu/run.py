@@ -46,9 +46,11 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=SECTIONS, help="these share all the time")
     parser.add_argument("--model", type=os.path.abspath, help="a checkpoint's folder to use")
     arguments = parser.parse_args()
-    wheels = KIT / "wheels" / "{}.{}".format(*sys.version_info)
-    if not wheels.is_dir():
-        parser.error(f"The kit has no {wheels}. Name a Python 3.11 or 3.12 in PYTHON.")
+    python, is_rehearsal = "{}.{}".format(*sys.version_info), arguments.device == "cpu"
+    libraries = KIT / f"libraries-{python}.zip"
+    # A rehearsal may use those of the environment that built the kit.
+    if not (libraries.exists() or is_rehearsal):
+        parser.error(f"The kit has no {libraries.name}. Build one with --python {python}.")
     if (arguments.results / "figures.jsonl").exists() or arguments.results.is_file():
         parser.error(f"{arguments.results} is taken. Name a new folder for the results.")
     arguments.results.mkdir(parents=True, exist_ok=True)
@@ -61,9 +63,10 @@ def main() -> None:
     names = [name for name in SECTIONS if name in chosen]
     end, outcomes = time.monotonic() + _SECONDS, []
     with tempfile.TemporaryDirectory() as work:
-        is_rehearsal = arguments.device == "cpu"
         bench = Bench("", str(arguments.results.resolve()), work, is_rehearsal, arguments.model)
-        unpack(wheels, bench)
+        if libraries.exists():
+            unpack(libraries, bench)
+        set_environment(bench)
         for index, name in enumerate(names):
             seconds = seconds_for(names[index:], end - time.monotonic())
             outcomes.append(run_section(replace(bench, section=name), seconds))
@@ -78,14 +81,17 @@ def seconds_for(waiting: list[str], seconds_left: float) -> float:
     return seconds_left * weights[0] / sum(weights)
 
 
-def unpack(wheels: Path, bench: Bench) -> None:
-    """Makes the sections' environment. Nothing is installed."""
-    for wheel in wheels.iterdir():
+def unpack(libraries: Path, bench: Bench) -> None:
+    """Nothing is installed."""
+    with zipfile.ZipFile(libraries) as archive:
+        names = archive.namelist()
         # transformers accepts only one series of tokenizers.
-        if wheel.name.startswith("tokenizers") and not version("tokenizers").startswith("0.23."):
-            continue
-        with zipfile.ZipFile(wheel) as archive:
-            archive.extractall(f"{bench.work}/libraries")
+        if not version("tokenizers").startswith("0.23."):
+            names = [name for name in names if not name.startswith("tokenizers")]
+        archive.extractall(f"{bench.work}/libraries", names)
+
+
+def set_environment(bench: Bench) -> None:
     os.environ.update(
         PYTHONPATH=f"{KIT}{os.pathsep}{bench.work}/libraries",
         PYTHONUNBUFFERED="1",
