@@ -102,21 +102,23 @@ class GraphKernels(Kernels):
 
     def _by_distance(self, q: Node, k: Node, distances: Distances) -> Node:
         """Scores for every distance that the length allows, and of those each pair's own."""
-        zero, one = np.int32(0), np.int32(1)
-        length = ops.gather(ops.shape_of(self.ids, "i32"), 1, 0)
-        count, last = ops.add(length, length), len(distances.buckets) - 1
-        steps = ops.add(ops.range(ops.negative(length), length, one, "i32"), np.int32(last // 2))
-        buckets = ops.gather(_constant(distances.buckets.int()), ops.clamp(steps, 0, last), 0)
-        key = ops.range(zero, length, one, "i32")
-        query = ops.unsqueeze(key, 1)
-        column = ops.add(ops.subtract(query, key), length)
+        one, last = np.int32(1), len(distances.buckets) - 1
+        length = ops.gather(ops.shape_of(self.ids, "i32"), [1], 0)
+        furthest = ops.squeeze(length, 0)
+        steps = ops.range(ops.negative(furthest), ops.add(furthest, one), one, "i32")
+        in_rows = ops.concat([np.array([0, 0, -1], np.int32), length], 0)
 
-        def scores(x: Node, table: Tensor, row: Node) -> Node:
+        def by_step(x: Node, table: Tensor, signed_steps: Node) -> Node:
+            """The product of row i of `x` with the table's row for step j - i, for each i and j."""
+            places = ops.clamp(ops.add(signed_steps, np.int32(last // 2)), 0, last)
+            buckets = ops.gather(_constant(distances.buckets.int()), places, 0)
             products = ops.matmul(x, ops.gather(_constant(table[None]), buckets, 2), False, True)
-            cells = ops.add(ops.multiply(row, count), column)
-            return ops.gather(ops.reshape(products, [0, 0, -1], True), cells, 2)
+            # Each row's steps begin one column earlier than the last's. Cut into rows of `length`,
+            # they are every second row, and slicing is faster than gathering.
+            return ops.slice(ops.reshape(products, in_rows, True), [1], [-1], [2], [2])
 
-        return ops.add(scores(q, distances.keys, query), scores(k, distances.queries, key))
+        of_keys = ops.transpose(by_step(k, distances.queries, steps), [0, 1, 3, 2])
+        return ops.add(by_step(q, distances.keys, ops.negative(steps)), of_keys)
 
 
 class Int8GraphKernels(GraphKernels):
