@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from batchner.corpus.input_file import InputFile
 from batchner.errors import UsageError
 from batchner.finders.finder import Finder
-from batchner.model.locate import checkpoint_files, is_local
+from batchner.model.locate import checkpoint_files, is_gliner, is_local, locate
 from batchner.options import OTHER_LANGUAGES, ModelDefaults, Options
 from batchner.startup import collection_paused, expanded
 from batchner.text.language import LANGUAGES, told_as
@@ -108,10 +108,18 @@ def _load_rules(options: Options) -> list[Finder]:
 
 
 def _load_model(options: Options, defaults: ModelDefaults | None) -> "ModelFinder":
+    folder = locate(options.models[0], options.revision)
     with collection_paused():
-        from batchner.finders.model.tagger import Tagger
+        if is_gliner(folder):
+            from batchner.finders.model.gliner import GlinerFinder as Kind
+        else:
+            from batchner.finders.model.tagger import Tagger as Kind  # type: ignore[assignment]
 
-    return Tagger(options, defaults)
+    # At its commit, a model is found again without asking the hub.
+    commit = None if is_local(options.models[0]) else folder.name
+    model = Kind(replace(options, revision=commit), defaults)
+    model.options = replace(model.options, revision=options.revision)
+    return model
 
 
 def _absolute(name: str) -> str:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +15,7 @@ import transformers
 from torch import Tensor
 
 from batchner.errors import UsageError
-from batchner.model.locate import locate
+from batchner.model.locate import locate_tagger
 from batchner.options import CHOICES
 from batchner.startup import collection_paused
 from batchner.text.tokens import Tokenizer
@@ -56,6 +56,8 @@ class Checkpoint:
     tokenizer: Tokenizer
     labels: tuple[str, ...]
     recorded: Mapping[str, Any]
+    #: Reads `stock` from its files again, since running it may narrow its weights.
+    load_afresh: Callable[[], Any]
 
     @property
     def config(self) -> Any:
@@ -79,7 +81,7 @@ class Checkpoint:
 def load_checkpoint(
     model: str, revision: str | None = None, label_names: Mapping[str, str] | None = None
 ) -> Checkpoint:
-    folder = locate(model, revision)
+    folder = locate_tagger(model, revision)
     with loading(model), collection_paused():
         stock, report = load_lean_model(folder)
         stock_tokenizer = load_stock_tokenizer(folder)
@@ -87,7 +89,7 @@ def load_checkpoint(
     untrained = sorted(report["missing_keys"])
     saved_as = stock.config.architectures or ["TokenClassification"]
     if untrained or any(name.endswith("SequenceClassification") for name in saved_as):
-        found = f"lacks {_some_of(untrained)}" if untrained else f"is a {saved_as[0]}"
+        found = f"lacks {some_of(untrained)}" if untrained else f"is a {saved_as[0]}"
         raise UsageError(
             f"The model {model} has no trained token-classification head: it {found}. "
             "Choose a model fine-tuned for NER, or train one."
@@ -95,7 +97,7 @@ def load_checkpoint(
     if unused := sorted(key for key in report["unexpected_keys"] if not _DISPENSABLE.search(key)):
         raise UsageError(
             f"The model {model} has trained weights that transformers' {type(stock).__name__} "
-            f"would not use: {_some_of(unused)}. Without them its tags would be wrong. Run it with "
+            f"would not use: {some_of(unused)}. Without them its tags would be wrong. Run it with "
             "the code that trained it, or choose another model."
         )
     if unknown := _tokens_without_embedding(stock_tokenizer, stock.config):
@@ -105,10 +107,10 @@ def load_checkpoint(
         )
     labels = name_labels(model, stock.config.id2label, label_names)
     record = checked_record(model, getattr(stock.config, RECORD_KEY, None) or {})
-    return Checkpoint(folder, stock, tokenizer, labels, record)
+    return Checkpoint(folder, stock, tokenizer, labels, record, lambda: load_lean_model(folder)[0])
 
 
-def _some_of(keys: list[str]) -> str:
+def some_of(keys: list[str]) -> str:
     return ", ".join(keys[:3]) + (f" and {len(keys) - 3} more" if len(keys) > 3 else "")
 
 
@@ -118,6 +120,10 @@ def _tokens_without_embedding(tokenizer: Any, config: Any) -> list[str]:
     size = len(tokenizer)
     beyond = range(getattr(config, "vocab_size", size), size)
     return list(tokenizer.convert_ids_to_tokens([i for i in beyond if i not in special]))
+
+
+def load_stock_config(folder: Path) -> Any:
+    return transformers.AutoConfig.from_pretrained(folder, **_SAFE_LOADING)
 
 
 def load_stock_tokenizer(folder: Path) -> Any:
@@ -135,8 +141,7 @@ def load_lean_model(folder: Path) -> tuple[Any, dict[str, Any]]:
 
     privacy-filter's experts and word table, nearly all of its weights, stay as they are stored.
     """
-    config = transformers.AutoConfig.from_pretrained(folder, **_SAFE_LOADING)
-    if config.model_type != "openai_privacy_filter":
+    if load_stock_config(folder).model_type != "openai_privacy_filter":
         return _load(folder, torch.float32)
     stock, report = _load(folder, "auto")
     for name, weight in stock.named_parameters():
@@ -148,11 +153,17 @@ def load_lean_model(folder: Path) -> tuple[Any, dict[str, Any]]:
 
 
 def _load(folder: Path, dtype: torch.dtype | str) -> tuple[Any, dict[str, Any]]:
-    stock, report = transformers.AutoModelForTokenClassification.from_pretrained(
+    return load_as(transformers.AutoModelForTokenClassification, folder, dtype, return_dict=True)
+
+
+def load_as(
+    kind: Any, folder: Path | None, dtype: torch.dtype | str, **settings: Any
+) -> tuple[Any, dict[str, Any]]:
+    """Without a folder, the `settings` hold a config and a state_dict."""
+    stock, report = kind.from_pretrained(
         folder,
         dtype=dtype,
         output_loading_info=True,
-        return_dict=True,
         # Or the error only points to a report that is not shown.
         ignore_mismatched_sizes=True,
         # Kernels from the hub are remote code, and a config may ask for them too.
@@ -160,6 +171,7 @@ def _load(folder: Path, dtype: torch.dtype | str) -> tuple[Any, dict[str, Any]]:
         attn_implementation=None,
         experts_implementation=None,
         **_SAFE_LOADING,
+        **settings,
     )
     if report["mismatched_keys"]:
         name, found, wanted = min(report["mismatched_keys"])
@@ -212,6 +224,8 @@ def loading(model: str) -> Iterator[None]:
     try:
         with _ONE_LOAD_AT_A_TIME, _environment_kept(), quiet_transformers():
             yield
+    except UsageError:
+        raise
     except Exception as error:  # each file format and architecture has errors of its own
         if "trust_remote_code" in str(error):
             raise UsageError(

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ import torch
 from batchner.errors import BatchnerError, UsageError
 from batchner.model.batches import Batch
 from batchner.model.blocks import Weights
-from batchner.model.checkpoint import Checkpoint, load_lean_model, loading, longest_window
+from batchner.model.checkpoint import Checkpoint, loading, longest_window
 from batchner.model.encoder import Encoder
 from batchner.model.forward import (
     Forward,
@@ -23,10 +22,9 @@ from batchner.model.forward import (
     stock_forward,
 )
 from batchner.model.graphs import GraphForward, graph_sizes
-from batchner.model.hardware import Hardware, has_onednn, torch_threads
+from batchner.model.hardware import Hardware, torch_kernels, torch_threads
 from batchner.model.kernels import Kernels
 from batchner.model.kernels.cuda import FlashKernels, Fp8Kernels, FusedKernels
-from batchner.model.kernels.plain import OneDnnKernels
 from batchner.model.parity import GivingWay, GpuParityCheck, ParityCheck, fault_from, relative_error
 from batchner.model.weights import UnsupportedModelError, weights_of
 from batchner.options import LOSSY_PRECISIONS
@@ -56,7 +54,7 @@ def build_forward(
         else:
             check = ParityCheck(checkpoint, sample)
     require_finite(check.expected)
-    paths = _Paths(checkpoint.folder, hardware, sample, check)
+    paths = _Paths(checkpoint, hardware, sample, check)
     forward, name = paths.first_sound(checkpoint.stock)
     if hardware.on_gpu:
         forward = GivingWay((forward, name), paths.checked, paths.following)
@@ -69,8 +67,11 @@ class _Paths:
     It lasts as long as the job, and so loads the weights again where it could have kept them.
     """
 
-    def __init__(self, folder: Path, hardware: Hardware, sample: Batch, check: ParityCheck) -> None:
-        self._folder, self._hardware, self._sample, self._check = folder, hardware, sample, check
+    def __init__(
+        self, checkpoint: Checkpoint, hardware: Hardware, sample: Batch, check: ParityCheck
+    ) -> None:
+        self._folder, self._load_afresh = checkpoint.folder, checkpoint.load_afresh
+        self._hardware, self._sample, self._check = hardware, sample, check
         self._tried: set[str] = set()
         self._last_fault = "its last path has failed"
 
@@ -121,7 +122,7 @@ class _Paths:
 
     def _loaded_afresh(self) -> Any:
         with loading(str(self._folder)):
-            return load_lean_model(self._folder)[0]
+            return self._load_afresh()
 
     def _candidates(self, stock: Any) -> Iterator[tuple[str, Callable[[], Forward]]]:
         hardware = self._hardware
@@ -144,7 +145,7 @@ def _packed(
     device, dtype = hardware.device, hardware.dtype
 
     def on_torch() -> Forward:
-        return packed_forward(Encoder(weights, _torch_kernels(device, dtype)))
+        return packed_forward(Encoder(weights, torch_kernels(device, dtype)))
 
     def on_openvino() -> Forward:
         from batchner.model.compiled import CompiledForward
@@ -178,13 +179,6 @@ def _is_for_openvino(weights: Weights, hardware: Hardware) -> bool:
         # The grid of 8-bit steps is known to suit only BERT's kind of activations.
         return all(layer.attention.is_classic for layer in weights.layers)
     return hardware.has_openvino and weights.classifier.in_features >= _NARROWEST_COMPILED
-
-
-def _torch_kernels(device: torch.device, dtype: torch.dtype) -> Kernels:
-    # torch's own fp32 products are the faster ones with AVX2, but may not use AVX-512.
-    is_faster = dtype != torch.float32 or torch.backends.cpu.get_cpu_capability() == "AVX512"
-    suits_onednn = device.type == "cpu" and has_onednn(dtype) and is_faster
-    return (OneDnnKernels if suits_onednn else Kernels)(device, dtype)
 
 
 def _stock(stock: Any, device: torch.device, dtype: torch.dtype, sample: Batch) -> Forward:

@@ -29,7 +29,7 @@ class UnsupportedModelError(Exception):
 @torch.no_grad()
 def weights_of(stock: Any) -> Weights:
     config = stock.config
-    if (read := _FAMILIES.get(config.model_type)) is None:
+    if (read := FAMILIES.get(config.model_type)) is None:
         raise UnsupportedModelError(config.model_type)
     if getattr(config, "is_decoder", False):
         raise UnsupportedModelError("causal attention")
@@ -161,7 +161,7 @@ def _modernbert(stock: Any) -> Weights:
             out=layer.attn.Wo,
             attention_norm=_layer_norm(layer.mlp_norm, pre_norm=True),
             mlp=Mlp(layer.mlp.Wi, layer.mlp.Wo, gated=True),
-            mlp_norm=_layer_norm(next_norm, pre_norm=True),
+            mlp_norm=_layer_norm(next_norm, pre_norm=next_norm is not base.final_norm),
         )
         for layer, next_norm, kind in zip(base.layers, next_norms, config.layer_types, strict=True)
     ]
@@ -170,7 +170,7 @@ def _modernbert(stock: Any) -> Weights:
         positions=None,
         embedding_norm=_layer_norm(base.embeddings.norm),
         layers=layers,
-        head=(stock.head.dense, _layer_norm(stock.head.norm)),
+        head=stock.head and (stock.head.dense, _layer_norm(stock.head.norm)),
         classifier=stock.classifier,
     )
 
@@ -256,7 +256,7 @@ def _require_gelu(*activations: str) -> None:
             raise UnsupportedModelError(activation)
 
 
-_FAMILIES = {
+FAMILIES = {
     "bert": _bert,
     "roberta": _bert,
     "xlm-roberta": _bert,
