@@ -1,1 +1,0 @@
-from batchner.concurrency import cpu_limit as cpu_limit  # FORWARD

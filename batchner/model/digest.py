@@ -1,1 +1,0 @@
-from batchner.model.checkpoint import weights_digest as weights_digest  # FORWARD

@@ -1,1 +1,0 @@
-from batchner.model.kernels.plain import OneDnnKernels as OneDnnKernels  # FORWARD
