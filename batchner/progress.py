@@ -48,10 +48,9 @@ class Progress:
             self._documents += documents
             self._tokens += tokens
             elapsed = max(time.monotonic() - self._started, 1e-6)
-            state = (
-                f"{self._documents:,.0f} of {counted(self._total_documents, 'document')}, "
-                f"{self._tokens / elapsed:,.0f} tokens/s"
-            )
+            state = f"{self._documents:,.0f} of {counted(self._total_documents, 'document')}"
+            if self._tokens:
+                state += f", {self._tokens / elapsed:,.0f} tokens/s"
             if not self._bar.disable:
                 self._bar.set_description_str(state, refresh=False)
                 self._bar.update(self._bytes - self._bar.n)

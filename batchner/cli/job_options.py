@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from batchner.job.product import Product
     from batchner.job.request import Job
 
-_PATHS = ("inputs", "output", "labels", "draft", "terms", "state_dir")
+_PATHS = ("inputs", "output", "labels", "draft", "terms", "state_dir", "audit", "cues")
 _FOLDERS_OR_NAMES = ("model",)
 _ALIASES = {"input": "inputs", "json": "as_json", "text_column": "text_columns"}
 
@@ -64,13 +64,14 @@ def _as_arguments(name: str, value: Any, folder: Path) -> list[str]:
     items = [str(item) for item in (value if isinstance(value, list) else [value])]
     # Paths count from the file, because a scheduler's working folder is anyone's guess.
     for index, item in enumerate(items):
-        beside = folder / expanded(item)
+        language = "".join(re.findall(r"^[a-z,]+=", item)) if name == "model" else ""
+        beside = folder / expanded(item.removeprefix(language))
         if (
             "://" not in item
             and item != "-"
             and (name in _PATHS or (name in _FOLDERS_OR_NAMES and beside.is_dir()))
         ):
-            items[index] = str(beside)
+            items[index] = f"{language}{beside}"
     return items
 
 

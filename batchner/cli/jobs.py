@@ -37,8 +37,9 @@ Describe = Callable[["Summary"], tuple[str, str, dict[str, Any]]]
 def annotate(as_json: bool, **arguments: Any) -> None:
     """Find entities, and write them as Parquet.
 
-    INPUT is files, folders, globs or s3:// URLs of Parquet, Arrow, Delta, JSONL, JSON, CSV, TSV
-    or .txt. Running the same command again does only what is missing.
+    INPUT is files, folders, globs or s3:// URLs of Parquet, Arrow, Delta, JSONL, JSON, CSV, TSV,
+    text, Markdown, HTML, mail, PDF or Word. Running the same command again does only what is
+    missing.
 
     `annotate - -o -` reads JSONL from stdin, and writes each line to stdout with its entities.
     """
@@ -131,6 +132,12 @@ def status(output: str, verify: bool, state_dir: str | None, as_json: bool) -> N
         say(f"           {reject['file']}, line {reject['line']}: {reject['reason']}")
     for message in found.failed.values():
         say(f"failed     {message}")
+    for name, why in islice(found.passed_over.items(), _NAMES_SHOWN):
+        say(f"passed over {name} ({why})")
+    if (more := len(found.passed_over) - _NAMES_SHOWN) > 0:
+        say(f"passed over {counted(more, 'more file')}, which --json lists")
+    if found.unread_warning:
+        say(f"unread     {found.unread_warning}")
     if verify:
         say("verified   every part is whole")
     for settings in found.settings:
@@ -190,6 +197,7 @@ def _report_inputs(job: "Job", summary: "Summary") -> None:
 
 
 def _report_work(job: "Job", summary: "Summary", as_json: bool, describe: Describe) -> None:
+    from batchner.corpus.column_paths import EVERY_STRING
     from batchner.text.language import unread_warning
 
     _report_inputs(job, summary)
@@ -203,7 +211,7 @@ def _report_work(job: "Job", summary: "Summary", as_json: bool, describe: Descri
     notes = {
         "already done": summary.skipped,
         "rejected": summary.rejected,
-        "with null text": summary.null_text,
+        "with null text": 0 if EVERY_STRING in job.text_columns else summary.null_text,
         "with a lone surrogate replaced": summary.repaired,
     }
     details = [f"{count:,} {what}" for what, count in notes.items() if count]
@@ -216,6 +224,8 @@ def _report_work(job: "Job", summary: "Summary", as_json: bool, describe: Descri
         )
     if warning := unread_warning(summary.counts):
         log.warning("%s", warning)
+    if summary.device_warning:
+        log.warning("%s", summary.device_warning)
     if as_json:
         say_json(summary.as_json(job) | more)
 

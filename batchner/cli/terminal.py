@@ -17,7 +17,16 @@ from batchner.printable import printable
 #: By heading, the names of the options. Those in no group come first.
 _GROUPS = {
     "Columns": ("text-column", "output-column", "keep-columns", "encoding", "words", "names"),
-    "What to find": ("model", "terms", "patterns", "pattern", "types", "min-score"),
+    "What to find": (
+        "model",
+        "terms",
+        "patterns",
+        "pattern",
+        "types",
+        "min-score",
+        "caution",
+        "cues",
+    ),
     "How a model reads": (
         *("revision", "labels", "reading", "clean"),
         *("aggregation", "decode", "scheme", "window", "overlap"),

@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +23,8 @@ from batchner.corpus.read import RowReader
 from batchner.corpus.records import Chunk, ReadOptions
 from batchner.corpus.row_texts import RowTexts
 from batchner.errors import BatchnerError
+from batchner.job import audit
+from batchner.job.product import Made, with_results
 from batchner.job.request import Job
 from batchner.job.settings import pinned_revisions, settled_by
 from batchner.job.tasks import Task, Todo
@@ -30,7 +32,9 @@ from batchner.options import BUFFER_BYTES
 from batchner.output.contents import check_content
 from batchner.output.footer import Footer, Layout, Part, Segment, Settings
 from batchner.output.location import Output
+from batchner.output.store import Store
 from batchner.progress import OnBatch
+from batchner.text.language import unread_of
 
 #: Hears of progress in input bytes, documents and computed tokens. Called from several threads.
 OnProgress = Callable[[float, float, int], None]
@@ -39,8 +43,9 @@ Call = Callable[..., Any]
 # One task is read and tokenized, or written, while the other has the model.
 LANES = 2
 CALLS_AT_ONCE = LANES + 1
+#: Segments, each with the tables of its rows.
+_Rows = list[tuple[Segment, list[pa.Table]]]
 _WRITERS = 2
-_STORED_COUNTS = ("source_tokens", "unknown_tokens")
 _MEMORY_PER_BYTE = 20
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -125,6 +130,14 @@ class OpenFile:
         self._opened.close()
 
 
+class _Done(NamedTuple):
+    chunk: Chunk
+    #: The rows to write, to the output and to the audit.
+    rows: pa.Table
+    audit_rows: pa.Table | None
+    unread: Counter[str]
+
+
 @dataclass
 class _Buffer:
     """As much of one task as suits the model at once."""
@@ -139,8 +152,8 @@ class _Buffer:
     failed: set[int] = field(default_factory=set)
     #: If it is one chunk with a long text, what to say should memory run out.
     too_long: BatchnerError | None = None
-    #: Once it is annotated, the rows to write for each chunk.
-    tables: list[pa.Table] = field(default_factory=list)
+    #: Once it is annotated, what has become of each chunk.
+    done: list[_Done] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
 
 
@@ -155,6 +168,10 @@ class _Stages:
         self._read_options = worker.settings.read_options()
         self._failures: dict[str, BatchnerError] = {}
         self._long_text_lock = threading.Lock()
+        self._audit = audit.Audit(job, output).output.store if job.audit else None
+        if self._audit:
+            self._audit.parts()  # a single file learns by this what it holds
+            self._audit_layout = audit.layout_of(layout, self._settings)
 
     def run(self, tasks: Iterable[Task], on_progress: OnProgress) -> Outcome:
         def annotate(buffer: _Buffer, check: Callable[[], None]) -> _Buffer:
@@ -216,7 +233,7 @@ class _Stages:
             if made is None:
                 with self._long_text_lock:
                     made = make()
-            buffer.tables, buffer.counts = made
+            buffer.done, buffer.counts = self._by_chunk(chunks, made), made.counts
         except MemoryError:
             if buffer.too_long is None:
                 raise
@@ -225,6 +242,16 @@ class _Stages:
             on_batch(0, 1)
         return buffer
 
+    def _by_chunk(self, chunks: Sequence[Chunk], made: Made) -> list[_Done]:
+        audit_rows: Sequence[pa.Table | None] = [None] * len(chunks)
+        if self._audit:
+            audit_rows = with_results(chunks, self._audit_layout, [made.spans])
+        unread = [Counter[str]() for _ in chunks]
+        if unread_of(made.counts):
+            # Each file's own count goes with its rows, when those are replaced in a shared part.
+            unread = [self._annotator.route(c.texts, c.row_texts.rows).counts for c in chunks]
+        return list(map(_Done, chunks, made.tables, audit_rows, unread))
+
     def _fail(self, buffer: _Buffer, index: int, error: BatchnerError) -> None:
         buffer.failed.add(index)
         self._failures[buffer.task.todo[index].input.path] = error
@@ -232,39 +259,39 @@ class _Stages:
     def _write(self, buffers: Sequence[_Buffer]) -> Counter[str]:
         task, counts = buffers[0].task, Counter[str]()
         failed = {index for buffer in buffers for index in buffer.failed}
-        chunks: list[list[Chunk]] = [[] for _ in task.todo]
-        tables: list[list[pa.Table]] = [[] for _ in task.todo]
+        done: list[list[_Done]] = [[] for _ in task.todo]
         for buffer in buffers:
             counts.update(buffer.counts)
-            for (index, chunk), table in zip(buffer.chunks, buffer.tables, strict=True):
-                chunks[index].append(chunk)
-                tables[index].append(table)
+            for (index, _), each in zip(buffer.chunks, buffer.done, strict=True):
+                done[index].append(each)
 
         stored = self._output.store.find(task.name)
-        rows = self._kept_rows(task, stored)
-        for index, todo in enumerate(task.todo):
+        if task.kept and stored is None:
+            raise BatchnerError(f"Another run removed the part {task.name}. Run again.")
+        rows, audit_rows = [], []
+        for index, (todo, own) in enumerate(zip(task.todo, done, strict=True)):
             if index not in failed and self._is_unchanged(todo):
-                rows.append((self._record(todo, chunks[index], counts), tables[index]))
+                segment = self._record(todo, own, counts)
+                rows.append((segment, [each.rows for each in own]))
+                named = audit.with_real_names(segment, todo.input.file)
+                audit_rows.append((named, [each.audit_rows for each in own]))
             elif stored is not None:
                 # Old annotations go only when new ones take their place.
                 return Counter()
-        if rows:
-            rows.sort(key=lambda pair: pair[0].position)
-            earlier = stored.footer.counts if stored and task.kept else {}
-            tokens = {name: counts[name] + earlier.get(name, 0) for name in _STORED_COUNTS}
-            footer = Footer(self._layout, tuple(segment for segment, _ in rows), tokens)
-            table = pa.concat_tables(table for _, tables in rows for table in tables)
-            self._output.store.publish([(Part(task.name, footer), table)])
+        if self._audit:
+            old = self._audit.find(task.name)
+            audit_rows += _kept_rows(
+                self._audit, old, audit.held_in(old, task.kept), self._audit_layout
+            )
+            _publish(
+                self._audit, task.name, self._audit_layout, audit_rows, counts["source_tokens"]
+            )
+        rows += _kept_rows(self._output.store, stored, task.kept, self._layout)
+        earlier = stored.footer.counts.get("source_tokens", 0) if stored and task.kept else 0
+        _publish(
+            self._output.store, task.name, self._layout, rows, counts["source_tokens"] + earlier
+        )
         return counts
-
-    def _kept_rows(self, task: Task, stored: Part | None) -> list[tuple[Segment, list[pa.Table]]]:
-        if not task.kept:
-            return []
-        if stored is None:
-            raise BatchnerError(f"Another run removed the part {task.name}. Run again.")
-        table = self._layout.adopt(self._output.store.read(stored), stored.footer.layout)
-        tables = stored.cut(table, task.kept)
-        return [(segment, [rows]) for segment, rows in zip(task.kept, tables, strict=True)]
 
     def _is_unchanged(self, todo: Todo) -> bool:
         """Whether the segment was read from the content that the scan found."""
@@ -275,12 +302,20 @@ class _Stages:
             return False
         return True
 
-    def _record(self, todo: Todo, chunks: Sequence[Chunk], counts: Counter[str]) -> Segment:
+    def _record(self, todo: Todo, done: Sequence[_Done], counts: Counter[str]) -> Segment:
+        chunks, unread = (
+            [each.chunk for each in done],
+            sum((each.unread for each in done), Counter[str]()),
+        )
         rejects = [reject for chunk in chunks for reject in chunk.rejects]
         rejected = tuple(reject.row for reject in rejects)
         left_out = todo.segment.stop - todo.segment.start - sum(chunk.rows for chunk in chunks)
         segment = structs.replace(
-            todo.segment, settings=self._settings, rejected=rejected, left_out=left_out
+            todo.segment,
+            settings=self._settings,
+            rejected=rejected,
+            left_out=left_out,
+            unread=dict(unread),
         )
         if rejects:
             self._output.rejects.write(segment, rejects, self._job.privacy.keeps_rejected_bytes)
@@ -289,6 +324,22 @@ class _Stages:
             counts["null_text"] += chunk.texts.null_count
             counts["repaired"] += chunk.repaired
         return segment
+
+
+def _kept_rows(store: Store, part: Part | None, kept: Sequence[Segment], layout: Layout) -> _Rows:
+    if not (part and kept):
+        return []
+    tables = part.cut(layout.adopt(store.read(part), part.footer.layout), kept)
+    return [(segment, [rows]) for segment, rows in zip(kept, tables, strict=True)]
+
+
+def _publish(store: Store, name: str, layout: Layout, rows: _Rows, source_tokens: int) -> None:
+    if rows := sorted(rows, key=lambda pair: pair[0].position):
+        footer = Footer(
+            layout, tuple(segment for segment, _ in rows), {"source_tokens": source_tokens}
+        )
+        table = pa.concat_tables(table for _, tables in rows for table in tables)
+        store.publish([(Part(name, footer), table)])
 
 
 def _by_task(buffers: Iterable[_Buffer]) -> Iterator[list[_Buffer]]:

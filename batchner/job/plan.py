@@ -1,12 +1,13 @@
 """The plan of a run: the inputs, minus the parts that are already there. Nothing here does I/O."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
 from msgspec import structs
 
+from batchner.corpus.column_paths import absent_columns, named_text_columns
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.schema import settle, spellings, widen
 from batchner.errors import BatchnerError, UsageError
@@ -14,14 +15,26 @@ from batchner.job.history import History, Sources
 from batchner.job.request import Job
 from batchner.job.reruns import Verdict, apply_rules
 from batchner.job.scan import Input, Scan
-from batchner.job.settings import outdated, refuse_other_settings
+from batchner.job.settings import refuse_other_settings
 from batchner.job.tasks import Repair, Task, Todo, cut_tasks, needed_repairs
-from batchner.output.footer import WORDS, Fates, Footer, Layout, Part, Segment, Settings, Source
+from batchner.output.footer import (
+    LANGUAGE,
+    WORDS,
+    Fates,
+    Footer,
+    Layout,
+    Part,
+    Segment,
+    Settings,
+    Source,
+)
 from batchner.output.state import Manifest
 from batchner.output.store import EMPTY_PART
 
 # Up to this many files get parts of their own; more would make a crowd of tiny parts.
 _FEW_FILES = 100
+#: Says of a stored segment whether the job does it again, if it can.
+IsOutdated = Callable[[Segment], bool]
 
 
 @dataclass(frozen=True)
@@ -32,6 +45,8 @@ class Plan:
     #: These come before any task.
     repairs: list[Repair]
     tasks: list[Task]
+    #: The part without rows, if the output needs it.
+    empty_part: Part | None
     #: By part, the stored segments that stay.
     kept: dict[str, list[Segment]]
     #: By path, the files that cannot be annotated, and those whose rows are missing.
@@ -63,8 +78,10 @@ class Plan:
         return self.verdict.is_held(segment.source)
 
 
-def make_plan(job: Job, settings: Settings, scan: Scan, history: History) -> Plan:
-    work, layout = _work_that_fits(job, settings, scan, history)
+def make_plan(
+    job: Job, settings: Settings, scan: Scan, history: History, is_outdated: IsOutdated
+) -> Plan:
+    work, layout = _work_that_fits(job, settings, scan, history, is_outdated)
     verdict = work.verdict
     is_limited = work.is_limited or scan.uncounted > 0
     dropped_rows = _dropped_rows(history.segments, verdict.sources)
@@ -95,6 +112,7 @@ def make_plan(job: Job, settings: Settings, scan: Scan, history: History) -> Pla
         layout=layout,
         repairs=list(needed_repairs(history.parts, work.kept, tasks, layout, empty)),
         tasks=tasks,
+        empty_part=empty,
         kept=work.kept,
         failures=failures,
         dropped_rows=dropped_rows,
@@ -124,14 +142,14 @@ def _replaces_whole_rows(history: History, work: "_Work") -> bool:
 
 
 def _work_that_fits(
-    job: Job, settings: Settings, scan: Scan, history: History
+    job: Job, settings: Settings, scan: Scan, history: History, is_outdated: IsOutdated
 ) -> tuple["_Work", Layout]:
     """A file whose columns do not fit fails. It then keeps its old rows, and those have columns
     too, so the work is sorted again."""
     while True:
         verdict = apply_rules(history, scan, job.overwrite, job.append)
         refuse_other_settings(job, settings, history.segments, verdict.is_orphan)
-        work = _Work(job, settings, history, verdict)
+        work = _Work(job, settings, history, verdict, is_outdated)
         layout, misfits = _settle_layout(job, settings, history.parts, work)
         if not misfits:
             return work, layout
@@ -161,15 +179,23 @@ def _manifest(
         settings=settings,
         failed={path: str(job.privacy.stored(error)) for path, error in failures.items()},
         uncounted_files=scan.uncounted,
+        passed_over=job.privacy.by_file(dict(scan.listing.passed_over), with_notes=True),
     )
 
 
 class _Work:
     """The records of all sources: those that stay, those to do, and those out of reach."""
 
-    def __init__(self, job: Job, settings: Settings, history: History, verdict: Verdict) -> None:
+    def __init__(
+        self,
+        job: Job,
+        settings: Settings,
+        history: History,
+        verdict: Verdict,
+        is_outdated: IsOutdated,
+    ) -> None:
         self._job, self._settings, self.verdict = job, settings, verdict
-        self._would_redo = outdated(job, settings)
+        self._would_redo = is_outdated
         #: By key, the file to read a content's records from.
         self._readers = {
             key: max(usable, key=lambda each: each.content.length)
@@ -282,24 +308,25 @@ def _settle_layout(
     """The columns, and by path the files that do not fit them."""
     # Parts differ only where a change of columns was interrupted.
     stored = [part.footer.layout for part in parts if work.kept[part.name]]
-    own = job.product.columns(job.options, settings.asked["text_column"])
-    layout = Layout(settle(None, [each.inputs for each in stored])[0], tuple(own))
-    for each in stored:
-        layout = _with_columns_of(each, layout)
-    if clash := _clash(layout.inputs, layout):
-        raise UsageError(f"The existing output: {clash}")
-
+    stored_schema = settle(None, [each.inputs for each in stored])[0]
     inputs = work.inputs()
     schemas = [each.survey.schema for each in inputs if each.survey]
-    schema, conflicts = settle(layout.inputs, schemas)
+    schema, conflicts = settle(stored_schema, schemas)
+    text_columns = named_text_columns(schema, settings.asked["text_column"])
+    layout = Layout(schema, tuple(job.product.columns(job.options, text_columns)))
+    for each in stored:
+        layout = _with_columns_of(each, layout)
+
+    if clash := _clash(stored_schema, layout):
+        raise UsageError(f"The existing output: {clash}")
     conflicts |= {at: clash for at, own in enumerate(schemas) if (clash := _clash(own, layout))}
-    absent = [n for n in settings.asked["keep_columns"] or () if not spellings(schema.names, n)]
+    absent = absent_columns(schema, settings.asked["keep_columns"] or ())
     if absent and inputs and not conflicts:
         raise UsageError(
             f"--keep-columns names {', '.join(absent)}, but no input has such a column. Check the "
-            "spelling. A field inside a column cannot be kept apart from the rest of it."
+            "spelling."
         )
-    return Layout(schema, layout.added), {
+    return layout, {
         inputs[at].path: UsageError(f"{inputs[at].file.path}: {reason}")
         for at, reason in conflicts.items()
     }
@@ -321,10 +348,10 @@ def _clash(schema: pa.Schema, layout: Layout) -> str | None:
     for column in layout.added:
         if not (found := spellings(schema.names, column.name)):
             continue
-        if column.kind == WORDS:
+        if option := {WORDS: "--words", LANGUAGE: "--model LANGUAGE=NAME"}.get(column.kind):
             return (
-                f"It already has a column {found[0]!r}, which --words would add. "
-                "Leave that column out with --keep-columns, or drop --words."
+                f"It already has a column {found[0]!r}, which {option} would add. "
+                f"Leave that column out with --keep-columns, or drop {option}."
             )
         return f"It already has a column {found[0]!r}. Name the new one with --output-column."
     return None

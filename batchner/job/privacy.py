@@ -75,8 +75,9 @@ class Privacy:
         """For the log: entries that name files, or else counts of them."""
         return entries
 
-    def by_file(self, notes: Mapping[str, str]) -> dict[str, str]:
-        """For `--json`, which often ends up in a scheduler's records."""
+    def by_file(self, notes: Mapping[str, str], with_notes: bool = False) -> dict[str, str]:
+        """Notes by the names of files, to store or for `--json`, which often ends up in a
+        scheduler's records. `with_notes` says that they name no file themselves."""
         return dict(notes)
 
 
@@ -136,8 +137,9 @@ class Sealed(Privacy):
     def listed(self, entries: list[str], counts: list[str]) -> list[str]:
         return entries and counts
 
-    def by_file(self, notes: Mapping[str, str]) -> dict[str, str]:
-        return {f"file {number + 1}": "See the log." for number in range(len(notes))}
+    def by_file(self, notes: Mapping[str, str], with_notes: bool = False) -> dict[str, str]:
+        said = notes.values() if with_notes else ["See the log."] * len(notes)
+        return {f"file {number}": note for number, note in enumerate(said, 1)}
 
 
 @lru_cache(maxsize=1)

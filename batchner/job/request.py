@@ -43,6 +43,8 @@ class Job:
     #: The share of the rows that a trial draws.
     sample: float | None = None
     state_dir: str | None = None
+    #: A second output, for the original texts with the spans that were hidden.
+    audit: str | None = None
     shard: Shard | None = None
     #: The address of a Ray cluster, or "local".
     ray: str | None = None

@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from itertools import islice
@@ -11,6 +11,7 @@ from itertools import islice
 from batchner.corpus.discover import Listing
 from batchner.corpus.read import RowReader, survey
 from batchner.errors import BatchnerError, TooManyRejectsError, UsageError
+from batchner.job.audit import Audit
 from batchner.job.history import History
 from batchner.job.plan import Plan, make_plan
 from batchner.job.request import Job
@@ -69,7 +70,7 @@ class _Run:
         _announce(plan, self._output, self._summary)
         # Before any stored row is dropped, in case the model does not load.
         settings = self.pool.start(plan.settings, len(plan.tasks))
-        make_repairs(plan.repairs, self._output.store)
+        self._repair(plan)
         self._summary.dropped = plan.dropped_rows
         if not (plan.tasks or plan.repairs or self._job.shard):
             self._idle_plan = plan
@@ -95,7 +96,7 @@ class _Run:
         plan = self._idle_plan or plan_for(job, output, listing, self._settings, self.failures)
         self.failures = plan.failures
         if not plan.tasks:
-            make_repairs(plan.repairs, output.store)
+            self._repair(plan)
             self._problem = _judge_rejects(job, plan, output, self._summary)
         elif not (job.shard or plan.failures):
             self._problem = BatchnerError(
@@ -103,12 +104,20 @@ class _Run:
                 "sees the same storage there and that nothing removes files, and run again."
             )
         output.state.save("manifest", plan.manifest)
-        output.store.finish(is_complete=plan.is_complete and self._problem is None)
+        is_complete = plan.is_complete and self._problem is None
+        if job.audit:
+            Audit(job, output).finish(is_complete)
+        output.store.finish(is_complete)
         return plan
+
+    def _repair(self, plan: Plan) -> None:
+        if self._job.audit:
+            Audit(self._job, self._output).follow(plan)
+        make_repairs(plan.repairs, self._output.store)
 
     def outcome(self, is_complete: bool) -> Summary:
         summary = self._summary
-        summary.complete = is_complete
+        summary.complete, summary.device_warning = is_complete, self.pool.device_warning
         summary.note_failures(self.failures)
         summary.seconds = time.monotonic() - self._started
         if problem := failure_of(self.failures.values()) or self._problem:
@@ -152,9 +161,15 @@ def plan_for(
         recorded = list(dict.fromkeys(segment.settings for segment in segments))
         is_given = as_recorded and recorded
         settings = recorded[0] if is_given else wanted_settings(job, recorded, output.state)
-    unfinished = history.unfinished(outdated(job, settings))
+    has_other_settings = outdated(job, settings)
+    audit = Audit(job, output) if job.audit else None
+
+    def is_outdated(segment: Segment) -> bool:
+        return has_other_settings(segment) or (audit is not None and audit.lacks(segment))
+
+    unfinished = history.unfinished(is_outdated)
     scan = scanner.survey(scan, settings.read_options(), unfinished)
-    return make_plan(job, settings, scan, history)
+    return make_plan(job, settings, scan, history, is_outdated)
 
 
 def failure_of(errors: Iterable[BatchnerError]) -> BatchnerError | None:
@@ -168,16 +183,23 @@ def failure_of(errors: Iterable[BatchnerError]) -> BatchnerError | None:
     return kind("\n".join(map(str, shown)), "\n".join(error.sealed for error in shown))
 
 
+@contextmanager
 def _holding(
     job: Job, output: Output, listing: Callable[[], Listing], shared: bool
-) -> AbstractContextManager[None]:
-    if shared and output.is_file:
+) -> Iterator[None]:
+    outputs = [output, Audit(job, output).output] if job.audit else [output]
+    if single := next((each for each in outputs if shared and each.is_file), None):
         raise UsageError(
-            f"The output {output.path} is one file, which shards cannot share. "
+            f"The output {single.path} is one file, which shards cannot share. "
             "Give a folder: a name that does not end in .parquet."
         )
     log.info("Scanning the inputs.")
-    return output.writing(job.inputs, lambda: (file.path for file in listing().files), shared)
+    with ExitStack() as held:
+        for each in outputs:
+            held.enter_context(
+                each.writing(job.inputs, lambda: (f.path for f in listing().files), shared)
+            )
+        yield
 
 
 def _salt(output: Output, listing: Callable[[], Listing]) -> str:

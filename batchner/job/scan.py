@@ -24,7 +24,7 @@ from batchner.errors import BatchnerError
 from batchner.job.history import History, Sources
 from batchner.job.request import Job
 from batchner.output.contents import Recogniser, wait_for_stamps
-from batchner.output.footer import Content, Source, digest_of, name_digest_of, release
+from batchner.output.footer import Content, Settings, Source, digest_of, name_digest_of, release
 from batchner.output.location import Output
 from batchner.output.state import State
 
@@ -122,10 +122,25 @@ class _Memos(Struct):
     by_path: dict[str, _Memo]
 
 
+class _LastSettings(Struct):
+    """Of the manifest, which is quicker to decode without the rest."""
+
+    settings: Settings | None = None
+
+
 def list_inputs(job: Job, output: Output, may_be_empty: bool = False) -> Listing:
     # An inbox that was emptied is a night without news, not a wrong call.
     may_be_empty = may_be_empty or output.is_begun()
-    return find_inputs(job.inputs, [str(output.path), output.state.path], may_be_empty)
+    outputs = [output, Output(job.audit, job.state_dir)] if job.audit else [output]
+    exclude = [place for each in outputs for place in (str(each.path), each.state.path)]
+    text_columns = job.text_columns
+    if (
+        not text_columns
+        and (last := output.state.load("manifest", _LastSettings))
+        and last.settings
+    ):
+        text_columns = last.settings.read_options().text_columns if output.is_begun() else ()
+    return find_inputs(job.inputs, exclude, may_be_empty, text_columns=text_columns)
 
 
 class Scanner:
@@ -145,8 +160,8 @@ class Scanner:
         failures = {stored(path): error for path, error in listing.failures.items()}
         inodes = self._inodes_of_lookalikes(files)
         self._recall(files, inodes)
-        if unread := {path: file for path, file in files.items() if path not in self._memos}:
-            failures |= self._read(unread)
+        if unknown := {path: file for path, file in files.items() if path not in self._memos}:
+            failures |= self._read(unknown)
         inputs = []
         for path, file in files.items():
             if memo := self._memos.get(path):

@@ -48,8 +48,10 @@ def wanted_settings(job: Job, recorded: Sequence[Settings], state: State) -> Set
         asked["draft"] = _revision(job, options.draft, None, (), state)
     if options.terms:
         asked["terms"] = terms_digest(options.terms)
-    for name in ("terms", "pattern"):
-        asked[name] = privacy.setting(asked[name])
+    for name in ("terms", "pattern", *job.product.secrets):
+        # What an output has long held in the clear, such as a key's check value, stays comparable.
+        if not any(each.asked.get(name) == asked[name] for each in recorded):
+            asked[name] = privacy.setting(asked[name])
     models = tuple(
         Model(name, _revision(job, name, each.revision, recorded, state), each.revision)
         for name, each in zip(options.models, options.each_model(), strict=True)
@@ -97,6 +99,8 @@ def differences(wanted: Settings, recorded: Settings) -> list[str]:
             continue
         if name.isupper():  # a secret from the environment, of which only a check value is stored
             found += [] if None in (*now, *before) else [f"{name} holds another key"]
+        elif name == "languages":
+            found.append(f"--model is for the languages {_show(now)}, was for {_show(before)}")
         else:
             found.append(f"--{name.replace('_', '-')} is {_show(now)}, was {_show(before)}")
     return found
@@ -226,7 +230,13 @@ def _asked(settings: Settings, name: str) -> Any:
 
 def _comparable(settings: Settings, name: str) -> Any:
     value = _asked(settings, name)
-    return [fold(column) for column in value] if name == "text_column" else value
+    if name == "text_column":
+        return [fold(column) for column in value]
+    if name == "min_score" and not any(
+        m.defaults and m.defaults.min_score for m in settings.models
+    ):
+        return value or 0.0  # for these models, to give none is to give 0
+    return sorted(value) if name == "types" and value else value
 
 
 def _in_force(settings: Settings, name: str) -> list[Any]:

@@ -17,6 +17,7 @@ from batchner.corpus.discover import Listing
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.storage import is_url
 from batchner.errors import BatchnerError
+from batchner.job.audit import Audit, is_audited
 from batchner.job.plan import Plan
 from batchner.job.request import Job, Shard
 from batchner.job.scan import list_inputs
@@ -187,6 +188,9 @@ class Array(Team):
         settings = self._wanted(self._posted)
         own = sorted(written & {task.name for task in stored.tasks})
         parts = {part.name: part for part in self._board.store.load(own)}
+        if self._job.audit:
+            audited = Audit(self._job, self._output).output.store.find
+            parts = {name: part for name, part in parts.items() if is_audited(part, audited(name))}
         tasks, done_rows = [], stored.done_rows
         for task in stored.tasks:
             rows = _finished_rows(task, parts.get(task.name), settings)
@@ -226,7 +230,7 @@ class Board:
         self._state, self._folder = output.state, output.state.folder.subfolder("plans")
         inputs = [n if is_url(n) else str(expanded(n).absolute()) for n in job.inputs]
         self.inputs = job.privacy.digest(ascii(inputs))
-        words = job.overwrite, job.append, job.accept_missing
+        words = job.overwrite, job.append, job.accept_missing, bool(job.audit)
         self._shape = repr((release(), job.part_rows, job.limit, job.sample, words))
 
     def fix_listing(self, listing: Listing) -> None:

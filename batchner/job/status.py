@@ -10,6 +10,7 @@ import msgspec
 from batchner.errors import BatchnerError, UsageError
 from batchner.job.history import History
 from batchner.output.location import Output
+from batchner.text.language import unread_of, unread_warning
 
 _EXAMPLES = 10
 
@@ -27,6 +28,11 @@ class Status:
     reject_reasons: dict[str, int]
     reject_examples: list[dict[str, Any]]
     failed: dict[str, str]
+    #: By name, why the last run did not take a file for an input.
+    passed_over: dict[str, str]
+    #: By language, the rows that no model is known to read, and a sentence that says so.
+    unread: dict[str, int]
+    unread_warning: str | None
     #: More than one where earlier rows have kept the settings that they were made with.
     settings: list[dict[str, Any]]
 
@@ -51,7 +57,9 @@ def _status_of(output: Output, path: str) -> Status:
 
     reasons: Counter[str] = Counter()
     examples: list[dict[str, Any]] = []
+    unread: Counter[str] = Counter()
     for segment in segments:
+        unread.update(segment.unread)
         rejects = output.rejects.index(segment)
         # Without their places, reasons fall into a few kinds.
         reasons.update(re.sub(r" (starting )?at column \d+", "", each.reason) for each in rejects)
@@ -66,5 +74,8 @@ def _status_of(output: Output, path: str) -> Status:
         reject_reasons=dict(reasons.most_common()),
         reject_examples=examples,
         failed=manifest.failed,
+        passed_over=manifest.passed_over,
+        unread=unread_of(unread),
+        unread_warning=unread_warning(unread),
         settings=[each.in_force() for each in dict.fromkeys(s.settings for s in segments)],
     )

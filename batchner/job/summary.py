@@ -35,6 +35,8 @@ class Summary:
     seconds: float = 0.0
     startup_seconds: float = 0.0
     complete: bool = False
+    #: Why it ran on the CPU, on a machine that has a GPU.
+    device_warning: str | None = None
     #: File names. Where there is more to say, they map to the original or to the reason.
     removed: list[str] = field(default_factory=list)
     copies: dict[str, str] = field(default_factory=dict)
@@ -69,7 +71,7 @@ class Summary:
     def as_json(self, job: Job) -> dict[str, Any]:
         found = {name: value for name, value in vars(self).items() if name != "counts"}
         for name in ("copies", "passed_over", "failed"):
-            found[name] = job.privacy.by_file(found[name])
+            found[name] = job.privacy.by_file(found[name], with_notes=name == "passed_over")
         return found
 
     def note_failures(self, failures: dict[str, BatchnerError]) -> None:

@@ -25,6 +25,7 @@ from batchner.job.execute import (
 from batchner.job.ray import ray_workers
 from batchner.job.request import Job
 from batchner.job.tasks import Task
+from batchner.model.driver import warn_of_unused_gpu, why_no_gpu
 from batchner.output.footer import Layout, Settings
 from batchner.output.location import Output
 from batchner.startup import tune_process
@@ -40,6 +41,8 @@ class Pool:
         self._job, self._output = job, output
         self._running = ExitStack()
         self._workers: Worker | Crew | None = None
+        #: Why the job runs on the CPU, on a machine that has a GPU.
+        self.device_warning: str | None = None
 
     def start(self, settings: Settings, tasks: int) -> Settings:
         """Load the models, unless they are loaded. Returns the settings in force."""
@@ -91,8 +94,10 @@ class Pool:
         if device == "cuda" and self._job.options.device == "auto" and not gpus:
             raise UsageError(
                 f"The output {self._job.output} was begun on a GPU, and torch finds none now. "
-                "Check the driver, or add --device cpu to go on without one."
+                f"{why_no_gpu() or 'Check the driver.'} Or add --device cpu to go on without one."
             )
+        if device is None and not gpus:
+            self.device_warning = warn_of_unused_gpu()
         return gpus or (device or "cpu",)
 
 

@@ -16,7 +16,7 @@ from batchner.corpus.schema import conform, fold
 from batchner.errors import BatchnerError, UsageError
 from batchner.options import ModelDefaults
 
-ENTITIES, WORDS = "entities", "words"
+ENTITIES, WORDS, LANGUAGE = "entities", "words", "language"
 T = TypeVar("T")
 FORMAT_VERSION = 2
 FOOTER_KEY = b"batchner"
@@ -24,7 +24,7 @@ DIGEST_LENGTH = 32
 
 
 class Column(Struct, frozen=True):
-    """An added column, which holds one `kind` of result for one text column."""
+    """An added column, which holds one `kind` of result for one text column, or for the row."""
 
     name: str
     kind: str
@@ -51,7 +51,9 @@ class Layout(Struct, frozen=True):
             else pa.nulls(len(inputs), each.type)
             for each in self.added
         ]
-        return pa.Table.from_arrays([*inputs.columns, *results], schema=self.schema)
+        return pa.Table.from_arrays(
+            [*conform(inputs, self.inputs).columns, *results], schema=self.schema
+        )
 
     def adopt(self, rows: pa.Table, old: "Layout") -> pa.Table:
         """The rows of a part that was stored in another layout."""
@@ -167,6 +169,8 @@ class Segment(Struct, frozen=True, omit_defaults=True):
     #: In a trial, the share of the records that was drawn, and how many good ones were not.
     sample: float | None = None
     left_out: int = 0
+    #: The counts of its rows in languages that no model read.
+    unread: dict[str, int] = {}
 
     @property
     def rows(self) -> int:
@@ -201,7 +205,7 @@ class Fates(Struct, frozen=True, omit_defaults=True):
 class Footer(Struct, frozen=True):
     layout: Layout
     segments: tuple[Segment, ...] = ()
-    #: `source_tokens`, and the `unknown_tokens` among them.
+    #: The `source_tokens` of its rows.
     counts: dict[str, int] = {}
     #: Only in the part that has no rows.
     fates: Fates = Fates()

@@ -26,7 +26,7 @@ class Output:
         self.path = _absolute(path)
         self.is_file = path.rstrip("/").lower().endswith(".parquet")
         self.state = State(self.path, _absolute(state_dir) if state_dir else None)
-        if _is_within(self.state.path, self.path):
+        if is_within(self.state.path, self.path):
             raise UsageError(f"--state-dir lies inside the output {path}. Choose another place.")
         self.rejects = Rejects(self.state)
         self.store: Store
@@ -81,7 +81,7 @@ class Output:
     def _check_name(self, inputs: Sequence[str]) -> None:
         """Refuse an output that would cover an input, or be taken for another format."""
         for name in inputs:
-            if _is_within(_absolute(name), self.path):
+            if is_within(_absolute(name), self.path):
                 raise UsageError(
                     f"The output {self.path} would overwrite the input {name}. Choose another -o."
                 )
@@ -172,5 +172,5 @@ def _absolute(path: str) -> Path | str:
     return path.rstrip("/") if is_url(path) else expanded(path).resolve()
 
 
-def _is_within(inner: Path | str, outer: Path | str) -> bool:
+def is_within(inner: Path | str, outer: Path | str) -> bool:
     return f"{inner}/".startswith(f"{outer}/")

@@ -39,6 +39,7 @@ class Manifest(Struct, frozen=True):
     settings: Settings | None = None
     failed: dict[str, str] = {}
     uncounted_files: int = 0
+    passed_over: dict[str, str] = {}
 
 
 class _Note(Struct, Generic[T]):

@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from batchner.corpus.formats import stream
+from batchner.corpus import stream
 from batchner.job import estimate
 
 WORDS = ["Ann", "went", "from", "Lyon", "to", "Nice", "and", "met", "Bob", "1234,", "x-ray."]

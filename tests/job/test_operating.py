@@ -108,14 +108,3 @@ def test_a_config_repeats_options_and_serves_status(cli):
 def test_help_has_an_example_and_groups(cli):
     page = cli("annotate", "--help").stdout
     assert page.index("Example:\n  batchner annotate") < page.index("Trials:\n  --limit")
-
-
-def test_the_summary_says_when_the_vocabulary_misses_the_texts(annotate):
-    append("in/a.txt", SAMPLE_TEXTS[0].encode())
-    assert "vocabulary" not in annotate().stderr
-    append("in/b.jsonl", json.dumps({"text": "ประเทศไทย ประเทศไทย ประเทศไทย"}).encode())
-    result = annotate()
-    assert "Annotated 1 document in" in result.stderr
-    assert "unknown to the model's vocabulary" in result.stderr
-    counts = Output("out").store.parts()[-1].footer.counts
-    assert counts == {name: result.json[name] for name in ("source_tokens", "unknown_tokens")}

@@ -11,6 +11,7 @@ from batchner.job.history import History
 from batchner.job.plan import make_plan
 from batchner.job.request import Job
 from batchner.job.scan import Input, Scan
+from batchner.job.settings import outdated
 from batchner.job.shards import assign
 from batchner.output.footer import Content, Footer, Part, Settings
 from batchner.output.state import Manifest
@@ -41,7 +42,8 @@ class Output:
         listing, paths = Listing([each.file for each in inputs]), [each.path for each in inputs]
         scan = Scan(listing, paths, list(inputs), gone=set(gone))
         history = History([self.parts[name] for name in sorted(self.parts)], self.manifest, False)
-        return make_plan(Job((), "out", **options), settings, scan, history)
+        job = Job((), "out", **options)
+        return make_plan(job, settings, scan, history, outdated(job, settings))
 
     def run(self, *inputs, **options):
         plan = self.plan(*inputs, **options)

@@ -1,0 +1,115 @@
+"""`redact --audit DIR`: a second output, with the original texts and the spans that were hidden.
+
+It has the parts of the job's own output, under the same names, and is written just before them.
+Rows that it lacks count as not done, and rows that the output drops go from it too.
+"""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import pyarrow as pa
+from msgspec import structs
+
+from batchner.corpus.column_paths import named_text_columns
+from batchner.corpus.input_file import InputFile
+from batchner.corpus.schema import spellings
+from batchner.errors import UsageError
+from batchner.job.plan import Plan
+from batchner.job.product import Entities
+from batchner.job.request import Job
+from batchner.job.settings import differences
+from batchner.job.tasks import make_repairs, needed_repairs
+from batchner.options import Options
+from batchner.output.footer import Footer, Layout, Part, Segment, Settings
+from batchner.output.location import Output, is_within
+from batchner.output.store import EMPTY_PART
+
+#: For the spans, the first of these that no input column has taken.
+_COLUMN_NAMES = ("entities", "hidden_entities")
+
+
+class Audit:
+    def __init__(self, job: Job, redacted: Output) -> None:
+        assert job.audit is not None
+        self._job, self.output = job, Output(job.audit, job.state_dir)
+        own = (self.output.path, self.output.state.path)
+        others = (redacted.path, redacted.state.path)
+        if any(is_within(a, b) or is_within(b, a) for a in own for b in others):
+            raise UsageError(
+                f"--audit {job.audit} holds the original texts, so it must lie apart from the "
+                f"output {job.output} and its state folder. Choose another place."
+            )
+
+    @cached_property
+    def _parts(self) -> dict[str, Part]:
+        """As they were when it was first asked."""
+        parts = self.output.store.parts()
+        settings = {segment.settings for part in parts for segment in part.footer.segments}
+        if any(each.salt_check != self._job.privacy.salt_check for each in settings):
+            raise UsageError(
+                f"--audit {self._job.audit} holds the rows of another job. Choose a new or empty "
+                "folder, or delete that one."
+            )
+        return {part.name: part for part in parts}
+
+    @cached_property
+    def _segments(self) -> dict[tuple[str, int], Segment]:
+        segments = (s for part in self._parts.values() for s in part.footer.segments)
+        return {(segment.source.id, segment.start): segment for segment in segments}
+
+    def lacks(self, segment: Segment) -> bool:
+        own = self._segments.get((segment.source.id, segment.start))
+        return not (own and _covers(own, segment))
+
+    def follow(self, plan: Plan) -> None:
+        """Keep only the rows that the plan keeps, in the columns that it has settled."""
+        parts, layout = list(self._parts.values()), layout_of(plan.layout, plan.settings)
+        kept = {part.name: held_in(part, plan.kept.get(part.name, ())) for part in parts}
+        empty = plan.empty_part and Part(
+            EMPTY_PART, Footer(layout, fates=plan.empty_part.footer.fates)
+        )
+        self.output.store.mark_incomplete()
+        make_repairs(list(needed_repairs(parts, kept, [], layout, empty)), self.output.store)
+
+    def finish(self, is_complete: bool) -> None:
+        self.output.store.parts()  # a single file learns by this what it holds
+        self.output.store.finish(is_complete)
+
+
+def layout_of(redacted: Layout, settings: Settings) -> Layout:
+    """The columns that are written, with their texts as they were, and the spans of each."""
+    inputs: pa.Schema = redacted.inputs
+    text_columns = named_text_columns(inputs, settings.asked["text_column"])
+    for name in _COLUMN_NAMES:
+        added = Entities(name).columns(Options(), text_columns)
+        if not any(spellings(inputs.names, column.name) for column in added):
+            return Layout(inputs, tuple(added))
+    raise UsageError(f"--audit adds the column {name!r}. Leave the input's own out, or rename it.")
+
+
+def held_in(part: Part | None, segments: Iterable[Segment]) -> list[Segment]:
+    """Those of the redacted segments that a part of the audit holds, as it has them."""
+    stored: Sequence[Segment] = part.footer.segments if part else ()
+    by_start = {(each.source.id, each.start): each for each in stored}
+    pairs = ((by_start.get((each.source.id, each.start)), each) for each in segments)
+    return [
+        structs.replace(each, source=own.source)
+        for own, each in pairs
+        if own and _covers(own, each)
+    ]
+
+
+def is_audited(redacted: Part, own: Part | None) -> bool:
+    return len(held_in(own, redacted.footer.segments)) == len(redacted.footer.segments)
+
+
+def with_real_names(segment: Segment, file: InputFile) -> Segment:
+    """The audit is as private as the inputs, so it can say where a row came from."""
+    source = structs.replace(segment.source, name=file.name, path=file.path)
+    return structs.replace(segment, source=source)
+
+
+def _covers(own: Segment, redacted: Segment) -> bool:
+    has_rows = own.stop >= redacted.stop and own.sample == redacted.sample
+    is_alike = own.settings is redacted.settings or not differences(own.settings, redacted.settings)
+    return has_rows and is_alike
