@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from batchner.printable import counted, printable
-from batchner.results.documents import PLACE, Document, Text
+from batchner.results.documents import PLACE, Document, Text, TextColumn, has_several_texts
 from batchner.results.excerpts import Piece, excerpt, spans_within
 
 _COLOURS = ("blue", "yellow", "green", "magenta", "cyan", "red")
@@ -16,9 +16,11 @@ _WIDEST_CELL = 24
 
 
 class Printer:
-    def __init__(self, scores: bool, words: bool, has_places: bool, is_filtered: bool) -> None:
-        self._scores, self._words = scores, words
-        self._has_places, self._is_filtered = has_places, is_filtered
+    def __init__(
+        self, columns: Sequence[TextColumn], scores: bool, words: bool, is_filtered: bool
+    ) -> None:
+        self._columns, self._has_places = columns, has_several_texts(columns)
+        self._scores, self._words, self._is_filtered = scores, words, is_filtered
         self._colours: dict[str, str] = {}
         #: The documents printed so far.
         self.count = 0
@@ -36,14 +38,14 @@ class Printer:
             return ({PLACE: text.place} if self._has_places else {}) | {"text": text.text} | lists
 
         texts = list(map(fields, whole.texts, narrowed.texts))
-        record: dict[str, Any] = {"index": whole.index, "source": whole.source}
+        record: dict[str, Any] = {"index": whole.index, "source": whole.source, **whole.names}
         return record | ({"texts": texts} if self._has_places else texts[0])
 
     def document(self, document: Document, length: int) -> None:
         if self.count:
             _echo("")
         self.count += 1
-        _echo(click.style(_one_line(f"#{document.index} {document.source}"), dim=True))
+        _echo(click.style(_one_line(document.title), dim=True))
         for text in document.texts:
             if text.entities or not self._is_filtered:
                 # Indented, a document's lines cannot pass for headings.
@@ -51,9 +53,10 @@ class Printer:
 
     def text(self, text: Text, length: int, indent: str = "") -> None:
         shown = excerpt(text, length, text.first_start)
-        is_null = text.text is None and text.entities is None
-        nothing = click.style("(null text)" if is_null else "(no entities)", dim=True)
-        lines = ["".join(map(self._piece, shown.pieces)) or nothing]
+        lines = ["".join(map(self._piece, shown.pieces))] if shown.pieces else []
+        if text.entities is None and (remark := self._why_null(text)):
+            lines.append(click.style(remark, dim=True))
+        lines = lines or [click.style("(no entities)", dim=True)]
         if shown.entities_left_out:
             more = counted(shown.entities_left_out, "more entity", "more entities")
             lines.append(click.style(f"({more}; --max-chars 0 shows all)", dim=True))
@@ -65,6 +68,13 @@ class Printer:
             indent *= 2
         for line in "\n".join(lines).split("\n"):
             _echo(indent + line if line else "")
+
+    def _why_null(self, text: Text) -> str | None:
+        """Why the text has no list of entities. In an output of `redact`, none has one."""
+        if text.text is None:
+            is_kept = all(column.path for column in self._columns)
+            return "(null text)" if is_kept else "(null text, or not read by any model)"
+        return "(not read by any model)" if self._columns[0].entities else None
 
     def _piece(self, piece: Piece) -> str:
         if piece.label is None:

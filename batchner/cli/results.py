@@ -2,12 +2,12 @@
 
 import logging
 import sys
+from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from batchner.cli.help import Command
 from batchner.cli.shared_options import (
     annotator_options,
     json_option,
@@ -17,7 +17,7 @@ from batchner.cli.shared_options import (
     take_options,
     types_option,
 )
-from batchner.cli.terminal import say_json
+from batchner.cli.terminal import Command, say_json
 from batchner.errors import UsageError
 from batchner.options import Options
 from batchner.printable import counted
@@ -102,17 +102,18 @@ def show(
             'Give either OUT, or --text "a sentence" to try. To search OUT, use --match.'
         )
     selection = _selection_in(arguments)
-    options = take_options(arguments)
+    options, is_filtered = take_options(arguments), selection.is_filter
     if output is None:
-        batches, has_places = iter([try_texts(options, texts)]), False
-        limit = 0
+        tried = try_texts(options, texts)
+        selection = replace(selection, types=None)  # the annotator knows what --types means
+        batches, columns, limit = iter([tried]), tried.text_columns, 0
     else:
         results = _opened(output, arguments["state_dir"], options)
-        batches, has_places = selection.documents(results), results.has_several_texts
+        batches, columns = selection.documents(results), results.text_columns
     pairs = (pair for each in batches for pair in zip(each, selection.narrowed(each), strict=True))
     shown = islice(pairs, limit or None)
 
-    printer = Printer(scores, options.words, has_places, selection.is_filter)
+    printer = Printer(columns, scores, options.words, is_filtered)
     if as_json:
         say_json({"documents": [printer.record(whole, narrowed) for whole, narrowed in shown]})
     elif output is None:
@@ -122,7 +123,7 @@ def show(
         for _, document in shown:
             printer.document(document, max_chars or sys.maxsize)
         if not printer.count:
-            log.info("No document in %s%s.", output, " has such an entity" * selection.is_filter)
+            log.info("No document in %s%s.", output, " has such an entity" * is_filtered)
         elif printer.count == limit:
             log.info("Stopped at --limit %d.", limit)
 
@@ -160,7 +161,7 @@ def report(output: str, page: str, state_dir: str | None, as_json: bool) -> None
     """Describe OUT in one HTML page that works offline.
 
     It has totals, the commonest entities of each type, scores and lengths, sample documents, the
-    least confident entities, rejects, and the model and options.
+    least confident entities, rejects, files that were not read, and the model and options.
     """
     log.info("Reading %s.", output)
     from batchner.job.status import read_status
@@ -191,6 +192,8 @@ def report(output: str, page: str, state_dir: str | None, as_json: bool) -> None
                 "documents_with_entities": figures.documents_with_entities,
                 "entities": figures.entities,
                 "rejected": status.rejected,
+                "passed_over": status.passed_over,
+                "unread": status.unread,
                 "types": types,
             }
         )
@@ -254,4 +257,5 @@ def export(
 def _selection_in(arguments: dict[str, Any]) -> "Selection":
     from batchner.results.selection import Selection
 
-    return Selection(*(arguments[name] for name in ("types", "match", "min_score", "max_score")))
+    min_score = arguments["min_score"] or 0.0
+    return Selection(arguments["types"], arguments["match"], min_score, arguments["max_score"])

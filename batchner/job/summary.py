@@ -8,9 +8,7 @@ from batchner.errors import BatchnerError
 from batchner.finders.finder import agreement_of
 from batchner.job.plan import Plan
 from batchner.job.request import Job
-from batchner.text.language import unread_of, unread_warning
-
-vocabulary_warning = unread_warning  # FORWARD
+from batchner.text.language import unread_of
 
 
 @dataclass

@@ -13,11 +13,16 @@ from batchner.columns import SPANS
 from batchner.corpus.column_paths import EACH, TextPath
 from batchner.corpus.nested import lengths_of
 from batchner.corpus.row_texts import RowTexts
-from batchner.ragged import ranges
+from batchner.corpus.schema import conform, fold, is_string, plain
+from batchner.ragged import offsets_of, ranges
 
 #: Where an entity stands: its document's row in the output, from 0; its text's place in that
 #: document; and its own position among the document's entities.
 INDEX, PLACE, NUMBER = "document_index", "text_column", "entity_number"
+NAMING_COLUMNS = ("path", "id")
+#: The input columns in which a PDF has its pages, and a PDF or a mail what could not be read of it.
+PAGE_STARTS = pa.field("page_starts", pa.list_(pa.int32()))
+NOT_READ = pa.field("not_read", pa.list_(pa.string()))
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,7 @@ class Text:
     place: str
     #: None where the text is null, and where it was not kept.
     text: str | None
-    #: Arrays of spans, or None for a null text.
+    #: Arrays of spans, or None where the text is null or no model read it.
     entities: pa.StructArray | None
     words: pa.StructArray | None
 
@@ -40,7 +45,14 @@ class Document:
     #: Its row in the whole output, from 0, and the input file that it came from.
     index: int
     source: str
+    #: Its `path` and its `id`, where it has them.
+    names: dict[str, str | int]
     texts: list[Text]
+
+    @property
+    def title(self) -> str:
+        own_id = f", id {self.names['id']}" if "id" in self.names else ""
+        return f"#{self.index} {self.names.get('path', self.source)}{own_id}"
 
     def entity(self, number: int) -> Text:
         """The text that holds the document's entity of this number, with that entity alone."""
@@ -61,6 +73,12 @@ class TextColumn(NamedTuple):
     #: None in an output of `redact`.
     entities: str | None
     words: str | None
+
+
+def has_several_texts(columns: Sequence[TextColumn]) -> bool:
+    """Whether a document may have more than one text, so that each needs its place."""
+    names = {column.name for column in columns}
+    return len(names) > 1 or any(EACH in name for name in names)
 
 
 @dataclass(frozen=True)
@@ -94,9 +112,10 @@ class Texts:
         return self.rows[self.owners]
 
     @cached_property
-    def inked(self) -> np.ndarray:
-        """The positions of the texts that are neither null nor blank."""
-        return pc.indices_nonzero(pc.match_substring_regex(self.texts, r"\S")).to_numpy()
+    def labelled(self) -> np.ndarray:
+        """The positions of the texts to learn from: they were read, and are not blank."""
+        is_inked = pc.match_substring_regex(self.texts, r"\S")
+        return pc.indices_nonzero(pc.and_(is_inked, self.entities.is_valid())).to_numpy()
 
     def take(self, positions: np.ndarray) -> "Texts":
         columns = (self.places, self.texts, self.entities, self.words)
@@ -120,6 +139,7 @@ class Documents:
         if not len(self):
             return  # an empty output of `redact` does not even name its text columns
         texts = self.texts
+        naming = list(filter(_is_naming, self.table.schema))
         for row, index in enumerate(self.indices.tolist()):
             own = [
                 Text(
@@ -130,7 +150,13 @@ class Documents:
                 )
                 for position in range(*np.searchsorted(texts.rows, [row, row + 1]))
             ]
-            yield Document(index, self.sources[row].as_py(), own)
+            values = {fold(field.name): self.table[field.name][row].as_py() for field in naming}
+            names = {
+                name: value if isinstance(value, int) else str(value)
+                for name, value in values.items()
+                if value not in (None, "")
+            }
+            yield Document(index, self.sources[row].as_py(), names, own)
 
     @cached_property
     def texts(self) -> Texts:
@@ -165,6 +191,20 @@ class Documents:
 
         return {name: values(name) for name in columns}
 
+    def pages(self) -> pa.Array:
+        """For each entity, its page from 1, or null in a document without pages."""
+        page_starts, rows = self.column(PAGE_STARTS), self.texts.span_rows
+        counts = lengths_of(page_starts)
+        # A row and an offset as one number, which sorts as the pair does.
+        edges = np.repeat(np.arange(len(self)), counts) << 32 | page_starts.flatten().to_numpy()
+        starts = rows << 32 | self.texts.spans.field("start").to_numpy()
+        pages = np.searchsorted(edges, starts, "right") - offsets_of(counts)[rows]
+        return pa.array(pages, mask=counts[rows] == 0)
+
+    def column(self, field: pa.Field) -> pa.Array:
+        """An input column in the type that it has over all the parts."""
+        return conform(self.table, pa.schema([field])).column(0).combine_chunks()
+
     def _texts_in(self, column: TextColumn) -> Texts:
         names = self.table.column_names
         texts = entities = words = None
@@ -186,6 +226,14 @@ class Documents:
         return Texts(
             rows, places, flat(texts, pa.large_string()), flat(entities, SPANS), flat(words, SPANS)
         )
+
+
+def _is_naming(field: pa.Field) -> bool:
+    kind = plain(field.type)
+    is_number = pa.types.is_integer(kind) or pa.types.is_decimal(kind)
+    return fold(field.name) in NAMING_COLUMNS and (
+        is_number or is_string(kind) or kind == pa.uuid()
+    )
 
 
 def _places(nested: pa.Array, column: str) -> tuple[np.ndarray, pa.Array]:

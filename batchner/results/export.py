@@ -138,7 +138,7 @@ class Export:
         if self.format == "jsonl":
             return len(documents)
         texts = documents.texts
-        written = texts.counts > 0 if self.format == "entities" else texts.inked
+        written = texts.counts > 0 if self.format == "entities" else texts.labelled
         return len(np.unique(texts.rows[written]))
 
 

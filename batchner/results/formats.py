@@ -15,7 +15,7 @@ from batchner.corpus.nested import lists_of
 from batchner.corpus.schema import is_string
 from batchner.learn.gold.examples import UNIT_COLUMN, UTF16
 from batchner.ragged import mask_of, ranges
-from batchner.results.documents import INDEX, PLACE, Documents, Texts
+from batchner.results.documents import INDEX, PAGE_STARTS, PLACE, Documents, Texts
 from batchner.results.reader import Results
 from batchner.results.sentences import PlacedEntities
 from batchner.results.tables import ShortColumns, for_json, to_polars
@@ -26,15 +26,23 @@ _OPENS_FORMULA = r"^(?:[\t\r]|[\s\x00\p{Z}]*[=+\-@＝＋－＠])"
 #: An Excel that expects semicolons ignores our quotes, so it begins a cell after each of these.
 _INNER_FORMULA = r'([;\r\n])("*[=+\-@＝＋－＠])'
 _NEGATIVE_NUMBER = r"^-\d+(?:[.,]\d+)?$"
-_TASK_NAMES = ("text", INDEX, PLACE, "label", "filename", "upload_name", "uuid", UNIT_COLUMN)
-_DOCUMENT_START = "-DOCSTART-\tO\n\n"
+#: doccano takes a field of one of these names for its own, on the way in or on the way out.
+_DOCCANO_NAMES = (
+    *("text", "label", "filename", "upload_name", "uuid", "example_uuid", "#line_number", "cls"),
+    *("data", "comments", "entities", "relations"),
+)
+# Spaced as in CoNLL-2003, since spaCy knows no other form.
+_DOCUMENT_START = "-DOCSTART- -X- O O\n\n"
 
 
 class EntityTable:
     def __init__(self, results: Results) -> None:
         self._fields = list(dict.fromkeys(["text", "label", *results.fields]))
         self._whereabouts = results.whereabouts
-        self._short = ShortColumns(results, [*self._fields, "sentence", *self._whereabouts])
+        is_of_text = [column.name for column in results.text_columns] == ["text"]
+        self._has_pages = is_of_text and results.has(PAGE_STARTS)
+        own = [*self._fields, "sentence", *self._whereabouts, *["page"] * self._has_pages]
+        self._short = ShortColumns(results, own)
 
     def __call__(self, documents: Documents) -> pa.Table:
         texts = documents.texts
@@ -42,6 +50,7 @@ class EntityTable:
             documents.entities(self._fields)
             | {"sentence": PlacedEntities.of(texts).sentences()}
             | documents.entities(self._whereabouts)
+            | ({"page": documents.pages()} if self._has_pages else {})
             | self._short.of(documents, texts.span_rows)
         )
 
@@ -95,8 +104,8 @@ class _Tasks:
     """A task for each text that is not blank, with what leads back to its document."""
 
     def __init__(self, results: Results) -> None:
-        self._has_places = results.has_several_texts
-        self._short = ShortColumns(results, _TASK_NAMES)
+        self._has_places = PLACE in results.whereabouts
+        self._short = ShortColumns(results, [*_DOCCANO_NAMES, INDEX, PLACE, UNIT_COLUMN])
 
     def _data(self, documents: Documents, texts: Texts) -> dict[str, pa.Array]:
         columns = {"text": texts.texts, INDEX: pa.array(documents.indices[texts.rows])}
@@ -108,22 +117,21 @@ class _Tasks:
 class DoccanoTasks(_Tasks):
     def __call__(self, documents: Documents) -> pa.Buffer:
         """doccano counts UTF-16 units. It returns other fields unchanged, so one says that."""
-        texts = documents.texts.take(documents.texts.inked)
+        texts = documents.texts.take(documents.texts.labelled)
         offsets = PlacedEntities.of(texts).utf16_offsets()
         starts, ends = (pa.array(edges).cast(pa.string()) for edges in offsets)
         labels = texts.spans.field("label").dictionary_encode()
         quoted = pa.array(map(json.dumps, labels.dictionary.to_pylist()), pa.string())
         triples = _joined("[", starts, ",", ends, ",", quoted.take(labels.indices), "]")
         spans = pc.binary_join(lists_of(texts.counts, triples), _large(","))
-        data = _objects(self._data(documents, texts))
-        opened = pc.binary_slice(data.view(pa.large_binary()), 0, -1).view(pa.large_string())
-        return _content(opened, f',"{UNIT_COLUMN}":"{UTF16}","label":[', spans, "]}\n")
+        members = [_member(*each) for each in self._data(documents, texts).items()]
+        return _content("{", *members, f'"{UNIT_COLUMN}":"{UTF16}","label":[', spans, "]}\n")
 
 
 class LabelStudioTasks(_Tasks):
     def __call__(self, documents: Documents) -> pa.Buffer:
         """Each with a comma in front. The entities are predictions until somebody submits them."""
-        texts = documents.texts.take(documents.texts.inked)
+        texts = documents.texts.take(documents.texts.labelled)
         spans = texts.spans
         value = {name: spans.field(name) for name in ("start", "end", "text")}
         value["labels"] = lists_of(np.ones(len(spans), int), spans.field("label"))
@@ -143,7 +151,7 @@ class LabelStudioTasks(_Tasks):
 
 def conll_lines(documents: Documents) -> pa.Buffer:
     """A word and its IOB2 tag on each line, and a blank line after each sentence."""
-    texts = documents.texts
+    texts = documents.texts.take(documents.texts.labelled)
     whole = PlacedEntities.of(texts)
     # The words are read as they stand, and no model should learn from tags.
     opens_with_tag = whole.characters.is_one_of(whole.starts, "<")
@@ -159,7 +167,7 @@ def conll_lines(documents: Documents) -> pa.Buffer:
     inside = 2 * labels.indices.to_numpy() + 2
     tags[ranges(firsts, stops - firsts)] = np.repeat(inside, stops - firsts)
     tags[firsts[firsts < stops]] -= 1
-    types = (" ".join(label.split()) for label in labels.dictionary.to_pylist())
+    types = ("_".join(label.split()) for label in labels.dictionary.to_pylist())
     names = ["O", *(f"{prefix}-{name}" for name in types for prefix in "BI")]
 
     closings = [f"\t{name}{end}" for name in names for end in ("\n", "\n\n")]
@@ -177,6 +185,14 @@ def _objects(columns: Mapping[str, pa.Array]) -> pa.Array:
     """A JSON object for each row."""
     frame = pl.DataFrame({name: to_polars(each, for_json) for name, each in columns.items()})
     return frame.to_struct().struct.json_encode().to_arrow().cast(pa.large_string())
+
+
+def _member(name: str, values: pa.Array) -> pa.Array:
+    """Of doccano's objects, with its comma. A null is "", as doccano would make it NaN and fail."""
+    encoded = _objects({name: values})
+    inner = pc.binary_slice(encoded.view(pa.large_binary()), 1, -1).view(pa.large_string())
+    empty = _large(f'{json.dumps(name)}:""')
+    return _joined(pc.if_else(pc.ends_with(encoded, "null}"), empty, inner), ",")
 
 
 def _content(*pieces: pa.Array | str) -> pa.Buffer:

@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
+import numpy as np
 
+from batchner.corpus.nested import lengths_of
 from batchner.errors import UsageError
 from batchner.job.status import Status
-from batchner.job.summary import vocabulary_warning
 from batchner.output.location import Output
 from batchner.printable import counted, printable
-from batchner.results.documents import Document, Text
+from batchner.results.documents import NAMING_COLUMNS, NOT_READ, Document, Text, has_several_texts
 from batchner.results.excerpts import Excerpt, excerpt
 from batchner.results.reader import Results
 from batchner.results.target import Target
@@ -34,14 +35,14 @@ _HUES = (212, 28, 145, 310, 52, 262, 182, 355, 88, 235)
 _LONGEST_VALUE = 240
 _TYPES_SCORED, _WIDEST_GRID = 200, 14
 _SAMPLE_LENGTH, _CONTEXT_LENGTH = 600, 130
+_MOST_LISTED = 100
 
 
 @dataclass(frozen=True)
 class Quote:
     """The text around one entity."""
 
-    index: int
-    source: str
+    title: str
     place: str
     score: float
     excerpt: Excerpt
@@ -68,7 +69,8 @@ def report_page(results: Results, status: Status, statistics: "Statistics") -> s
     from batchner.results.statistics import LENGTH_BINS, LENGTH_STEP, SCORE_BINS
 
     samples, doubts = _quotes(results, statistics)
-    counts = sum((Counter(part.footer.counts) for part in results.parts), Counter[str]())
+    skipped = list((status.failed | status.passed_over).items())
+    partly_read_count, partly_read = _partly_read(results)
     return _render(
         "report.html",
         [each.label for each in statistics.types],
@@ -76,9 +78,13 @@ def report_page(results: Results, status: Status, statistics: "Statistics") -> s
         results=results,
         status=status,
         statistics=statistics,
+        has_places=has_several_texts(results.text_columns),
         finders=_finders(status),
         is_sample=any(each.sample for part in results.parts for each in part.footer.segments),
-        vocabulary_warning=vocabulary_warning(counts),
+        skipped=skipped[:_MOST_LISTED],
+        skipped_count=len(skipped),
+        partly_read=partly_read,
+        partly_read_count=partly_read_count,
         samples=samples,
         least_confident=doubts,
         score_edges=[f"{index / SCORE_BINS:g}" for index in range(SCORE_BINS)],
@@ -140,7 +146,20 @@ def _quote(document: Document, shown: Text, alone: Text, length: int) -> Quote:
     assert alone.entities is not None
     score = alone.entities[0]["score"].as_py()
     around = excerpt(shown, length, alone.first_start)
-    return Quote(document.index, document.source, shown.place, score, around)
+    return Quote(document.title, shown.place, score, around)
+
+
+def _partly_read(results: Results) -> tuple[int, list[tuple[str, str]]]:
+    """How many documents have pages or attachments that were not read, and the first of them."""
+    count, listed = 0, list[tuple[str, str]]()
+    inputs = [NOT_READ.name, *NAMING_COLUMNS]
+    for documents in results.documents(inputs) if results.has(NOT_READ) else ():
+        rows = np.flatnonzero(lengths_of(documents.column(NOT_READ)))
+        count += len(rows)
+        first = documents.take(rows[: _MOST_LISTED - len(listed)])
+        for document, left_out in zip(first, first.column(NOT_READ).to_pylist(), strict=True):
+            listed.append((document.title, ", ".join(map(str, left_out))))
+    return count, listed
 
 
 def _finders(status: Status) -> list[str]:

@@ -1,23 +1,25 @@
 """Where documents come from: an output, read one part at a time, or a trial of some texts."""
 
 import logging
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from batchner.corpus.column_paths import EACH, find_text_paths
-from batchner.corpus.nested import lists_of
+from batchner.corpus.column_paths import find_text_paths, named_text_columns
 from batchner.corpus.schema import TypeConflictError, widen_fields
 from batchner.errors import BatchnerError, UsageError
+from batchner.job.history import History
 from batchner.options import Options
-from batchner.output.footer import Footer, Part
-from batchner.output.layout import ENTITIES, WORDS
+from batchner.output.footer import ENTITIES, LANGUAGE, WORDS, Footer, Part
 from batchner.output.location import Output
-from batchner.results.documents import INDEX, PLACE, Documents, TextColumn
+from batchner.output.store import SUCCESS
+from batchner.printable import counted
+from batchner.results.documents import INDEX, PLACE, Documents, TextColumn, has_several_texts
+from batchner.text.language import unread_warning
 
 log = logging.getLogger(__name__)
 
@@ -29,12 +31,15 @@ class Results:
         self.name = path
         with _reading(path):
             self.output = Output(path, state_dir)
-            parts = self.output.store.parts()
-            if not parts:
-                raise UsageError(
-                    f"{path} holds no finished batchner output. Give the path that followed -o."
-                )
-            self._check_whole(parts)
+            history = History.of(self.output)
+        if not (parts := history.parts):
+            raise UsageError(
+                f"{path} holds no finished batchner output. Give the path that followed -o."
+            )
+        self._check_whole(history)
+        unread = (Counter(each.unread) for each in history.segments if each.unread)
+        if warning := unread_warning(sum(unread, Counter[str]())):
+            log.warning("%s", warning)
         self.parts = [part for part in parts if part.footer.rows] or parts[:1]
         firsts = accumulate((part.footer.rows for part in self.parts), initial=0)
         self._firsts = dict(zip((part.name for part in self.parts), firsts, strict=False))
@@ -42,39 +47,46 @@ class Results:
         # Parts differ in their added columns only while a run is replacing them.
         footers = {repr(part.footer.layout.added): part.footer for part in self.parts}.values()
         self.text_columns = list(dict.fromkeys(c for f in footers for c in _text_columns(f)))
-        kinds = (each.type for footer in footers for each in footer.layout.added)
+        kinds = (each.type for f in footers for each in f.layout.added if each.kind == ENTITIES)
         #: The fields of an entity. An output of `redact` has none.
         self.fields = list(dict.fromkeys(name for kind in kinds for name in _innermost(kind).names))
 
-    def _check_whole(self, parts: list[Part]) -> None:
-        if not self.output.store.is_complete():
-            log.warning("%s is not complete. batchner status says what remains.", self.name)
+    def _check_whole(self, history: History) -> None:
+        remaining = history.remaining()
+        missing = counted(remaining, "row")
+        # One file cannot lose a part. It keeps its mark while a later run is adding to it.
+        if remaining and history.is_complete and not self.output.is_file:
+            raise UsageError(
+                f"{self.name} is marked as complete, but lacks {missing}: a part has been lost. "
+                f"Run the job again to restore them, or delete {SUCCESS} to read what is left."
+            )
+        if remaining or not history.is_complete:
+            lack = f"It lacks at least {missing}" if remaining else "Rows may be missing"
+            log.warning("%s is not complete. %s; batchner status says more.", self.name, lack)
 
     @property
     def inputs(self) -> pa.Schema:
         """Parts differ in their input columns only while a run is widening or overwriting them."""
-        schemas = dict.fromkeys(part.footer.layout.inputs for part in self.parts)
+        schemas = dict.fromkeys(_inputs_of(part.footer) for part in self.parts)
         try:
             return pa.schema(widen_fields([], (field for schema in schemas for field in schema)))
         except TypeConflictError as error:
             raise UsageError(f"{self.name} is half overwritten: {error}. Finish the job.") from None
 
     @property
-    def has_several_texts(self) -> bool:
-        """Whether a document may have more than one text, so that each needs its place."""
-        names = {column.name for column in self.text_columns}
-        return len(names) > 1 or any(EACH in name for name in names)
-
-    @property
     def whereabouts(self) -> list[str]:
         """The columns that lead from an entity or a text back to where it stands."""
-        return [INDEX, PLACE] if self.has_several_texts else [INDEX]
+        return [INDEX, PLACE] if has_several_texts(self.text_columns) else [INDEX]
 
     @property
     def files(self) -> list[str]:
         """Whoever cannot read all of these must not read what is made from them."""
         path = str(self.output.path)
         return [path] if self.output.is_file else [f"{path}/{part.name}" for part in self.parts]
+
+    def has(self, field: pa.Field) -> bool:
+        """Whether there is an input column of this name and type."""
+        return any((each.name, each.type) == (field.name, field.type) for each in self.inputs)
 
     def require_entities(self) -> None:
         if not self.fields:
@@ -101,7 +113,7 @@ class Results:
         """Every column, or else the entities and the input columns that `inputs` names."""
         footer, columns = part.footer, None
         if inputs is not None:
-            columns = [name for name in footer.layout.inputs.names if name in inputs]
+            columns = [name for name in _inputs_of(footer).names if name in inputs]
             columns += [each.name for each in footer.layout.added if each.kind == ENTITIES]
         with _reading(f"{part.name} in {self.name}"):
             table = self.output.store.read(part, columns)
@@ -127,37 +139,33 @@ class Results:
 def try_texts(options: Options, texts: Sequence[str]) -> Documents:
     """Annotated here and now. With `words`, each word has its subwords too."""
     from batchner.annotator.annotator import Annotator
+    from batchner.annotator.frames import as_strings
 
     annotator = Annotator(**vars(options))
-    columns = {"text": texts, ENTITIES: annotator.annotate(texts)}
+    strings = as_strings(texts)
+    columns = {"text": strings, ENTITIES: annotator.annotate(strings)}
     if options.words:
-        words = [_with_subwords(annotator, text) for text in texts]
-        columns[WORDS] = lists_of(np.array(list(map(len, words))), pa.concat_arrays(words))
+        columns[WORDS] = annotator.words(strings, subwords=True)
+    if warning := unread_warning(annotator.route(strings).counts):
+        log.warning("%s", warning)
     column = TextColumn("text", ("text",), ENTITIES, WORDS)
     return Documents(pa.table(columns), [column], np.arange(len(texts)), pa.repeat("", len(texts)))
 
 
-def _with_subwords(annotator: Any, text: str) -> pa.StructArray:
-    """The tagged words, each with its `subwords` and what the model makes of each one alone."""
-    from batchner.text.characters import Characters
-
-    words = annotator.words([text])[0].values
-    tokens, spellings = annotator.models[0].subwords(Characters.of(pa.array([text])))
-    labels = pa.array(tokens.label_names).take(tokens.labels)
-    subwords = pa.StructArray.from_arrays(
-        [spellings, labels, tokens.scores], ["text", "label", "score"]
+def _inputs_of(footer: Footer) -> pa.Schema:
+    """A row's language describes it as its input columns do, and so counts among them."""
+    added = (
+        pa.field(each.name, each.type) for each in footer.layout.added if each.kind == LANGUAGE
     )
-    firsts = np.searchsorted(tokens.starts, words.field("start").to_numpy())
-    offsets = np.append(firsts, len(tokens))
-    lists = pa.LargeListArray.from_arrays(offsets, subwords)
-    return pa.StructArray.from_arrays([*words.flatten(), lists], [*words.type.names, "subwords"])
+    return pa.schema([*footer.layout.inputs, *added])
 
 
 def _text_columns(footer: Footer) -> list[TextColumn]:
     added = {(each.text_column, each.kind): each.name for each in footer.layout.added}
     names = [name for name, kind in added if kind == ENTITIES]
     if not names and footer.segments:
-        names = footer.segments[0].settings.asked["text_column"]
+        asked = footer.segments[0].settings.asked["text_column"]
+        names = list(named_text_columns(footer.layout.inputs, asked))
     columns = []
     for name in names:
         path = None

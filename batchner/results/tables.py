@@ -42,7 +42,7 @@ def scan_entities(path: str | os.PathLike[str], state_dir: str | None = None) ->
         if name not in inputs:
             found = pl.Series(documents.entities([name])[name])
             return found.cast(pl.UInt32) if name == INDEX else found
-        (column,) = conform(documents.table, pa.schema([schema.field(inputs[name])]))
+        column = documents.column(schema.field(inputs[name]))
         # Polars repeats a long text by reference, where Arrow would copy it.
         return to_polars(column).gather(documents.texts.span_rows)
 

@@ -7,8 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from batchner.errors import BatchnerError, UsageError
-from batchner.output.access import Access
-from batchner.output.files import Folder, Writer
+from batchner.output.files import Access, Folder, Writer
 from batchner.output.location import Output
 from batchner.output.store import SUCCESS
 from batchner.startup import cache_folder, expanded

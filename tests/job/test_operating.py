@@ -1,4 +1,3 @@
-import json
 import os
 import pty
 import shlex
@@ -9,11 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from batchner.output.location import Output
 from tests.job.conftest import RULES
 from tests.job.files import append, column, ids, lines
 from tests.job.processes import finish, start
-from tests.tiny_models import SAMPLE_TEXTS
 
 JOBS = Path(__file__).parents[2] / "jobs"
 

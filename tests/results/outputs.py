@@ -5,8 +5,18 @@ import re
 import pyarrow as pa
 
 from batchner.columns import SPANS
-from batchner.output.footer import Content, Footer, Model, Part, Segment, Settings, Source
-from batchner.output.layout import ENTITIES, Column, Layout
+from batchner.output.footer import (
+    ENTITIES,
+    Column,
+    Content,
+    Footer,
+    Layout,
+    Model,
+    Part,
+    Segment,
+    Settings,
+    Source,
+)
 from batchner.output.location import Output
 from batchner.output.store import part_name
 
@@ -34,6 +44,11 @@ DOCUMENTS = [
     document("Nothing here."),
     document("😀 他住在北京。", ("北京", "LOC", 0.7)),
     document("ذهبت إلى القاهرة ثم Oslo", ("القاهرة", "LOC", 0.6), ("Oslo", "LOC", 0.8)),
+]
+IN_THREE_LANGUAGES = [
+    "The night train leaves the station at eight, and reaches the coast in the morning.",
+    "Der Nachtzug verlässt den Bahnhof um acht und erreicht am Morgen die Küste.",
+    "Le train de nuit quitte la gare à huit heures et arrive sur la côte le matin.",
 ]
 HOSTILE_DOCUMENTS = [document(f"a {HOSTILE} b {HOSTILE}", (HOSTILE, HOSTILE, 0.5))]
 ODD_COLUMNS = [
@@ -66,7 +81,7 @@ def damage(part):
     return part
 
 
-def write_output(path, documents=DOCUMENTS, part_rows=2, name="in.jsonl", **columns):
+def write_output(path, /, documents=DOCUMENTS, part_rows=2, name="in.jsonl", **columns):
     inputs = pa.table({"text": pa.array([text for text, _ in documents], pa.string()), **columns})
     entities = pa.array([spans for _, spans in documents], SPANS)
     firsts = range(0, len(documents), part_rows)
@@ -76,7 +91,7 @@ def write_output(path, documents=DOCUMENTS, part_rows=2, name="in.jsonl", **colu
     return path
 
 
-def write_parts(path, parts, name, **counts):
+def write_parts(path, parts, name):
     asked = {"text_column": ["text"], "aggregation": "first"}
     settings = Settings(asked, (Model(name, None, None),), types=("LOC", "MISC", "PER"))
     output, start = Output(str(path)), 0
@@ -86,7 +101,7 @@ def write_parts(path, parts, name, **counts):
         for inputs, entities in parts:
             segment = Segment(source, start, start + len(entities), settings)
             layout = Layout(inputs.schema, (Column("entities", ENTITIES, "text", SPANS),))
-            part = Part(part_name(segment, set()), Footer(layout, (segment,), counts))
+            part = Part(part_name(segment, set()), Footer(layout, (segment,)))
             output.store.publish([(part, layout.table(inputs, {"entities": entities}))])
             start = segment.stop
         output.store.finish(True)

@@ -72,6 +72,14 @@ def test_a_row_for_each_entity_with_its_sentence_and_short_columns(export):
     assert (second["sentence"], third["sentence"]) == (first["sentence"], "Oslo")
 
 
+def test_an_entity_in_a_pdf_has_its_page(export):
+    paged = document("Ada\f\fBo Li\fCy", *((name, "X", 1) for name in ("Ada", "Bo", "Li", "Cy")))
+    starts = pa.array([None, [0, 4, 5, 11], [0, 4, 5, 11]], pa.list_(pa.int32()))
+    path = export([DOCUMENTS[3], paged, paged], "x.csv", page_starts=starts, page=[7, 8, 9])
+    assert [row["page"] for row in csv_rows(path)] == ["", *"1334", *"1334"]
+    assert csv_rows(path)[0]["document_page"] == "7"
+
+
 def test_a_block_of_html_ends_a_sentence(export):
     text = (
         '<h1>Oslo</h1><p>Ada met <b>Bo</b>. It rained.</p><p><a href="mailto:c@d.org">Mail</a></p>'
@@ -124,13 +132,13 @@ def test_a_sentence_holds_its_entity_and_is_never_a_whole_book(export, seed):
 @pytest.mark.parametrize("format", list(FORMATS)[1:])
 @pytest.mark.parametrize("seed", range(5))
 def test_what_is_exported_reads_back_as_gold(export, format, seed):
-    def kept(text):
-        return "".join(text.split()) if format == "conll" else text
+    def kept(text, space=""):
+        return space.join(text.split()) if format == "conll" else text
 
     documents = random_documents(seed, with_markup=format != "conll")
     read = read_documents([str(export(documents, FORMATS[format], "--format", format))])
     assert [(kept(d.text), [(kept(d.text[a:b]), x) for a, b, x in d.spans]) for d in read] == [
-        (kept(text), [(kept(span["text"]), span["label"]) for span in spans])
+        (kept(text), [(kept(span["text"]), kept(span["label"], "_")) for span in spans])
         for text, spans in documents
         if text and text.strip()
     ]
@@ -152,12 +160,34 @@ def test_each_tool_gets_offsets_in_its_own_unit(export, cli, tmp_path):
     assert region["value"] == {"start": 5, "end": 7, "text": "北京", "labels": ["LOC"]}
 
 
+def test_doccano_gets_no_null_and_none_of_its_own_names(export):
+    columns = {"n": [None, 7], "s": ["null}", None], "Data": [1, 2], "Comments": [1, 2]}
+    documents = [document('"n":null}'), document("b")]
+    tasks = json_rows(export(documents, "x.jsonl", "--format", "doccano", **columns))
+    assert [(task["text"], task["n"], task["s"]) for task in tasks] == [
+        ('"n":null}', "", "null}"),
+        ("b", 7, ""),
+    ]
+    assert {"document_Data", "document_Comments"} < tasks[0].keys()
+
+
+@pytest.mark.parametrize("format", list(FORMATS)[2:])
+def test_a_text_that_no_model_read_is_no_example_of_having_no_entities(export, format):
+    documents = [("Anna wohnt hier", None), document("Nothing"), ("Bo auch", None)]
+    read = read_documents(
+        [str(export([*documents, DOCUMENTS[0]], FORMATS[format], "--format", format))]
+    )
+    assert [each.text[:7] for each in read] == ["Nothing", "Ada met"]
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_conll_loses_no_entity_with_the_markup(export, seed):
     documents = random_documents(seed)
     read = read_documents([str(export(documents, "x.conll"))])
     assert [(each.text[start], label) for each in read for start, _, label in each.spans] == [
-        (span["text"][0], span["label"]) for _, spans in documents for span in spans or ()
+        (span["text"][0], span["label"].replace(" ", "_"))
+        for _, spans in documents
+        for span in spans or ()
     ]
 
 
@@ -186,8 +216,9 @@ def test_conll_cuts_words_at_entities_and_marks_documents(export):
         document("An anti-Ada King rally. Oslo", ("Ada King", "PER", 1), ("Oslo", "LOC", 1))
     ]
     assert export([*documents, document("Hi")], "x.conll").read_text() == (
-        "-DOCSTART-\tO\n\nAn\tO\nanti-\tO\nAda\tB-PER\nKing\tI-PER\nrally\tO\n.\tO\n\nOslo\tB-LOC\n\n"
-        "-DOCSTART-\tO\n\nHi\tO\n\n"
+        "-DOCSTART- -X- O O\n\n"
+        "An\tO\nanti-\tO\nAda\tB-PER\nKing\tI-PER\nrally\tO\n.\tO\n\nOslo\tB-LOC\n\n"
+        "-DOCSTART- -X- O O\n\nHi\tO\n\n"
     )
 
 

@@ -15,6 +15,7 @@ from tests.results.outputs import (
     DOCUMENTS,
     HOSTILE,
     HOSTILE_DOCUMENTS,
+    IN_THREE_LANGUAGES,
     ODD_COLUMNS,
     damage,
     document,
@@ -120,14 +121,38 @@ def test_an_output_without_entities(cli, tiny_model, tmp_path, lines):
     assert scan_entities(tmp_path / "out").select(pl.len()).collect().item() == 0
 
 
-@pytest.mark.parametrize("unknown", [0, 700])
-def test_the_report_says_when_the_model_lacks_the_words(cli, tmp_path, unknown):
-    text, spans = DOCUMENTS[3]
-    parts = [(pa.table({"text": [text]}), pa.array([spans], SPANS))]
-    write_parts(tmp_path / "out", parts, "in", source_tokens=1000, unknown_tokens=unknown)
-    result = cli("report", tmp_path / "out", "-o", page := tmp_path / "r.html")
-    assert "1 entity in 1 document." in result.stderr
-    assert ("70% of the tokens are unknown" in page.read_text()) == bool(unknown)
+def test_the_report_says_what_was_not_read(cli, tiny_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in").mkdir()
+    for number, text in enumerate(IN_THREE_LANGUAGES):
+        (tmp_path / f"in/{number}.txt").write_text(text)
+    (tmp_path / "in/<b>photo.png").write_bytes(b"\x89PNG")
+    assert cli("annotate", "in", "-o", "out", "--model", f"en={tiny_model()}").code == 0
+
+    result = cli("report", "out", "--json")
+    assert result.json["unread"] == {"de": 1, "fr": 1}
+    assert [name.rpartition("/")[2] for name in result.json["passed_over"]] == ["<b>photo.png"]
+    page = (tmp_path / "report.html").read_text()
+    assert "&lt;b&gt;photo.png" in page and "<b>1</b>file not read" in page
+    for said in (page, result.stderr, cli("export", "out", "-o", "x.csv").stderr):
+        assert "the language of 2 rows (1 de, 1 fr)" in said
+    assert scan_entities("out").collect()["language"].unique().to_list() == ["en"]
+
+
+def test_the_report_lists_the_pages_and_attachments_that_were_not_read(cli, tmp_path):
+    columns = {
+        "path": ["a.pdf", "b.pdf", "c.txt"] * 120,
+        "not_read": [[], ["page 2", "page 5"], None] * 120,
+    }
+    out = write_output(tmp_path / "out", [DOCUMENTS[2]] * 360, 50, **columns)
+    cli("report", out, "-o", page := tmp_path / "r.html")
+    html = page.read_text()
+    assert "attachments of 120 documents" in html and "The first 100 of 120" in html
+    assert (html.count("page 2, page 5"), "#298 b.pdf" in html, "a.pdf" in html) == (
+        100,
+        True,
+        False,
+    )
 
 
 def test_the_page_is_bounded(cli, tmp_path):
@@ -193,6 +218,26 @@ def test_a_damaged_part_gives_a_message(cli, tmp_path, monkeypatch, command):
     assert f"{part.name} is damaged" in result.stderr
     with pytest.raises(BatchnerError, match=part.name):
         scan_entities("out").collect()
+
+
+@pytest.mark.parametrize("lost", [0, 2])
+def test_no_reader_keeps_quiet_about_a_lost_part(cli, tmp_path, monkeypatch, caplog, lost):
+    monkeypatch.chdir(tmp_path)
+    out = write_output(tmp_path / "out", DOCUMENTS + DOCUMENTS[:1])
+    sorted(out.glob("part-*"))[lost].unlink()
+    calls = [["show", "out"], ["report", "out"], ["export", "out", "-o", "x.csv"]]
+    for result in (cli(*call) for call in calls):
+        assert (result.code, result.stdout, "lacks 2 rows" in result.stderr) == (2, "", True)
+    assert not list(tmp_path.glob("[xr]*"))
+    with pytest.raises(BatchnerError, match="lacks 2 rows"):
+        scan_entities("out")
+
+    (out / "_SUCCESS").unlink()
+    for result in (cli(*call) for call in calls):
+        assert (result.code, "lacks at least 2 rows" in result.stderr) == (0, True)
+    caplog.clear()
+    assert len(scan_entities("out").collect())
+    assert "lacks at least 2 rows" in caplog.text
 
 
 @pytest.mark.parametrize("column", ODD_COLUMNS, ids=lambda column: str(column.type))

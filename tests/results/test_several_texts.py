@@ -64,8 +64,8 @@ def test_the_report_counts_by_name(cli, out, tmp_path):
 @pytest.mark.parametrize("kept", ["id,title,chat"])
 def test_show_names_each_text(cli, out):
     assert cli("show", out, "--match", "ibm").stdout == (
-        "#0 in.jsonl\n  chat[2].say:\n    [ORG : IBM] or Oslo\n\n"
-        "#2 in.jsonl\n  chat[0].say:\n    [ORG : Big Blue = IBM], a@b.org\n"
+        "#0 in.jsonl, id 1\n  chat[2].say:\n    [ORG : IBM] or Oslo\n\n"
+        "#2 in.jsonl, id 3\n  chat[0].say:\n    [ORG : Big Blue = IBM], a@b.org\n"
     )
     first, second, _ = cli("show", out, "--json").json["documents"]
     assert [text["text"] for text in first["texts"]] == ["Oslo calls", "Hi", None, "IBM or Oslo"]

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 
@@ -12,6 +13,8 @@ from tests.results.outputs import (
     DOCUMENTS,
     HOSTILE,
     HOSTILE_DOCUMENTS,
+    IN_THREE_LANGUAGES,
+    ODD_COLUMNS,
     document,
     write_output,
 )
@@ -45,6 +48,46 @@ def test_filters(cli, output, options, expected):
     assert all(len(each["entities"]) == len(DOCUMENTS[each["index"]][1]) for each in shown)
 
 
+def test_a_document_is_named_by_its_path_or_id(cli, tmp_path):
+    names = {"path": ["a/b.pdf", None, "", "c.eml", None], "ID": [None, 0, None, 7, None]}
+    out = write_output(tmp_path / "out", **names)
+    assert re.findall("^#.*", cli("show", out, "-n", 4).stdout, re.M) == [
+        "#0 a/b.pdf",
+        "#1 in.jsonl, id 0",
+        "#2 in.jsonl",
+        "#3 c.eml, id 7",
+    ]
+    found = cli("show", out, "--json").json["documents"][3]
+    assert (found["source"], found["path"], found["id"]) == ("in.jsonl", "c.eml", 7)
+    cli("report", out, "-o", page := tmp_path / "r.html")
+    assert page.read_text().count("#3 c.eml, id 7") == 2
+
+
+@pytest.mark.parametrize("column", ODD_COLUMNS, ids=lambda column: str(column.type))
+def test_an_id_may_be_of_any_type(cli, tmp_path, column):
+    out = write_output(tmp_path / "out", DOCUMENTS[:1], id=column)
+    assert cli("show", out, "--json").json["documents"][0]["index"] == 0
+
+
+def test_a_row_that_no_model_read_does_not_look_empty(cli, tmp_path):
+    out = write_output(tmp_path / "out", [("Anna wohnt hier", None), document("Nothing")])
+    assert cli("show", out).stdout == (
+        "#0 in.jsonl\n  Anna wohnt hier\n  (not read by any model)\n\n#1 in.jsonl\n  Nothing\n"
+    )
+
+
+def test_trying_texts_sends_each_to_the_model_for_its_language(cli, tiny_model):
+    models = {"en": ("O", "B-EN", "I-EN"), "de": ("O", "B-DE", "I-DE")}
+    call = [f"--model={code}={tiny_model(labels=labels)}" for code, labels in models.items()]
+    call += [f"--text={text}" for text in IN_THREE_LANGUAGES]
+    result = cli("show", *call, "--words", "--json")
+    english, german, french = (each["entities"] for each in result.json["documents"])
+    assert ({e["label"] for e in english}, {e["label"] for e in german}) == ({"EN"}, {"DE"})
+    assert french is None
+    assert "1 row (1 fr)" in result.stderr
+    assert cli("show", *call).stdout.endswith("(not read by any model)\n")
+
+
 def test_a_huge_document_is_cut_around_the_match(cli, tmp_path):
     filler = "word " * 2_000_000
     huge = document(f"Ada {filler}Oslo {filler}", ("Ada", "PER", 1), ("Oslo", "LOC", 1))
@@ -55,9 +98,9 @@ def test_a_huge_document_is_cut_around_the_match(cli, tmp_path):
 
 
 def test_control_characters_stay_text(cli, tmp_path):
-    out = write_output(tmp_path / "out", HOSTILE_DOCUMENTS, name=HOSTILE)
+    out = write_output(tmp_path / "out", HOSTILE_DOCUMENTS, name=HOSTILE, id=[HOSTILE])
     shown = cli("show", out).stdout
-    assert shown.count(r"\x1b[2J") == 4
+    assert shown.count(r"\x1b[2J") == 5
     assert not CONTROLS.search(shown)
 
 

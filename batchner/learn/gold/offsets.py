@@ -1,1 +1,0 @@
-from batchner.learn.gold.examples import UNIT_COLUMN  # noqa: F401  FORWARD
