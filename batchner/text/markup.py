@@ -1,4 +1,4 @@
-"""What a reader does not see of a stored text, as edits: markup, links and line-end hyphens.
+"""What a reader passes over in a stored text, as edits: HTML, Markdown, links and typography.
 
 A page has a tag every few words, so each distinct one is judged once, and the rest is done on
 arrays. No pattern runs past the end of a text, nor past the place where its next attempt would
@@ -8,7 +8,7 @@ begin, which keeps the time linear on markup that is never closed.
 import html
 import re
 import string
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from itertools import chain
 from typing import NamedTuple
@@ -38,6 +38,8 @@ _TAG_OR_COMMENT = (
     r"!--(?:[^<\-\x03]++|<(?!!--)|-(?!->))*+-->"
     r"|(?:(?i:!doctype)|\?xml)\b[^<>\x03]*+>"
     rf"|/?{_NAME}{_ATTRIBUTES}>"
+    # The time stamps and classes of subtitles.
+    r"|(?:\d++:)?\d\d:\d\d\.\d{3}>|c\.[\w.-]++>"
 )
 #: Code runs to its closing tag, or else to the end of the text. A tag that closes itself has none.
 _TAG_WITH_CODE = "|".join(
@@ -56,6 +58,23 @@ _IS_MARKUP, _CLOSES, _IS_BLOCK, _IS_INLINE, _IS_LINK, _HAS_ADDRESS, _IS_CUT_OFF 
     1 << bit for bit in range(7)
 )
 
+# The patterns from here on begin at a literal, which is ten times faster to find.
+_EMPHASIS = {
+    "*": r"\*\**+",
+    "~": r"~~++",
+    # Not those of snake_case, nor of `__init__`.
+    "_": r"_(?<!__)_*+(?:(?!\w)|(?<!\w_)(?<!\w__)(?![a-z]))",
+}
+_ALPHANUMERIC = string.ascii_letters + string.digits
+_PARAGRAPH_END = re.compile(r"\x03|\n[ \t\r>]*+\n")
+_BACKSLASH_ESCAPES = {"\\": r"\\[`*_{}\[\]()#+\-.!&|<>~$%]"}
+# What is raised after a unit or a figure is no footnote: m², 10³.
+_AFTER_WORD = r"(?:(?<=[^\W\d_]{3}.)|(?<=[.,;:”\"].))"
+_RAISED_NOTE = r"sup\b[^<>\x03]*+>(?:<a\b[^<>\x03]*+>)?(?:[\d,–®™-]++|TM|&reg;)(?:</a>)?</sup>"
+_QUOTATIONS_AND_NOTES = {
+    ">": r">(?<![^\n\x03]>)(?: ?>)*+ ?",
+    "<": rf"<{_AFTER_WORD}{_RAISED_NOTE}(?!\w)",
+}
 _MARKDOWN_LINK = re.compile(
     r"""\[[^\[\]\x03]*+(?P<target>\]\((?:[^\s()\[\x03]++|\([^\s()\[\x03]*+\))++
         (?:\ "[^"\[\n\x03]*+")?\))""",
@@ -67,26 +86,34 @@ _WRAP = r"(?<=\w-)\r?\n(?=[\w%])"
 # Before a capitalised word, these part the cells of a table.
 _INNER_PUNCTUATION = "[,;](?![A-Z][a-z])|&(?!(?:nbsp|quot|lt|gt);)"
 _LINK_REST = rf"(?:{_IN_LINK}++|{_INNER_PUNCTUATION}|\((?:{_IN_LINK}++|[,;])*+\)|{_WRAP})++"
-# Each begins at a literal, which is ten times faster to find. The string has what may precede it.
+# Each with the characters that may precede it.
 _LINKS = (
     (re.compile(rf"://{_LINK_REST}"), string.ascii_letters),
     (re.compile(rf"\.(?<=\b[wW]{{3}}\.){_LINK_REST}"), "wW"),
     (
         re.compile(rf"\.(?:com|org|net|gov|edu|[a-z]{{2}})/{_LINK_REST}"),
-        string.ascii_letters + string.digits + ".-",
+        _ALPHANUMERIC + ".-",
     ),
     (
         re.compile(r"@(?:[A-Za-z0-9-]++\.)+[A-Za-z]{2,}"),
-        string.ascii_letters + string.digits + "._%+-",
+        _ALPHANUMERIC + "._%+-",
     ),
 )
 _LONGEST_HOST = 64
-_LETTERS = r"[^\W\d_]"
-_LINE_END_HYPHENS = [
-    re.compile(rf"{hyphen}(?<={_LETTERS}.) ?\r?\n *+(?=(?P<rest>{_LETTERS}{{1,30}}))")
+_LINE_END_HYPHENS = {
+    hyphen: rf"{hyphen}(?<=[^\W_].) ?\r?\n *+(?=(?P<rest>[^\W\d_]{{1,30}}|\d))"
     for hyphen in "-‐\xad"
-]
-_LAST_WORD = re.compile(rf"{_LETTERS}+$")
+}
+_LAST_WORD = re.compile(r"(?:[^\W\d_]+|\d)$")
+_TRADE_MARKS, _RAISED_DIGITS = "®™℠", "⁰¹²³⁴⁵⁶⁷⁸⁹"
+_MARK_RUN = f"[{_TRADE_MARKS}{_RAISED_DIGITS}]{{0,4}}+(?!\\w)"
+_WORD_MARKS = {
+    **{mark: rf"{mark}(?<=[\w+].){_MARK_RUN}" for mark in _TRADE_MARKS},
+    **{mark: rf"{mark}{_AFTER_WORD}{_MARK_RUN}" for mark in _RAISED_DIGITS},
+}
+
+#: For each word that a line end has cut at a hyphen: whether its two parts are one word.
+AreOneWord = Callable[[Sequence[tuple[str, str]]], Sequence[bool]]
 
 
 class Parting(IntEnum):
@@ -225,16 +252,56 @@ def _code_point_of(escape: str) -> int:
     return ord(character) if len(character) == 1 else 0
 
 
-def link_edits(text: str) -> Iterator[Edit]:
-    """URLs, e-mail addresses, and all of a Markdown link but its words."""
+def markup_edits(characters: Characters, keep_addresses: bool = False) -> np.ndarray:
+    """HTML and Markdown. Neither needs to be declared, and prose has next to none."""
+    text = characters.text
+    edits = [Edit(*match.span(), match[0][1]) for match in _matches(_BACKSLASH_ESCAPES, text)]
+    edits += (Edit(*match.span(), "") for match in _matches(_QUOTATIONS_AND_NOTES, text))
+    edits += _emphasis_edits(text)
+    if not keep_addresses:
+        edits += _markdown_link_edits(text)
+    return np.concatenate([html_edits(characters, keep_addresses), as_rows(edits)])
+
+
+def _matches(patterns: Mapping[str, str], text: str) -> Iterator[re.Match[str]]:
+    """Each pattern is listed under what it begins with, which is far faster to rule out."""
+    for opening, pattern in patterns.items():
+        if opening in text:
+            yield from re.finditer(pattern, text)
+
+
+def _emphasis_edits(text: str) -> Iterator[Edit]:
+    """Marks count in pairs within a paragraph, so `2*3*4`, `A*` and `*nix` keep theirs."""
+    opened: dict[str, int] = {}
+    for match in _matches(_EMPHASIS, text):
+        mark, (start, end) = match[0], match.span()
+        before, after = text[start - 1], text[end]
+        if before == "\\":
+            continue
+        # A bold initial is part of its word.
+        closes = before > " " and (len(mark) > 1 or after not in _ALPHANUMERIC)
+        opening = opened.pop(mark, None) if closes else None
+        if opening is not None and not _PARAGRAPH_END.search(text, opening, start):
+            yield Edit(opening, opening + len(mark), "")
+            yield Edit(start, end, "")
+        elif after > " " and before not in _ALPHANUMERIC:
+            opened[mark] = start
+
+
+def _markdown_link_edits(text: str) -> Iterator[Edit]:
+    """All of a link but its words."""
     last_end = -2
-    for match in _MARKDOWN_LINK.finditer(text):
+    for match in _MARKDOWN_LINK.finditer(text) if "]" in text else ():
         bracket = match.start()
         start = bracket - (text[bracket - 1 : bracket] == "!")
         is_next_link = start - last_end <= 1 and text[last_end:start] in ("", " ", "\n")
         yield Edit(start, bracket + 1, " ", Parting.GAP if is_next_link else Parting.NONE)
         yield Edit(*match.span("target"), "")
         last_end = match.end()
+
+
+def link_edits(text: str) -> Iterator[Edit]:
+    """URLs and e-mail addresses."""
     for pattern, leading in _LINKS:
         for match in pattern.finditer(text):
             earliest = max(match.start() - _LONGEST_HOST, 0)
@@ -244,23 +311,16 @@ def link_edits(text: str) -> Iterator[Edit]:
                 yield Edit(start, end, " ", Parting.GAP)
 
 
-def hyphen_edits(text: str, count_tokens: Callable[[Sequence[str]], np.ndarray]) -> Iterator[Edit]:
-    """Joins words across lines. The hyphen stays unless the vocabulary prefers the joined word."""
-    matches = [match for pattern in _LINE_END_HYPHENS for match in pattern.finditer(text)]
-    if not matches:
+def word_edits(text: str, are_one_word: AreOneWord) -> Iterator[Edit]:
+    """Takes the marks off words, as in Siemens² and Intel®, and joins words across lines."""
+    yield from (Edit(*match.span(), "") for match in _matches(_WORD_MARKS, text))
+    if not (hyphens := list(_matches(_LINE_END_HYPHENS, text))):
         return
-    spellings = []
-    for match in matches:
-        word = _LAST_WORD.search(text, max(match.start() - 30, 0), match.start())
-        assert word is not None
-        first, rest = word[0], match["rest"]
-        if (first + rest).isupper():
-            first, rest = first.capitalize(), rest.lower()
-        spellings += [first, rest, first + rest]
-    counts = count_tokens(spellings).reshape(-1, 3).tolist()
-    for match, spelling, (first, rest, joined) in zip(
-        matches, spellings[1::3], counts, strict=True
-    ):
-        is_one_word = spelling[0].islower() and (joined < first + rest or rest > 1)
+    parts = []
+    for match in hyphens:
+        first = _LAST_WORD.search(text, max(match.start() - 30, 0), match.start())
+        assert first is not None
+        parts.append((first[0], match["rest"]))
+    for match, is_one_word in zip(hyphens, are_one_word(parts), strict=True):
         drops_hyphen = is_one_word or match[0][0] == "\xad"
         yield Edit(match.start() + (not drops_hyphen), match.end(), "")

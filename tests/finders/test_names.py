@@ -32,6 +32,12 @@ def names_of(*texts, documents=None):
         ("[PER Anna Berlin] [LOC Berlin] [PER Ann]", ["Anna Berlin", "Berlin", "Ann"]),
         ("[LOC South Sudan] [LOC Sudan] [LOC SUDAN]", ["South Sudan", "Sudan", "Sudan"]),
         ("[ORG Acme] [ORG Acme Corp.] [ORG Corp]", ["Acme Corp.", "Acme Corp.", "Corp"]),
+        ("[PER Byron, Ada] [PER Ada Byron] [PER Byron] [PER Byron, A.]", ["Ada Byron"] * 4),
+        ("[PER van Berg, Bo, Jr.] [PER Al Li, PhD]", ["Bo van Berg, Jr.", "Al Li, PhD"]),
+        ("[LOC Paris, Texas] [ORG Dr Oetker AG]", ["Paris, Texas", "Dr Oetker AG"]),
+        ("[PER Dr. Ada Byron] [PER Ms Byron] [PER Ada Byron]", ["Ada Byron"] * 3),
+        ("[PER Mr Byron] [PER Mrs Byron]", ["Mr Byron", "Mrs Byron"]),
+        ("**[LOC New** York] <a title='[PER Ada]'>", ["New York", "Ada"]),
         ("[ORG Black</b>&nbsp;&amp; White] [PER .]", ["Black & White", "."]),
     ],
 )

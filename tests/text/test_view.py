@@ -62,6 +62,20 @@ def marked(characters, positions):
         ("见https://a.org/b在北京", "见 在北京"),
         ("“It’s «Oslo»”", '"It\'s "Oslo""'),
         ("to Wash-\nington, a Paris-\nbased firm", "to Washington, a Paris-based firm"),
+        ("in COVID-\n19 and a 20-\nyear plan", "in COVID-19 and a 20-year plan"),
+        ("> to Wash-\n> ington\n>\n>> Ada > Bo", "to Washington | Ada > Bo"),
+        ("**New** _York_, ***A*** **B**o *a **b** c* ~~d~~", "New York, A Bo a b c d"),
+        ("2*3*4, A* or *nix, a * b * c, snake_case_, __init__, ~5 or ~6", None),
+        (
+            "*Ada\n\nBerg* \\*a\\* my\\_lib AT\\&T C:\\Users",
+            "*Ada | Berg* *a* my_lib AT&T C:\\Users",
+        ),
+        ("in<00:01.200><c> Los</c><00:00:01.500><c.red> Angeles</c>", "in Los Angeles"),
+        (
+            "Acme™ and Bosch&reg;,¹² at Oslo²³ or Rome<sup>4</sup>",
+            "Acme and Bosch, at Oslo or Rome",
+        ),
+        ("5 km², 10³, CO₂ and ™", None),
         ("We spoke to Jean-\r\nLuc about it.", "We spoke to Jean-Luc about it."),
     ],
 )
@@ -162,6 +176,7 @@ def test_each_character_stands_for_its_own_stretch_of_its_own_text(view_of, seed
     assert (view.from_stored(starts) == np.arange(len(starts))).all()
     for seen, start, end in zip(view.characters.text, starts, ends, strict=True):
         meant = html.unescape(original[start:end]).replace("&amp;", "&")
+        meant = meant[1] if len(meant) == 2 and meant[0] == "\\" else meant
         assert seen in " \"'" or seen.upper() == meant.upper() or seen.lower() == meant.lower()
 
 

@@ -6,12 +6,14 @@ bytes there, so that only whole words can match.
 """
 
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from itertools import chain, pairwise
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 from batchner.finders.finder import NO_ENTITY, Findings
@@ -31,7 +33,7 @@ from batchner.text.characters import (
 )
 from batchner.text.markup import past_markup
 from batchner.text.spans import Spans
-from batchner.text.view import without_markup
+from batchner.text.view import View, with_plain_words, without_markup
 
 #: The characters folded at once, which bounds the memory that a long document takes.
 _STRETCH = 1 << 18
@@ -66,15 +68,19 @@ class _Folded:
 class TermFinder:
     """A term with a capital letter matches only with its own capitals; others match any case."""
 
-    def __init__(self, terms: pa.Table, skips_markup: bool) -> None:
-        self._skips_markup = skips_markup
+    def __init__(self, terms: pa.Table, cleans: bool) -> None:
+        self._cleans = cleans
         labels = terms["label"].combine_chunks().dictionary_encode()
         self._labels = labels.indices.to_numpy()
         self._label_names = tuple(labels.dictionary.to_pylist())
         self._names = terms["name"].combine_chunks()
         self.types = tuple(name for name in self._label_names if name != NO_ENTITY)
 
-        characters = Characters.of(terms["term"].combine_chunks())
+        self._terms = terms["term"].combine_chunks()
+        characters = Characters.of(self._terms)
+        if cleans:
+            # A term may have its ® too.
+            characters = with_plain_words(View(characters), self._are_one_word).characters
         folded = _fold(characters.code_points)
         self._offsets, self._capitals = folded.offsets[characters.text_offsets], folded.capitals
         self._is_cased = np.logical_or.reduceat(self._capitals, self._offsets[:-1])
@@ -103,21 +109,31 @@ class TermFinder:
         offsets = characters.text_offsets
         counts = (np.diff(offsets) - 1) // _STRETCH
         cuts = np.repeat(offsets[:-1], counts) + ranges(1, counts) * _STRETCH
-        if self._skips_markup:
+        if self._cleans:
             cuts = past_markup(cuts, characters)
         firsts = offsets[:-1][np.diff(offsets[:-1] // _STRETCH, prepend=-1) > 0]
         return union(firsts, cuts).tolist()
 
     def _read(self, code_points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The number, start and end of each term that a reader would see."""
-        if not (self._skips_markup and _may_have_markup(code_points)):
+        if not self._cleans:
             return self._search(code_points)
         closed = np.append(code_points, np.uint8(END_OF_TEXT))
         text_offsets = np.append(0, np.flatnonzero(closed == END_OF_TEXT) + 1)
         view = without_markup(Characters.from_code_points(closed, text_offsets))
+        view = with_plain_words(view, self._are_one_word)
         terms, starts, ends = self._search(view.characters.code_points)
         stored = view.to_stored(Spans.labelled("", starts, ends))
         return terms, stored.starts, stored.ends
+
+    def _are_one_word(self, parts: Sequence[tuple[str, str]]) -> list[bool]:
+        """The terms are their own vocabulary."""
+        return [(first + rest).lower() in self._words for first, rest in parts]
+
+    @cached_property
+    def _words(self) -> frozenset[str]:
+        words = pc.split_pattern_regex(pc.utf8_lower(self._terms), r"\PL+").flatten()
+        return frozenset(words.unique().to_pylist())
 
     def _search(self, code_points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         text = _fold(code_points)
@@ -136,6 +152,7 @@ class TermFinder:
         is_whole &= (first == UNSPACED) | (starts == 0) | ~text.in_word[starts - 1]
         is_whole &= (last == UNSPACED) | ~text.in_word[following]
         is_whole &= ~_cuts_korean_word(code_points, starts, ends)
+        is_whole &= ~_cuts_at_symbol(code_points, starts, ends)
         return terms[is_whole], starts[is_whole], ends[is_whole]
 
     def _has_its_capitals(
@@ -156,11 +173,13 @@ def _cuts_korean_word(code_points: np.ndarray, starts: np.ndarray, ends: np.ndar
     return cuts_start | cuts_end
 
 
-def _may_have_markup(code_points: np.ndarray) -> bool:
-    """Spares plain text the cost of looking for tags and escapes."""
-    after_ampersands = np.flatnonzero(code_points == ord("&"))[:, None] + np.arange(2, 12)
-    has_escape = (code_points.take(after_ampersands, mode="clip") == ord(";")).any()
-    return bool(has_escape or (code_points == ord("<")).any())
+def _cuts_at_symbol(code_points: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """C is not in C++ or C#, nor R or D in R&D. Ctrl is in Ctrl+C."""
+    around = code_points.take(np.stack([starts - 1, ends])[..., None] + [-1, 0, 1], mode="clip")
+    (_, symbols, _), (before, _, after) = around.T, classes_of(around).T
+    joins_capitals = (symbols == ord("&")) & (before == CAPITAL) & (after == CAPITAL)
+    ends_word = np.isin(symbols, [ord("+"), ord("#")]) & (before >= LETTER) & (after < LETTER)
+    return joins_capitals.any(axis=1) | ends_word[:, 1]
 
 
 def _fold(code_points: np.ndarray) -> _Folded:
@@ -219,11 +238,8 @@ def _with_single_gaps(code_points: np.ndarray, classes: np.ndarray) -> np.ndarra
     opens_run = np.diff(others, prepend=-2) > 1
     starts, ends = others[opens_run], others[np.roll(opens_run, -1)] + 1
     line_breaks = np.add.reduceat(code_points[others] == _NEW_LINE, np.flatnonzero(opens_run))
-    # Wrapping adds no gap in a script without spaces, nor after the hyphen of "Rolls-Royce".
+    # Wrapping adds no gap in a script without spaces.
     is_wrap = (classes[starts - 1] == UNSPACED) & (classes.take(ends, mode="clip") == UNSPACED)
-    is_wrap |= (code_points[starts - 1] == ord("-")) & (
-        classes.take(starts - 2, mode="wrap") >= LETTER
-    )
 
     levelled = code_points.copy()
     levelled[others] = _NOTHING
