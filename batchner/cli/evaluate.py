@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from batchner.cli.help import Command
 from batchner.cli.shared_options import (
     annotator_options,
     json_option,
@@ -15,7 +14,7 @@ from batchner.cli.shared_options import (
     stacked,
     take_options,
 )
-from batchner.cli.terminal import say, say_json
+from batchner.cli.terminal import Command, say, say_json
 from batchner.learn.gold.examples import OFFSET_UNITS, GoldOptions, as_documents
 
 if TYPE_CHECKING:
@@ -40,6 +39,7 @@ gold_options = stacked(
         help="Where the labels are, by name or CoNLL number.  [default: detected]",
     ),
     list_option("--tag-names", "O,B-PER,...", "The tags in id order, for gold that has only ids."),
+    list_option("--rename", "OLD=NEW,...", "Other names for the gold's types."),
     click.option(
         "--offsets",
         type=click.Choice(OFFSET_UNITS),

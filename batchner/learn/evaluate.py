@@ -1,23 +1,23 @@
 """Scoring an annotator on gold. The result is plain data, for any kind of report."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from itertools import groupby, islice, product
+from itertools import compress, islice, product
 
 import numpy as np
 
 from batchner.annotator.annotator import Annotator
 from batchner.errors import UsageError
-from batchner.finders.finder import scaled
 from batchner.learn.flat_examples import FlatExamples, texts_of
 from batchner.learn.gold.examples import Example, Notes, Span, types_of
 from batchner.learn.scores import Mistake, Score, find_mistakes, score, word_accuracy
 from batchner.options import CHOICES, Options
 from batchner.printable import counted
-from batchner.progress import OnBatch, Progress
+from batchner.progress import Progress
+from batchner.text.language import unread_of, unread_warning
 from batchner.text.pieces import split_into_buffers
 from batchner.text.words import find_words
 
@@ -43,6 +43,8 @@ class Evaluation:
     mistakes: list[Mistake]
     comparison: list[Variant]
     notes: list[str]
+    #: By language, the examples that no model is known to read.
+    unread: dict[str, int]
     #: Tokens that the model computed, and the time that it and the scoring took.
     tokens: int
     seconds: float
@@ -65,18 +67,24 @@ def evaluate(
     With `strict`, a run of predicted tags that the model's scheme forbids is no entity.
     """
     started, options, notes = time.monotonic(), annotator.options, Notes()
+    warnings = _compare_types(types_of(examples), annotator.wanted_types, bool(options.types))
     if options.types:
+        wanted = annotator.wanted_types
         examples = [
-            replace(each, spans=tuple(s for s in each.spans if s.label in options.types))
+            replace(each, spans=tuple(s for s in each.spans if s.label in wanted))
             for each in examples
         ]
-    differences = _compare_types(types_of(examples), options.types or annotator.types)
     presplit = sum(example.words is not None for example in examples)
     others = _variants(options, presplit == len(examples)) if compare else []
-    findings = _predict(annotator, examples, [options, *others], strict)
-    for place in findings.cut_words:
+    predicted = _predict(annotator, examples, others, strict)
+    for place in predicted.cut_words:
         notes.add("Gold spans that cut a word, which whole words cannot match", place)
-    found, *found_by_others = findings.spans
+    if unread := unread_warning(predicted.counts):
+        warnings.append(unread)
+    numbers = range(len(examples))
+    found, *found_by_others = zip(*(predicted.spans[n] for n in numbers), strict=True)
+    if compare and not predicted.has_tags:
+        warnings.append("--compare shows nothing, since no model here gives words their tags.")
     overall, types = score(examples, found)
     confusion, mistakes = find_mistakes(examples, found)
     return Evaluation(
@@ -86,26 +94,29 @@ def evaluate(
         presplit_examples=presplit,
         overall=overall,
         types=types,
-        token_accuracy=word_accuracy(examples, found, findings.word_ends),
+        token_accuracy=word_accuracy(examples, found, [predicted.word_ends[n] for n in numbers]),
         confusion=confusion,
         mistakes=mistakes,
         comparison=[
             Variant(other.aggregation, other.decode, score(examples, spans)[0])
             for other, spans in zip(others, found_by_others, strict=True)
+            if predicted.has_tags
         ],
-        notes=[*differences, *notes.lines()],
-        tokens=findings.counts["tokens"],
+        notes=[*warnings, *notes.lines()],
+        unread=unread_of(predicted.counts),
+        tokens=predicted.counts["tokens"],
         seconds=time.monotonic() - started,
     )
 
 
-def _compare_types(gold: Sequence[str], model: Sequence[str]) -> list[str]:
+def _compare_types(gold: Sequence[str], model: Sequence[str], is_narrowed: bool) -> list[str]:
     if not (shared := [name for name in gold if name in model]):
         raise UsageError(
             f"The gold has none of the types to score ({', '.join(model)}), so every score would "
-            f"be 0. Rename the model's labels to the gold's with --labels MAP.json, or choose "
-            f"another model. The gold's types: {', '.join(gold) or 'none within --types'}."
+            f"be 0. Its own are {', '.join(gold)}. Give them the model's names, as in "
+            f"--rename '{gold[0]}=NAME', or rename a tagger's with --labels MAP.json."
         )
+    gold = shared if is_narrowed else gold
     remedy = f"--types {','.join(shared)}" if len(shared) <= 8 else "--types"
     return [
         f"Only the {side} has {', '.join(only)}, which can only lower {figure}. "
@@ -122,77 +133,76 @@ def _variants(options: Options, is_presplit: bool) -> list[Options]:
 
 
 @dataclass
-class _Findings:
-    #: For each decoding, the spans of each example.
-    spans: list[list[list[Span]]]
-    word_ends: list[np.ndarray] = field(default_factory=list)
+class _Predicted:
+    """Examples are known by their numbers, since they are not read in order."""
+
+    #: The spans of each decoding.
+    spans: dict[int, Sequence[list[Span]]] = field(default_factory=dict)
+    word_ends: dict[int, np.ndarray] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
     cut_words: list[str] = field(default_factory=list)
+    #: Whether a model tagged words, as a GLiNER and the rules do not.
+    has_tags: bool = False
 
 
 def _predict(
-    annotator: Annotator,
-    examples: Sequence[Example],
-    decodings: list[Options],
-    strict: bool = False,
-) -> _Findings:
-    """One pass of each model, merged with the rules. The first decoding is the annotator's own."""
+    annotator: Annotator, examples: Sequence[Example], variants: list[Options], strict: bool
+) -> _Predicted:
+    """One pass of each model over its examples, decoded in its own way and then as `variants`."""
+    routes = annotator.route(texts_of(examples))
     progress = Progress(sum(len(example.text) for example in examples), len(examples))
 
-    def work(buffer: list[Example], check: Callable[[], None]) -> _Findings:
-        flat = FlatExamples.of(buffer)
-        size = len(flat.characters.code_points)
+    def work(numbers: list[int], check: Callable[[], None]) -> _Predicted:
+        flat = FlatExamples.of([examples[number] for number in numbers])
+        models = list(compress(annotator.models, routes.readers[numbers[0]]))
 
         def on_batch(tokens: int, share: float) -> None:
             check()
-            progress.advance(share * size, share * len(buffer), tokens)
+            share /= max(len(models), 1)
+            progress.advance(share * len(flat.characters.code_points), share * len(numbers), tokens)
 
-        return _predict_buffer(annotator, flat, decodings, strict, on_batch)
+        given = flat.given_words()
+        texts = [model.preprocessor(flat.characters, given) for model in models]
+        by_model = [
+            model.find_each(text, on_batch, True, variants, strict)
+            for model, text in zip(models, texts, strict=True)
+        ]
+        # As in `annotate`, the rules do not stand in for a missing model.
+        has_model = models or not annotator.models
+        of_rules = annotator.find_by_rules(flat.characters) if has_model else []
+        by_decoding = [
+            flat.spans_by_example(
+                annotator.merge(of_rules, [each[n].entities for each in by_model])
+            )
+            for n in range(1 + len(variants))
+        ]
+        tagged = by_model[0][0].words if models else None
+        ends = flat.ends_by_example(tagged or given or find_words(flat.characters))
+        return _Predicted(
+            spans=dict(zip(numbers, zip(*by_decoding, strict=True), strict=True)),
+            word_ends=dict(zip(numbers, ends, strict=True)),
+            counts=sum((each[0].counts for each in by_model), Counter()),
+            cut_words=flat.cut_units(texts[0], models[0].options.aggregation) if models else [],
+            has_tags=any(each[0].words is not None for each in by_model),
+        )
 
-    findings = _Findings([[] for _ in decodings])
-    with closing(progress), closing(annotator.map_buffers(work, _buffers(examples))) as results:
+    total, buffers = _Predicted(counts=routes.counts.copy()), _buffers(examples, routes.readers)
+    with closing(progress), closing(annotator.map_buffers(work, buffers)) as results:
         for result in results:
-            for spans, more in zip(findings.spans, result.spans, strict=True):
-                spans += more
-            findings.word_ends += result.word_ends
-            findings.counts += result.counts
-            findings.cut_words += result.cut_words
-    return findings
+            total.spans |= result.spans
+            total.word_ends |= result.word_ends
+            total.counts += result.counts
+            total.cut_words += result.cut_words
+            total.has_tags |= result.has_tags
+    return total
 
 
-def _predict_buffer(
-    annotator: Annotator,
-    flat: FlatExamples,
-    decodings: list[Options],
-    strict: bool,
-    on_batch: OnBatch,
-) -> _Findings:
-    models, given = annotator.models, flat.given_words()
-    on_own_batch = scaled(on_batch, 1 / max(len(models), 1))
-    texts = [model.preprocessor(flat.characters, given) for model in models]
-    by_model = [
-        model.find_each(text, on_own_batch, True, decodings[1:], strict)
-        for model, text in zip(models, texts, strict=True)
-    ]
-    of_rules = annotator.find_by_rules(flat.characters)
-    merged = (
-        annotator.merge(of_rules, [found[number].entities for found in by_model])
-        for number in range(len(decodings))
-    )
-    result = _Findings([flat.spans_by_example(entities) for entities in merged])
-    result.counts = sum((found[0].counts for found in by_model), Counter())
-    if not models:
-        result.word_ends = flat.ends_by_example(given or find_words(flat.characters))
-        return result
-    tagged = by_model[0][0].words
-    assert tagged is not None
-    result.word_ends = flat.ends_by_example(tagged)
-    result.cut_words = flat.cut_units(texts[0], models[0].options.aggregation)
-    return result
-
-
-def _buffers(examples: Sequence[Example]) -> Iterator[list[Example]]:
-    for _, group in groupby(examples, lambda example: example.words is None):
-        rest = iter(alike := list(group))
-        for texts in split_into_buffers(texts_of(alike)):
+def _buffers(examples: Sequence[Example], readers: np.ndarray) -> Iterator[list[int]]:
+    """The examples of one buffer go to the same models, and are all split into words or all raw."""
+    groups = defaultdict(list)
+    for number, (example, its_readers) in enumerate(zip(examples, readers.tolist(), strict=True)):
+        groups[example.words is None, *its_readers].append(number)
+    for numbers in groups.values():
+        rest = iter(numbers)
+        for texts in split_into_buffers(texts_of([examples[number] for number in numbers])):
             yield list(islice(rest, len(texts)))

@@ -170,6 +170,10 @@ def find_mistakes(
     return table, [replace(firsts[key], count=n) for key, n in counts.most_common(_MISTAKES_KEPT)]
 
 
+def context_of(text: str, start: int, end: int) -> tuple[str, str]:
+    return text[max(start - _CONTEXT, 0) : start], text[end : end + _CONTEXT]
+
+
 def _pairs(
     gold: Sequence[Span], found: Sequence[Span]
 ) -> Iterator[tuple[Span | None, Span | None]]:
@@ -194,5 +198,5 @@ def _describe(example: Example, gold: Span | None, predicted: Span | None) -> Mi
     text, spans = example.text, [span for span in (gold, predicted) if span]
     start, end = min(span.start for span in spans), max(span.end for span in spans)
     wanted, got = (s and Phrase(text[s.start : s.end], s.label) for s in (gold, predicted))
-    before, after = text[max(start - _CONTEXT, 0) : start], text[end : end + _CONTEXT]
+    before, after = context_of(text, start, end)
     return Mistake(kind, wanted, got, 1, example.place, before, text[start:end], after)

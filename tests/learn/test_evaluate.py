@@ -103,12 +103,7 @@ def test_compare_equals_separate_runs_for_one_pass(tiny_model):
     def annotator(**options):
         return Annotator(tiny_model("roberta"), precision="fp32", **options)
 
-    gold = [
-        Example(text, tuple(Span(e["start"], e["end"], e["label"]) for e in entities), "here")
-        for text, entities in zip(
-            SAMPLE_TEXTS, annotator().annotate(SAMPLE_TEXTS).to_pylist(), strict=True
-        )
-    ]
+    gold = own_output(annotator(), SAMPLE_TEXTS)
     together = evaluate(annotator(), gold, compare=True)
     assert len(together.comparison) == 8
     for variant in together.comparison:
@@ -137,6 +132,9 @@ def test_differing_types_are_named_and_can_be_left_out(cli, tiny_model, tmp_path
     refused = cli("evaluate", path, "--model", tiny_model())
     assert refused.code == 2
     assert "--labels" in refused.stderr
+    renamed = cli("evaluate", path, "--model", tiny_model(), "--json", "--rename", "person=PER")
+    assert renamed.json["types"]["PER"]["support"] == 1
+    assert "among person" in cli("evaluate", path, "--rename", "PER=person").stderr
 
 
 def test_a_real_model_on_sentences_and_documents(real_model, cli, tmp_path):
@@ -153,3 +151,27 @@ def test_the_report_keeps_control_characters_off_the_terminal(cli, tiny_model, t
     assert "\\x1b[2J" in result.stdout
     assert "\x1b" not in result.stdout
     assert "cut a word" in result.stderr
+
+
+ENGLISH = "The minister said in London that the bridge would be opened again in the spring."
+GERMAN = "Die Ministerin sagte in Köln, dass die Brücke im Frühjahr wieder geöffnet wird."
+FRENCH = "Le ministre a déclaré à Lyon que le pont serait rouvert au printemps prochain."
+
+
+def own_output(annotator, texts):
+    rows = zip(texts, annotator.annotate(texts).to_pylist(), strict=True)
+    return [
+        Example(text, tuple(Span(e["start"], e["end"], e["label"]) for e in found or ()), "here")
+        for text, found in rows
+    ]
+
+
+def test_each_example_is_scored_with_the_model_for_its_language(tiny_model):
+    english, german = (tiny_model(labels=("O", f"B-{name}", f"I-{name}")) for name in "AB")
+    annotator = Annotator([f"en={english}", f"de={german}"], pattern="X=Lyon", precision="fp32")
+    gold = own_output(annotator, [GERMAN, ENGLISH, FRENCH, GERMAN, ENGLISH])
+    gold[2] = Example(FRENCH, (Span(24, 28, "X"),), "here")
+    result = evaluate(annotator, gold)
+    assert {name: each.f1 for name, each in result.types.items()} == {"A": 1, "B": 1, "X": 0}
+    assert result.unread == {"fr": 1}
+    assert "1 fr" in result.notes[-1]

@@ -53,6 +53,8 @@ class GoldOptions:
     offsets: str | None = None
     #: Whether a run of tags that its scheme forbids is no entity, as in seqeval's strict mode.
     strict: bool = False
+    #: Each is OLD=NEW, for a type that is to have another name.
+    rename: tuple[str, ...] | None = None
 
 
 @dataclass

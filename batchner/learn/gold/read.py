@@ -7,7 +7,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from batchner.corpus.stream import read_lines
 from batchner.errors import UsageError
 from batchner.learn.gold.character_spans import has_brackets
 from batchner.learn.gold.conll import Line, read_conll, split_lines
-from batchner.learn.gold.examples import Example, GoldOptions, Notes, as_documents
+from batchner.learn.gold.examples import Example, GoldOptions, Notes, as_documents, types_of
 from batchner.learn.gold.tables import GoldTable, Row, column_names
 
 _CONLL_SUFFIXES = ("conll", "conllu", "iob", "iob1", "iob2", "bio", "bioes", "bilou", "bmes", "ner")
@@ -63,6 +63,8 @@ def read_gold(patterns: Sequence[str], options: GoldOptions | None = None) -> Go
             " ".join([f"{', '.join(patterns)}: no usable row has an entity.", *notes.lines()])
             + " Give labelled examples."
         )
+    if options.rename:
+        examples = _renamed(examples, options.rename)
     _note_lookalike_types(examples, notes)
     return Gold(examples, notes, [file.path for file in files])
 
@@ -289,6 +291,19 @@ def _task_texts(row: Row, regions: Sequence[dict[str, Any]]) -> dict[str, str]:
     if labelled := next((name for name in names if name in texts), None):
         texts["text"] = texts[labelled]
     return nested | texts
+
+
+def _renamed(examples: Sequence[Example], pairs: Sequence[str]) -> list[Example]:
+    names = {name: name for name in types_of(examples)}
+    for pair in pairs:
+        old, _, new = map(str.strip, pair.partition("="))
+        if old not in names or not new:
+            raise UsageError(f"--rename {pair} is not OLD=NEW with OLD among {', '.join(names)}.")
+        names[old] = new
+    return [
+        replace(each, spans=tuple(span._replace(label=names[span.label]) for span in each.spans))
+        for each in examples
+    ]
 
 
 def _note_unlabelled_end(examples: Sequence[Example], notes: Notes) -> None:
