@@ -197,5 +197,7 @@ def unread_warning(counts: Mapping[str, int]) -> str | None:
     )
     if without_model := counts.get(WITHOUT_MODEL):
         warning += f" {counted(without_model, 'row')} went to no model at all."
-    commonest = next(iter(unread)).replace(UNDETERMINED, "other")
-    return f"{warning} Add one, as in --model {commonest}=MODEL."
+    code = next(iter(unread))
+    # With no model for the others, they would go unread in their turn.
+    named = "" if code == UNDETERMINED else f"--model {code}=MODEL "
+    return f"{warning} Give models by language: {named}--model other=MODEL."

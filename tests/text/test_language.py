@@ -81,6 +81,7 @@ def test_the_warning():
     assert list(unread_of(counts).items()) == [("zh", 1200), ("de", 2)]
     assert unread_warning(counts) == (
         "No model given is known to read the language of 1,202 rows (1,200 zh, 2 de). "
-        "2 rows went to no model at all. Add one, as in --model zh=MODEL."
+        "2 rows went to no model at all. "
+        "Give models by language: --model zh=MODEL --model other=MODEL."
     )
     assert unread_warning({"tokens": 9}) is None
