@@ -38,6 +38,7 @@ def is_pipe(job: Job) -> bool:
         "--append": job.append,
         "--accept-missing": job.accept_missing,
         "--sample": job.sample,
+        "--audit": job.audit,
         "--state-dir": job.state_dir,
         "--shard": job.shard,
         "--ray": job.ray,
