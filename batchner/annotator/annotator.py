@@ -113,7 +113,7 @@ class Annotator:
     @property
     def agreement(self) -> float | None:
         """With a draft or 8-bit products: span F1 against the exact way, on a sample so far."""
-        return agreement_of(sum((model.audit_counts for model in self.models), Counter()))
+        return agreement_of(sum((model.checked_counts for model in self.models), Counter()))
 
     @property
     def buffer_bytes(self) -> int:

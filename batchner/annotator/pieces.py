@@ -1,4 +1,4 @@
-"""Moved."""
+"""FORWARD"""
 
 from batchner.finders.finder import scaled as scaled
 from batchner.text.pieces import PIECE_CHARACTERS as PIECE_CHARACTERS

@@ -52,9 +52,9 @@ def scaled(on_batch: OnBatch, part: float) -> OnBatch:
 
 
 def agreement_of(counts: Mapping[str, int]) -> float | None:
-    """Span F1 between a shortcut and the exact way, by an audit. None where neither found any."""
-    spans = counts.get("audit_found", 0) + counts.get("audit_expected", 0)
-    return 2 * counts.get("audit_shared", 0) / spans if spans else None
+    """Span F1 between a shortcut and the exact way. None where neither found a span."""
+    spans = counts.get("checked_found", 0) + counts.get("checked_expected", 0)
+    return 2 * counts.get("checked_shared", 0) / spans if spans else None
 
 
 def merge(rules: Sequence[Spans], models: Sequence[Spans]) -> Spans:

@@ -63,7 +63,7 @@ class Summary:
 
     def note_counts(self, counts: Counter[str]) -> None:
         vars(self).update({name: count for name, count in counts.items() if hasattr(self, name)})
-        self.agreement, self.agreement_spans = agreement_of(counts), counts["audit_expected"]
+        self.agreement, self.agreement_spans = agreement_of(counts), counts["checked_expected"]
         self.unread, self.counts = unread_of(counts), counts
 
     def as_json(self, job: Job) -> dict[str, Any]:

@@ -16,9 +16,9 @@ import pyarrow as pa
 
 from batchner.errors import UsageError
 from batchner.finders.finder import agreement_of
-from batchner.finders.model.audit import compare
 from batchner.finders.model.draft import Cascade, DraftFacts, Routing, Stretches
 from batchner.finders.model.network import Workload
+from batchner.finders.model.spot_check import compare
 from batchner.finders.model.tagger import Tagger
 from batchner.learn.destination import model_card, open_destination
 from batchner.learn.fit import training_hardware
@@ -96,7 +96,7 @@ class HeldBack:
         counts = self.counts(cascade.router.corrected(self.work, drafted, answer))
         share = sum(sent) / len(self.work.batch.ids)
         return RoutingTrial(
-            cascade.routing, share, agreement_of(counts) or 0, counts["audit_expected"]
+            cascade.routing, share, agreement_of(counts) or 0, counts["checked_expected"]
         )
 
 
@@ -217,7 +217,7 @@ def _load(options: Options, layers: int | None) -> tuple[Any, Tagger, Tagger]:
 def _hold_back(documents: list[str], exact: Tagger) -> HeldBack:
     log.info("Running the full model on the held-back documents, and then on the rest.")
     held_back = HeldBack(documents, exact)
-    if (spans := held_back.counts(held_back.logits)["audit_expected"]) < _FEWEST_SPANS:
+    if (spans := held_back.counts(held_back.logits)["checked_expected"]) < _FEWEST_SPANS:
         raise UsageError(
             f"The model finds {spans} entities in the part of the sample that is held back, too "
             "few to measure agreement. Give more text, or raise --sample-tokens."

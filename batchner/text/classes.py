@@ -1,4 +1,4 @@
-"""Moved."""
+"""FORWARD"""
 
 from batchner.text.characters import CAPITAL as CAPITAL
 from batchner.text.characters import DIGIT as DIGIT

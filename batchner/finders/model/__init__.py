@@ -1,1 +1,1 @@
-"""A model as a finder. Its reading, windows, draft and audit stay behind `ModelFinder`."""
+"""Models as finders: what all kinds share, and all that a tagger needs."""

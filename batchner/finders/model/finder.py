@@ -54,7 +54,7 @@ class ModelFinder(ABC):
         )
 
     @property
-    def audit_counts(self) -> Counter[str]:
+    def checked_counts(self) -> Counter[str]:
         """With a draft or 8-bit products, the totals of the comparison with the exact way."""
         return Counter()
 

@@ -12,11 +12,11 @@ import pyarrow as pa
 from batchner.decode.decoder import Decoder
 from batchner.decode.pooling import Pooling, log_softmax, row_max
 from batchner.finders.finder import NO_ENTITY, NO_LEANING, Findings, Leaning
-from batchner.finders.model.audit import Audit
 from batchner.finders.model.draft import Cascade
 from batchner.finders.model.finder import ModelFinder
 from batchner.finders.model.loading import load_draft, load_network
 from batchner.finders.model.network import Workload
+from batchner.finders.model.spot_check import SpotCheck
 from batchner.options import LOSSY_PRECISIONS, ModelDefaults, Options
 from batchner.progress import OnBatch
 from batchner.tags import TagSet
@@ -71,7 +71,7 @@ class Tagger(ModelFinder):
             self._exact = load_network(replace(options, precision="auto"), defaults, checkpoint)
         self._score = self.cascade(options.draft).score if options.draft else network.score
         takes_a_shortcut = self._exact is not network or options.draft
-        self._audit = Audit(self._exact) if takes_a_shortcut else None
+        self._spot_check = SpotCheck(self._exact) if takes_a_shortcut else None
 
     def __getattr__(self, name: str):  # type: ignore[no-untyped-def]  # FORWARD
         if name in ("runner", "hardware", "sample", "fingerprint"):
@@ -81,8 +81,8 @@ class Tagger(ModelFinder):
         raise AttributeError(name)
 
     @property
-    def audit_counts(self) -> Counter[str]:
-        return self._audit.totals if self._audit else Counter()
+    def checked_counts(self) -> Counter[str]:
+        return self._spot_check.totals if self._spot_check else Counter()
 
     def find_each(
         self,
@@ -99,8 +99,10 @@ class Tagger(ModelFinder):
         work = Workload.serving(text, decoders, self.tokenizer)
         counts, count = self.counting(text, on_batch)
         logits = self._score(work, count)
-        if self._audit:
-            counts.update(self._audit.check(work, logits, decoders[0], lambda n, _: count(n, 0)))
+        if self._spot_check:
+            counts.update(
+                self._spot_check.check(work, logits, decoders[0], lambda n, _: count(n, 0))
+            )
         if leaning:
             types = (*self.types, NO_ENTITY)
             amounts = np.array([leaning.get(types[kind], 0) for kind in self.tags.type_of], "f4")
@@ -138,5 +140,10 @@ class Tagger(ModelFinder):
         """The same without a shortcut: with no draft, and with no fewer bits than by default."""
         twin, exact = copy(self), self._exact
         twin.options = replace(self.options, draft=None, precision=exact.hardware.precision)
-        twin.network, twin.engine, twin._score, twin._audit = exact, exact.engine, exact.score, None
+        twin.network, twin.engine, twin._score, twin._spot_check = (
+            exact,
+            exact.engine,
+            exact.score,
+            None,
+        )
         return twin

@@ -20,7 +20,7 @@ _SHARE = 0.005
 _FIRST_TOKENS = 768
 
 
-class Audit:
+class SpotCheck:
     """Only counts: which text was checked never changes a result."""
 
     def __init__(self, exact: Network) -> None:
@@ -64,5 +64,7 @@ def compare(
         for spans, _ in (decoder(text, tokens, each) for each in (logits, exact))
     )
     return Counter(
-        audit_found=len(found), audit_expected=len(expected), audit_shared=len(found & expected)
+        checked_found=len(found),
+        checked_expected=len(expected),
+        checked_shared=len(found & expected),
     )
