@@ -136,6 +136,11 @@ def test_agrees_with_the_libraries():
     assert found(ALL, ", ".join(digits)) == list(filter(luhn.is_valid, digits))
 
     examples = map(phonenumbers.example_number, sorted(phonenumbers.SUPPORTED_REGIONS))
+    personal = phonenumbers.example_number_for_type(
+        "GB", phonenumbers.PhoneNumberType.PERSONAL_NUMBER
+    )
+    codes = sorted(phonenumbers.COUNTRY_CODES_FOR_NON_GEO_REGIONS)
+    examples = [*examples, personal, *map(phonenumbers.example_number_for_non_geo_entity, codes)]
     style = phonenumbers.PhoneNumberFormat.INTERNATIONAL
     numbers = [phonenumbers.format_number(number, style) for number in examples]
     assert found(ALL, "; ".join(numbers)) == numbers

@@ -3,7 +3,7 @@
 import ipaddress
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from operator import itemgetter
 
@@ -31,7 +31,10 @@ HOME_REGIONS = (
     *("US", "CA", "GB", "DE", "FR", "IT", "ES", "NL", "BE", "CH", "AT", "IE", "SE", "NO"),
     *("DK", "PL", "PT", "TR", "IN", "CN", "JP", "KR", "AU", "NZ", "BR", "MX", "ZA"),
 )
-_KINDS_OF_LINE = ("fixed_line", "mobile", "toll_free", "premium_rate", "shared_cost", "voip", "uan")
+_KINDS_OF_LINE = (
+    *("fixed_line", "mobile", "toll_free", "premium_rate", "shared_cost", "voip", "uan"),
+    *("personal_number", "pager", "voicemail"),
+)
 _PHONE_CUES = (
     *("tel", "telephone", "phone", "mobile", "cell", "fax", "call", "dial", "whatsapp", "sms"),
     *("tél", "téléphone", "telefon", "teléfono", "telefono", "telefone", "telefoon"),
@@ -225,22 +228,28 @@ def _is_north_american(digits: str) -> bool:
 
 
 def _is_national(digits: str) -> bool:
-    return bool(_plan(HOME_REGIONS).fullmatch(digits))
+    return bool(_home_plan().fullmatch(digits))
 
 
 @cache
 def _country_plan(code: str) -> re.Pattern[str]:
-    return _plan(COUNTRY_CODE_TO_REGION_CODE.get(int(code), ()))
+    """Some codes, such as 800 and those of satellite telephones, belong to no region."""
+    regions = map(PhoneMetadata.metadata_for_region, COUNTRY_CODE_TO_REGION_CODE.get(int(code), ()))
+    return _plan([*regions, PhoneMetadata.metadata_for_nongeo_region(int(code))])
 
 
 @cache
-def _plan(regions: tuple[str, ...]) -> re.Pattern[str]:
+def _home_plan() -> re.Pattern[str]:
+    return _plan(map(PhoneMetadata.metadata_for_region, HOME_REGIONS))
+
+
+def _plan(regions: Iterable[PhoneMetadata | None]) -> re.Pattern[str]:
     """All the national numbers of these regions, with or without their trunk prefix.
 
     The plans of libphonenumber are applied directly, as its own matcher is far too slow.
     """
     plans = []
-    for metadata in filter(None, map(PhoneMetadata.metadata_for_region, regions)):
+    for metadata in filter(None, regions):
         kinds = filter(None, (getattr(metadata, kind) for kind in _KINDS_OF_LINE))
         numbers = filter(None, (kind.national_number_pattern for kind in kinds))
         plans.append(f"(?:{metadata.national_prefix or ''})?(?:{'|'.join(numbers)})")
