@@ -6,9 +6,10 @@ from batchner.errors import BatchnerError, UsageError
 
 if TYPE_CHECKING:
     from batchner.annotator.annotator import Annotator
+    from batchner.redaction.redactor import Redactor
     from batchner.results.tables import scan_entities
 
-__all__ = ["Annotator", "BatchnerError", "UsageError", "scan_entities"]
+__all__ = ["Annotator", "BatchnerError", "Redactor", "UsageError", "scan_entities"]
 
 
 def __getattr__(name: str) -> object:
@@ -17,6 +18,10 @@ def __getattr__(name: str) -> object:
         from batchner.annotator.annotator import Annotator
 
         return Annotator
+    if name == "Redactor":
+        from batchner.redaction.redactor import Redactor
+
+        return Redactor
     if name == "scan_entities":
         from batchner.results.tables import scan_entities
 

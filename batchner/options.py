@@ -18,9 +18,6 @@ NO_MODEL = "none"
 OTHER_LANGUAGES = "other"
 LANGUAGE_COLUMN = "language"
 PATTERNS = ("EMAIL", "PHONE", "CARD", "IBAN", "IP", "URL", "SSN")
-REDACTION_MODELS = ("openai/privacy-filter", DEFAULT_MODEL)
-REDACTION_STYLES = ("tag", "mask", "pseudonym")
-KEY_VARIABLE = "BATCHNER_KEY"
 DEFAULT_PART_ROWS = 100_000
 #: The text annotated at once: enough to fill a large GPU's batches several times over.
 BUFFER_BYTES = 1 << 20

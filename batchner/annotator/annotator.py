@@ -87,10 +87,6 @@ class Annotator:
         return self._loaded
 
     @property
-    def finders(self) -> "Annotator":  # FORWARD
-        return self
-
-    @property
     def models(self) -> list[ModelFinder]:
         return self._loaded.models
 

@@ -1,62 +1,78 @@
-"""From all that was found to the stretches to hide. Where finders differ, the most is hidden."""
+"""From all that was found to the values to hide. Where finders differ, the most is hidden."""
 
+import re
 from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 
-from batchner.annotator.finders import Candidates
-from batchner.finders.merge import NO_ENTITY, overlap_groups
-from batchner.finders.names import PERSON
-from batchner.redaction.addresses import ACCOUNT, ADDRESS, PLACE, whole_addresses
-from batchner.redaction.escapes import outside_colour_codes
-from batchner.redaction.recurrence import recurrences
-from batchner.text.characters import Characters
-from batchner.text.classes import LETTER, MARK, UNSPACED, classes_of
+from batchner.finders.finder import NO_ENTITY, overlap_groups
+from batchner.ragged import mask_of, ranges, runs_of
+from batchner.redaction.content import Content, Role
+from batchner.redaction.cues import Cues
+from batchner.redaction.ordinary import is_no_name
+from batchner.redaction.recurrence import is_person, recurrences
+from batchner.text.characters import CAPITAL, LETTER, MARK, SPACE, UNSPACED, Characters, is_hangul
 from batchner.text.spans import Spans
 
-#: One name for each type, whichever finder gave it.
-_TYPES = {
-    "private_person": PERSON,
-    "private_address": ADDRESS,
-    "private_email": "EMAIL",
-    "private_phone": "PHONE",
-    "private_url": "URL",
-    "private_date": "DATE",
-    "account_number": ACCOUNT,
-    "secret": "SECRET",
-}
-#: What a model finds that is not personal data.
-_IMPERSONAL = ("ORG", "MISC")
-#: Classing takes eight bytes a character on the way.
-_BLOCK = 1 << 18
+UNREAD = "UNREAD"
+#: Where a pattern has found one of these, it has the whole of it.
+_EXACT = {"EMAIL", "PHONE", "CARD", "IBAN", "SSN", "IP"}
 
 
-def spans_to_hide(
-    found: Candidates, characters: Characters, rows: np.ndarray, types: Collection[str] | None
+def values_to_hide(
+    of_rules: Spans,
+    of_models: Spans,
+    cues: Cues,
+    content: Content,
+    rows: np.ndarray,
+    types: Collection[str],
 ) -> Spans:
-    """In text order, and apart. `rows` has the row of each text."""
-    of_models = Spans.joined(found.of_models)
-    if types is None:
-        of_models = of_models.picked(~of_models.has_label(_IMPERSONAL))
-    if len(of_models):
-        of_models = _as_whole_words(of_models, characters)
-    spans = Spans.joined([_renamed(each) for each in (*found.of_rules, of_models)])
-    spans = outside_colour_codes(spans, characters)
-    allowed = spans.picked(spans.has_label([NO_ENTITY]))
-    wanted = {_TYPES.get(name, name) for name in types or spans.label_names}
+    """In text order, and apart. `rows` has the row of each text of the content."""
+    characters = content.characters
+    of_cues = cues.find(characters)
+    # A model that leans takes in the caption before a number, and the words after it.
+    exact = Spans.joined(
+        [
+            of_rules.picked(of_rules.has_label(_EXACT & set(types))),
+            of_cues.picked(of_cues.has_label([NO_ENTITY])),
+        ]
+    )
+    is_settled = mask_of(ranges(exact.starts, exact.ends - exact.starts), len(content.roles))
+    of_models = _as_whole_words(_cut(of_models, content, is_settled)[0], characters)
+    of_models = _without_ordinary_words(_within_walls(of_models, content), content)
 
-    spans = _outside(spans.picked(spans.has_label(wanted)), allowed)
-    if found.of_models and wanted & {ADDRESS, PLACE}:
-        spans = Spans.joined([spans, whole_addresses(spans, characters)])
-    spans = Spans.joined([spans, recurrences(spans, characters, rows)])
-    return _united(_outside(outside_colour_codes(spans, characters), allowed))
+    # Of spans that cover the same stretch, the first gives its type.
+    found = Spans.joined([of_rules, of_models, of_cues])
+    allowed = found.picked(found.has_label([NO_ENTITY]))
+
+    def wanted(spans: Spans) -> Spans:
+        return _outside(_within_walls(spans.picked(spans.has_label(types)), content), allowed)
+
+    found = wanted(found)
+    again = recurrences(found.picked(~found.has_label([UNREAD])), characters, rows)
+    values = _united(Spans.joined([found, wanted(again)]))
+    for row in cues.rows:
+        if values.has_label(row.cue.grows).any():
+            values = _united(
+                Spans.joined([values, wanted(row.grown(values, content.between_walls))])
+            )
+    return values
+
+
+def pieces_of(
+    values: Spans, content: Content, is_spared: np.ndarray | bool = False
+) -> tuple[Spans, np.ndarray]:
+    """What is replaced of the values, in stored order, and the value that each piece is of."""
+    is_syntax = (content.roles >= Role.JOINT) | is_spared
+    pieces, owners = _cut(values, content, is_syntax, content.follows_syntax)
+    order = np.argsort(content.starts[pieces.starts])
+    return pieces.picked(order), owners[order]
 
 
 def _as_whole_words(spans: Spans, characters: Characters) -> Spans:
     """A model's span may stop inside a word or a number, or take in the punctuation beside it."""
-    blocks = np.array_split(characters.code_points, len(characters.code_points) // _BLOCK + 1)
-    classes = np.concatenate([classes_of(block) for block in blocks])
+    classes = characters.classes
     in_word = (classes >= LETTER) | (classes == MARK)
     is_inked = in_word | (classes == UNSPACED)
     goes_on = in_word & np.roll(in_word, 1)
@@ -70,9 +86,74 @@ def _as_whole_words(spans: Spans, characters: Characters) -> Spans:
     return replace(spans.picked(has_word), starts=starts[firsts], ends=ends[lasts])
 
 
-def _renamed(spans: Spans) -> Spans:
-    label_names = tuple(_TYPES.get(name, name) for name in spans.label_names)
-    return replace(spans, label_names=label_names, names=None)
+def unread_words(is_unread: np.ndarray, content: Content) -> Spans:
+    """Each run of unread letters, with the spaces and punctuation between them."""
+    classes = content.characters.classes
+    places = np.flatnonzero((classes >= UNSPACED) | (content.roles == Role.WALL))
+    firsts, stops = runs_of(is_unread[places] & (content.roles[places] != Role.WALL))
+    runs = Spans.labelled(UNREAD, places[firsts], places[stops - 1] + 1)
+    # One letter is a symbol, such as a Greek one in a formula. One Chinese sign may be a name.
+    is_sign = (classes[runs.starts] == UNSPACED) | is_hangul(content.code_points[runs.starts])
+    return _as_whole_words(runs.picked((stops - firsts > 1) | is_sign), content.characters)
+
+
+def _without_ordinary_words(spans: Spans, content: Content) -> Spans:
+    """Where a text has capitals, "roamed" is no name. Nor is "city" an address, as a key."""
+    characters = content.characters
+    has_capitals = np.logical_or.reduceat(
+        characters.classes == CAPITAL, characters.text_offsets[:-1]
+    )
+    is_name = (is_person(spans) | spans.has_label(["LOC"])) & has_capitals[
+        spans.texts_in(characters)
+    ]
+    is_doubted = is_name | (content.roles[spans.starts] == Role.KEY)
+    is_doubted &= characters.classes[spans.starts] == LETTER
+    text = characters.text
+    for number in np.flatnonzero(is_doubted).tolist():
+        words = re.split(r"[\W_]+", text[spans.starts[number] : spans.ends[number]])
+        is_doubted[number] = all(map(is_no_name, words)) and max(map(len, words)) > 2
+    return spans.picked(~is_doubted)
+
+
+def _within_walls(spans: Spans, content: Content) -> Spans:
+    """Each cell or string that a span runs through is a value of its own."""
+    roles = content.roles
+    pieces, owners = _cut(spans, content, roles == Role.WALL)
+    # The keys between two names are no names. A key that is one is found by itself.
+    is_alone = np.bincount(owners)[owners] == 1
+    is_key = (roles[pieces.starts] == Role.KEY) & (
+        content.characters.classes[pieces.starts] == LETTER
+    )
+    pieces = pieces.picked(is_alone | ~is_key)
+
+    # Half a number would not parse.
+    starts, ends = runs_of(roles == Role.NUMBER)
+    is_number = roles[pieces.starts] == Role.NUMBER
+    numbers = np.searchsorted(ends, pieces.starts[is_number], "right")
+    pieces.starts[is_number], pieces.ends[is_number] = starts[numbers], ends[numbers]
+    return pieces
+
+
+def _cut(
+    spans: Spans, content: Content, is_syntax: np.ndarray, follows_cut: np.ndarray | None = None
+) -> tuple[Spans, np.ndarray]:
+    """The pieces between the syntax, without blanks at their edges, and the span of each."""
+    characters = content.characters
+    lengths = spans.ends - spans.starts
+    positions, owners = ranges(spans.starts, lengths), np.repeat(np.arange(len(spans)), lengths)
+    opens_piece = is_syntax if follows_cut is None else is_syntax | follows_cut
+    numbers = np.cumsum(opens_piece[positions]) + owners
+    is_blank = (characters.classes[positions] == SPACE) | characters.is_one_of(positions, ",;")
+    is_kept = ~is_syntax[positions] & ~is_blank
+    positions, owners, numbers = positions[is_kept], owners[is_kept], numbers[is_kept]
+
+    firsts = np.flatnonzero(np.diff(numbers, prepend=-1))
+    lasts = np.roll(mask_of(firsts, len(numbers)), -1)
+    owners = owners[firsts]
+    pieces = replace(spans.picked(owners), starts=positions[firsts], ends=positions[lasts] + 1)
+    has_word = np.logical_or.reduceat(characters.classes[positions] >= UNSPACED, firsts)
+    is_worth_hiding = has_word | (pieces.ends - pieces.starts == lengths[owners])
+    return pieces.picked(is_worth_hiding), owners[is_worth_hiding]
 
 
 def _outside(spans: Spans, allowed: Spans) -> Spans:

@@ -1,29 +1,21 @@
 """The job's product for `batchner redact`: the rows, with their texts redacted."""
 
-from collections import Counter
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import numpy as np
-import pyarrow as pa
-
 from batchner.corpus.records import Chunk
 from batchner.errors import UsageError
-from batchner.job.product import Product, texts_of
-from batchner.options import KEY_VARIABLE, Options
-from batchner.output.layout import Column, Layout
+from batchner.job.product import Made, Product, texts_of
+from batchner.options import Options
+from batchner.output.footer import Column, Layout
 from batchner.progress import OnBatch
-from batchner.redaction.hiding import spans_to_hide
-from batchner.redaction.search import search
-from batchner.redaction.styles import check_value, key_from_environment, replaced, replacements
-from batchner.text.characters import Characters
+from batchner.redaction.options import DEFAULT_CAUTION, KEY_VARIABLE, RedactionOptions, token_of
+from batchner.redaction.redactor import Redactor
 
 if TYPE_CHECKING:
     from batchner.annotator.annotator import Annotator
-
-#: Before a type, it names the count of its hidden spans.
-HIDDEN = "hidden:"
 
 
 @dataclass(frozen=True)
@@ -32,47 +24,48 @@ class Redaction(Product):
 
     is_private: ClassVar[bool] = True
     environment: ClassVar[tuple[str, ...]] = (KEY_VARIABLE,)
+    secrets: ClassVar[tuple[str, ...]] = (KEY_VARIABLE, "cues")
 
-    style: str
+    options: RedactionOptions
     key_check: str | None
 
     @classmethod
-    def in_style(cls, style: str) -> "Redaction":
-        return cls(style, check_value(key_from_environment()) if style == "pseudonym" else None)
+    def of(cls, options: RedactionOptions) -> "Redaction":
+        return cls(options, _key_check(options))
 
     def settings(self) -> dict[str, Any]:
-        return {"style": self.style, KEY_VARIABLE: self.key_check}
+        options = self.options
+        tables = b"".join(content for _, content in options.cues)
+        return {
+            "style": options.style,
+            "types": options.types and sorted(options.types),
+            "caution": None if options.caution == DEFAULT_CAUTION else options.caution,
+            "cues": hashlib.sha256(tables).hexdigest() if tables else None,
+            KEY_VARIABLE: self.key_check,
+        }
 
     def columns(self, options: Options, text_columns: Sequence[str]) -> list[Column]:
         return []
 
     def make(
         self, annotator: "Annotator", chunks: Sequence[Chunk], layout: Layout, on_batch: OnBatch
-    ) -> tuple[list[pa.Table], Counter[str]]:
-        texts, counts = self.redact(annotator, *texts_of(chunks), on_batch)
+    ) -> Made:
+        if _key_check(self.options) != self.key_check:
+            raise UsageError(f"A worker has another {KEY_VARIABLE} than the job. Give all one key.")
+        redactor = Redactor.of(annotator, self.options, self.options.key())
+        texts, rows = texts_of(chunks)
+        hidden, counts = redactor.hide(texts, rows, on_batch)
+        redacted = redactor.texts_of(hidden, texts)
         tables, start = [], 0
         for chunk in chunks:
-            own_texts = texts.slice(start, len(chunk.texts))
+            own_texts = redacted.slice(start, len(chunk.texts))
             tables.append(layout.table(chunk.row_texts.replaced_in(chunk.table, own_texts), {}))
             start += len(own_texts)
-        return tables, counts
+        return Made(tables, +counts, redactor.spans_of(hidden, texts))
 
-    def redact(
-        self, annotator: "Annotator", texts: pa.Array, rows: np.ndarray, on_batch: OnBatch
-    ) -> tuple[pa.Array, Counter[str]]:
-        """`rows` has the row of each text."""
-        characters = Characters.of(texts)
-        found = search(annotator.finders, characters, on_batch)
-        hidden = spans_to_hide(found, characters, rows, annotator.options.types)
-        new = replacements(hidden, characters, self.style, self._key())
-        counts = found.counts + Counter(entities=len(hidden))
-        for label, count in zip(hidden.label_names, np.bincount(hidden.labels), strict=False):
-            counts[HIDDEN + label] = int(count)
-        return replaced(characters, hidden, new, texts.is_null()), +counts
 
-    def _key(self) -> bytes:
-        if self.key_check is None:
-            return b""
-        if check_value(key := key_from_environment()) != self.key_check:
-            raise UsageError(f"A worker has another {KEY_VARIABLE} than the job. Give all one key.")
-        return key
+def _key_check(options: RedactionOptions) -> str | None:
+    """Tells one key from another. Stand-ins that were made without one differ from both."""
+    if key := options.key():
+        return token_of("", key)[:8]
+    return "no key" if options.style == "surrogate" else None

@@ -1,7 +1,8 @@
 """What is found once in a row is hidden wherever it recurs in that row.
 
 Only letters and digits are compared, without case or accents, so "Zoë Hart" recurs in
-"zoe_hart.pdf" and in "#ZoeHart2", though not in "Zoe Hartley".
+"zoe_hart.pdf" and in "#ZoeHart2", though not in "Zoe Hartley". Cue words are looked for in the same
+way, so that "date of birth" is also dateOfBirth.
 """
 
 import re
@@ -16,15 +17,20 @@ from ahocorasick_rs import AhoCorasick
 
 from batchner.finders.names import PERSON, kind_of
 from batchner.ragged import offsets_of, ranges
-from batchner.redaction.escapes import unescaped
-from batchner.text.characters import END_OF_TEXT, Characters
-from batchner.text.classes import CAPITAL, DIGIT, LETTER, MARK, UNSPACED, classes_of, is_hangul
+from batchner.redaction.ordinary import ordinary_words
+from batchner.text.characters import (
+    CAPITAL,
+    DIGIT,
+    END_OF_TEXT,
+    LETTER,
+    MARK,
+    UNSPACED,
+    Characters,
+    classes_of,
+    is_hangul,
+)
 from batchner.text.spans import Spans
 
-#: Names that are everyday words too. Like those of two letters, they recur with their capital.
-_EVERYDAY = frozenset(
-    {"and", "the", "for", "you", "can", "may", "will", "bill", "mark", "hope", "long", "best"}
-)
 #: How these are written where only ASCII will do, as on a card or in a file's name.
 _IN_ASCII = str.maketrans(
     {"ß": "ss", "ä": "ae", "ö": "oe", "ü": "ue", "ø": "oe", "å": "aa", "æ": "ae"}
@@ -34,30 +40,20 @@ _LATIN_LETTER = re.compile(r"LATIN \w+ LETTER (?:DOTLESS )?(\w)\b")
 _AFTER_THE_ACCENTS = 0x370
 #: The characters searched at once, which bounds the memory that a long document takes.
 _BLOCK = 1 << 18
-#: What punctuation and white space may add to a value that crosses into the next block.
+#: How far a phrase may reach into the next block.
 _SLACK = 1 << 12
+#: The letters of a value that is looked for again. Longer ones would cost more than linear time.
+_LONGEST_VALUE = 200
 
 
 def recurrences(found: Spans, characters: Characters, rows: np.ndarray) -> Spans:
     """`rows` has the row of each text. Each word of a person's name also recurs alone."""
-    if not len(found):
-        return found
-    as_stored = _recurrences(found, characters, rows)
-    # Both readings are needed: the path C:\nancy holds no line break.
-    if (code_points := unescaped(characters)) is None:
-        return as_stored
-    spelt_out = replace(characters, code_points=code_points)
-    return Spans.joined([as_stored, _recurrences(found, spelt_out, rows)])
-
-
-def _recurrences(found: Spans, characters: Characters, rows: np.ndarray) -> Spans:
     sought, values, has_capital = _sought(found, characters.code_points)
     if not len(sought):
         return sought
     distinct = pa.array(values).dictionary_encode()
     spellings, numbers = distinct.dictionary.to_pylist(), distinct.indices.to_numpy()
-    reach = int((sought.ends - sought.starts).max()) + _SLACK
-    recurring, starts, ends, is_capital = _whole_matches(spellings, characters.code_points, reach)
+    recurring, starts, ends = places_of(spellings, characters.code_points)
 
     # One automaton serves all the rows, so a hit counts only if its own row has the value.
     pairs = rows[sought.texts_in(characters)] * len(spellings) + numbers
@@ -66,16 +62,22 @@ def _recurrences(found: Spans, characters: Characters, rows: np.ndarray) -> Span
     places = np.searchsorted(pairs, wanted).clip(max=len(pairs) - 1)
     originals = sources[places]
 
-    is_everyday = np.array([len(value) == 2 or value in _EVERYDAY for value in spellings])
-    lost_capital = has_capital[originals] & (is_capital == 0)
-    is_hidden = (pairs[places] == wanted) & ~(is_everyday[recurring] & lost_capital)
+    # Maria Stone keeps her kidney stone, but not stone_m.pdf.
+    is_ordinary = np.array([len(value) == 2 or value in ordinary_words() for value in spellings])
+    lost_capital = has_capital[originals] & (characters.classes[starts] != CAPITAL)
+    is_joined = characters.is_one_of(starts - 1, "@#_") | characters.is_one_of(ends, "@_0123456789")
+    is_spared = is_ordinary[recurring] & lost_capital & ~is_joined
+    is_hidden = (pairs[places] == wanted) & ~is_spared
     return replace(sought.picked(originals), starts=starts, ends=ends).picked(is_hidden)
+
+
+def is_person(spans: Spans) -> np.ndarray:
+    return spans.has_label([name for name in spans.label_names if kind_of(name) == PERSON])
 
 
 def _sought(found: Spans, code_points: np.ndarray) -> tuple[Spans, list[str], np.ndarray]:
     """The spans to look for, the plain form of each, and whether it begins with a capital."""
-    is_person = found.has_label([name for name in found.label_names if kind_of(name) == PERSON])
-    sought = Spans.joined([found, _words_of(found.picked(is_person), code_points)])
+    sought = Spans.joined([found, _words_of(found.picked(is_person(found)), code_points)])
     lengths = sought.ends - sought.starts
     spelt, offsets = code_points[ranges(sought.starts, lengths)], offsets_of(lengths)
     classes, positions = _letters_of(spelt)
@@ -83,16 +85,21 @@ def _sought(found: Spans, code_points: np.ndarray) -> tuple[Spans, list[str], np
     as_written = str(spelt[positions].astype("<u4").data, "utf-32-le")
     rows, values = [], []
     for row, (first, stop) in enumerate(pairwise(edges)):
-        if stop - first > 1:
-            forms = _forms_of(as_written[first:stop])
+        letters = as_written[first:stop]
+        if (2 if letters.isdigit() else 1) < len(letters) <= _LONGEST_VALUE:
+            forms = _forms_of(letters)
             rows += [row] * len(forms)
             values += forms
     has_capital = classes[offsets[rows]] == CAPITAL
     return sought.picked(np.array(rows, int)), values, has_capital
 
 
+def forms_of(text: str) -> list[str]:
+    """The plain forms of its letters and digits. Müller recurs as muller and as mueller."""
+    return _forms_of("".join(filter(str.isalnum, text)))
+
+
 def _forms_of(letters: str) -> list[str]:
-    """Müller recurs as muller and as mueller."""
     if letters.isascii():
         return [letters.lower()]
     forms = (letters, "".join(each.lower()[0] for each in letters).translate(_IN_ASCII))
@@ -145,12 +152,12 @@ def _words_of(names: Spans, code_points: np.ndarray) -> Spans:
     return words.picked((classes[is_first] == CAPITAL) | ~has_capitals)
 
 
-def _whole_matches(values: list[str], code_points: np.ndarray, reach: int) -> np.ndarray:
-    """For each match that cuts no word: its value's number, start, end, and 1 for a capital."""
-    automaton, found = AhoCorasick(values), []
+def places_of(forms: list[str], code_points: np.ndarray) -> np.ndarray:
+    """For each match that cuts no word: the number of its form, its start and its end."""
+    automaton, found = AhoCorasick(forms), [np.zeros((3, 0), int)]
     for first in range(0, len(code_points), _BLOCK):
         origin = max(first - 1, 0)
-        block = np.append(code_points[origin : first + _BLOCK + reach], np.uint8(ord(" ")))
+        block = np.append(code_points[origin : first + _BLOCK + _SLACK], np.uint8(ord(" ")))
         classes, positions = _letters_of(block)
         hits = automaton.find_matches_as_indexes(_levelled(block[positions]), overlapping=True)
         numbers, firsts, stops = np.fromiter(chain.from_iterable(hits), int).reshape(-1, 3).T
@@ -159,7 +166,7 @@ def _whole_matches(values: list[str], code_points: np.ndarray, reach: int) -> np
             ends += has_mark
         is_own = (first <= origin + starts) & (origin + starts < first + _BLOCK)
         is_whole = _is_edge(classes, starts) & _is_edge(classes, ends)
-        matches = np.stack([numbers, origin + starts, origin + ends, classes[starts] == CAPITAL])
+        matches = np.stack([numbers, origin + starts, origin + ends])
         found.append(matches[:, is_own & is_whole])
     return np.concatenate(found, axis=1)
 

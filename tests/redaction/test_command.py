@@ -5,6 +5,8 @@ import contextlib
 import json
 import re
 import shutil
+import subprocess
+import sys
 import zlib
 from pathlib import Path
 
@@ -106,15 +108,16 @@ def test_no_byte_written_holds_a_planted_value(redact, options):
     write("user=zelda/quimby.txt", text + "!")
     write("user=zelda/quimby-copy.txt", text + "!")
     write("user=zelda/quimby.docx", text)
+    write("user=zelda/quimby.odt", text)
     write("user=zelda/quimby-gone.txt", text + "?")
     table = pa.table({"text": pa.array([text]).dictionary_encode()}, metadata={"by": NAME})
     pq.write_table(table, "in/user=zelda/b.parquet")
     write("b.jsonl", {"text": "fine"}, f'{{"text": "{NAME} {CARD}', {"text": {NAME: CARD}})
     write("c.csv", "text,owner", f"{NAME} paid,{NAME}", f"{NAME},{CARD},{EMAIL}")
 
-    options = ("--style", "pseudonym", "--max-rejects", 3, *options)
+    options = ("--style", "pseudonym", "--max-rejects", 4, *options)
     results = [redact(*options)]
-    assert results[0].json["rejected"] == 3
+    assert results[0].json["rejected"] == 4
     Path("in/user=zelda/quimby-gone.txt").unlink()
     write("user=zelda/quimby-new.txt", text + "...")
     results.append(redact(*options))
@@ -195,7 +198,7 @@ def test_a_rerun_goes_on_with_the_same_key_and_refuses_another(redact, monkeypat
     first, second = rows()
     assert first == second
 
-    monkeypatch.setenv("BATCHNER_KEY", "another")
+    monkeypatch.setenv("BATCHNER_KEY", "another-secret-of-some-length")
     assert "BATCHNER_KEY" in redact("--style", "pseudonym", code=2).stderr
     redact("--style", "pseudonym", "--overwrite")
     assert rows()[0] == rows()[1] != first
@@ -241,7 +244,7 @@ def test_a_model_reads_the_markup_too(cli, real_model):
         (f"\x1b[32m10.1.2.3 \x1b[1;33m{CARD}", "\x1b[32m[IP] \x1b[1;33m[CARD]"),
         ("\x1b[0m\x1b[31mzq@example.org\x1b[0m ok", "\x1b[0m\x1b[31m[EMAIL]\x1b[0m ok"),
         (r"https:\/\/example.org\/zq zq\_1@example.org", "[URL] [EMAIL]"),
-        ("zq1987@exam=\r\nple.org id=41", "[EMAIL] id=41"),
+        ("zq1987@exam=\r\nple.org id=41", "[EMAIL]=\r\n[EMAIL] id=41"),
         ("50%ff \\ud800 &nosuch; %03 &amp;", "50%ff \\ud800 &nosuch; %03 &amp;"),
     ],
 )
@@ -272,7 +275,67 @@ def test_terms_keep_their_punctuation_inside_markup(redact):
     assert rows() == [{"text": link.format("[USER]")}]
 
 
-def test_a_pipe_is_refused(cli):
-    result = cli("redact", "-", "-o", "-", *RULES)
-    assert result.code == 2
-    assert "cannot be used in a pipe" in result.stderr
+def test_a_pipe_keeps_the_bytes_of_all_that_it_does_not_hide():
+    line = '{"n": 1.50, "to":["%s"],  "text": "caf\\u00e9, pin %s"}\n'
+    command = [sys.executable, "-m", "batchner", "redact", "-", "-o", "-", "--text-column", "*"]
+    done = subprocess.run(
+        [*command, *RULES], input=line % (EMAIL, 7305), text=True, capture_output=True, check=True
+    )
+    assert done.stdout == line % ("[EMAIL]", "[SECRET]")
+
+
+def test_the_audit_has_the_original_texts_with_what_was_hidden(cli, redact):
+    write("a.jsonl", {"text": f"<b>Zelda</b> Quimby, {EMAIL}"})
+    redact("--audit", "audit")
+    assert rows() == [{"text": "<b>[PER]</b> [PER], [EMAIL]"}]
+    [row] = pq.read_table("audit").to_pylist()
+    hidden = [row["text"][each["start"] : each["end"]] for each in row["entities"]]
+    assert hidden == ["Zelda", "Quimby", EMAIL]
+    assert EMAIL in cli("show", "audit").stdout
+
+
+def test_the_summary_counts_the_rows_that_no_model_reads(cli, real_model):
+    write("a.jsonl", {"text": "请把发票寄给赵文静。王"}, {"text": "TNF-α rose."})
+    result = cli("redact", "in", "-o", "out", "--model", real_model, "--json")
+    assert rows() == [{"text": "[UNREAD]"}, {"text": "TNF-α rose."}]
+    assert result.json["rows_with_unread"] == 1
+    assert "In 1 row, words that no model" in result.stderr
+
+
+def test_types_are_named_as_the_summary_prints_them(redact):
+    write("a.jsonl", {"text": f"4 Elm Street, pin 7305, {EMAIL}"})
+    assert redact("--types", "ADDRESS,SECRET").json["hidden"] == {"ADDRESS": 1, "SECRET": 1}
+    assert "--types" in redact("--types", "ADDRESS", code=2).stderr
+
+
+def test_cues_are_known_by_their_content_and_stored_without_it(redact):
+    table = '[[cue]]\ntype = "CODE"\nafter = ["locker", "quimby"]\nvalue = "[0-9]+"\n'
+    write("a.jsonl", {"text": "Locker 12"})
+    write("../cues/a.toml", table)
+    results = [redact("--cues", "cues/a.toml")]
+    assert rows() == [{"text": "Locker [CODE]"}]
+    Path("cues/a.toml").rename("cues/b.toml")
+    assert redact("--cues", "cues/b.toml").json["skipped"] == 1
+    write("../cues/b.toml", table.replace("+", "{2}"))
+    results.append(redact("--cues", "cues/b.toml", code=2))
+    assert "--cues" in results[-1].stderr
+    assert "--caution is 6" in redact("--cues", "cues/b.toml", "--caution", 6, code=2).stderr
+    shutil.rmtree("cues")
+    assert leaks(*results) == []
+
+
+def test_the_check_value_of_the_key_differs_between_outputs(redact):
+    write("a.jsonl", {"text": EMAIL})
+    checks = set()
+    for output in ("out", "twin"):
+        redact("-o", output, "--style", "pseudonym")
+        footer = pq.read_metadata(min(Path(output).glob("*.parquet"))).metadata[b"batchner"]
+        checks.update(re.findall(rb'"BATCHNER_KEY": ?"(\w+)"', footer))
+    assert len(checks) == 2
+
+
+def test_stand_ins_with_and_without_the_secret_never_share_an_output(redact, monkeypatch):
+    write("a.jsonl", {"text": NAME})
+    redact("--style", "surrogate")
+    monkeypatch.delenv("BATCHNER_KEY")
+    assert "BATCHNER_KEY" in redact("--style", "surrogate", code=2).stderr

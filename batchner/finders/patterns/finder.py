@@ -7,13 +7,11 @@ from itertools import chain
 import numpy as np
 
 from batchner.errors import UsageError
-from batchner.finders.finder import Findings
-from batchner.finders.merge import NO_ENTITY
+from batchner.finders.finder import NO_ENTITY, Findings
 from batchner.finders.patterns.catalogue import BUILT_IN
 from batchner.finders.patterns.pattern import Pattern, Sieve, matches_of, syntax_error
 from batchner.progress import OnBatch
-from batchner.text.characters import Characters
-from batchner.text.classes import DIGIT, LETTER, classes_of
+from batchner.text.characters import DIGIT, LETTER, Characters, classes_of
 from batchner.text.spans import Spans
 
 _FIRST_GROUP = r"^\D*\d+[^\d(+]+"

@@ -1,1 +1,0 @@
-from batchner.text.markup import html_edits, past_markup  # noqa: F401  FORWARD
