@@ -1,6 +1,6 @@
 """From windows to length-sorted batches without padding."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,8 @@ from batchner.ragged import mask_of, offsets_of, ranges
 from batchner.text.windows import Windows
 
 LEAST_FILL = 0.75
+#: The length of a sequence with known logits: beyond the reach of ModernBERT's local attention.
+KNOWN_TOKENS = 72
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,10 @@ class Batch:
     def token_mask(self) -> np.ndarray:
         """Which places hold a token, once the sequences are padded to the longest."""
         return np.arange(self.lengths[0]) < self.lengths[:, None]
+
+
+#: Gives float32 logits for the batch's wanted rows. May be called from several threads at once.
+Forward = Callable[[Batch], np.ndarray]
 
 
 def frame(

@@ -1,24 +1,28 @@
-"""The encoder compiled by OpenVINO, whose fused kernels beat torch's on an x86 CPU."""
+"""The encoder compiled by OpenVINO, whose fused kernels beat torch's on an x86 CPU.
+
+Running a graph needs no torch. `kernels.openvino_graph` writes one down.
+"""
 
 import ctypes
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable
 
 import numpy as np
-import torch
 
 from batchner.concurrency import fork_detector
 from batchner.errors import UsageError
-from batchner.model.batches import Batch
-from batchner.model.blocks import Weights
-from batchner.model.encoder import Encoder
-from batchner.model.forward import Forward, built_on_first_use
+from batchner.model.batches import Batch, Forward
 from batchner.model.hardware import Hardware
-from batchner.model.int8 import activation_ranges
-from batchner.model.kernels import Kernels, Packing
-from batchner.model.kernels.openvino_graph import GraphKernels, Int8GraphKernels, openvino
+from batchner.model.runner import built_on_first_use
+
+# OpenVINO reports its own import over the network if it can load this package.
+sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+import openvino  # noqa: E402
+
+__all__ = ["CompiledForward", "openvino"]
 
 # Padding goes through the products here, so groups are tighter than for attention alone.
 _LEAST_FILL = 0.85
@@ -28,39 +32,29 @@ _is_forked = fork_detector()
 
 
 class CompiledForward:
-    """A `Forward`. `sample` calibrates int8; a forked process runs `on_torch()` instead."""
+    """A `Forward`. A forked process runs `on_torch()` instead."""
 
     def __init__(
-        self, weights: Weights, hardware: Hardware, sample: Batch, on_torch: Callable[[], Forward]
+        self,
+        make_graph: Callable[[], openvino.Model],
+        hardware: Hardware,
+        on_torch: Callable[[], Forward],
     ) -> None:
         self._is_int8 = hardware.precision == "int8"
         self._on_torch = built_on_first_use(on_torch)
         if self._needs_torch():
             return
-        in_bf16 = hardware.dtype.itemsize == 2
-        # In fp32, OpenVINO's product with a fused activation is a fifth slower than its best.
-        graph = GraphKernels(fuses_gelu=in_bf16)
-        if self._is_int8:
-            graph = Int8GraphKernels(activation_ranges(weights, sample))
-        encoder, self._classifier = Encoder(weights, graph), None
-        if in_bf16:
-            # OpenVINO would round the last product too, and logits to steps of up to 1/16.
-            encoder.classifier = lambda stream: stream
-            self._classifier = Kernels(hardware.device, hardware.dtype).exact_linear(
-                weights.classifier
-            )
-        output = encoder(graph.ids, graph.positions, Packing(graph.mask, 0), graph.wanted)
-        model = openvino.Model([output], [graph.ids, graph.positions, graph.mask, graph.wanted])
+        self.graph = make_graph()
         settings = {
             "NUM_STREAMS": hardware.streams,
             "INFERENCE_NUM_THREADS": hardware.cores,
-            "INFERENCE_PRECISION_HINT": "bf16" if in_bf16 else "f32",
+            "INFERENCE_PRECISION_HINT": "bf16" if hardware.float_precision == "bf16" else "f32",
             # Several workers on one machine would all pin themselves to the first cores.
             "ENABLE_CPU_PINNING": False,
             # Kernels are kept for each shape that was met: 5,000 of them by default.
             "CPU_RUNTIME_CACHE_CAPACITY": "200",
         }
-        self._compiled = openvino.Core().compile_model(model, "CPU", settings)
+        self._compiled = openvino.Core().compile_model(self.graph, "CPU", settings)
         self._local = threading.local()
         _ALIVE.add(self)
 
@@ -90,7 +84,7 @@ class CompiledForward:
         wanted = np.zeros(count - count % _ROW_MULTIPLE + _ROW_MULTIPLE, np.int32)
         wanted[:count] = np.flatnonzero(is_token)[group.wanted]
         rows: np.ndarray = self._local.request.infer([ids, positions, mask, wanted])[0][0, :count]
-        return self._classifier(torch.from_numpy(rows)).numpy() if self._classifier else rows
+        return rows
 
 
 def _never_free_inherited() -> None:

@@ -4,28 +4,25 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from batchner.errors import BatchnerError, UsageError
-from batchner.model.batches import Batch
+from batchner.model.batches import KNOWN_TOKENS, Batch, Forward
 from batchner.model.blocks import Weights
 from batchner.model.checkpoint import Checkpoint, loading, longest_window
 from batchner.model.encoder import Encoder
-from batchner.model.forward import (
-    Forward,
-    overflow_guard,
-    packed_forward,
-    require_finite,
-    stock_forward,
-)
+from batchner.model.forward import packed_forward, stock_forward
 from batchner.model.graphs import GraphForward, graph_sizes
 from batchner.model.hardware import Hardware, torch_kernels, torch_threads
 from batchner.model.kernels import Kernels
 from batchner.model.kernels.cuda import FlashKernels, Fp8Kernels, FusedKernels
 from batchner.model.parity import GivingWay, GpuParityCheck, ParityCheck, fault_from, relative_error
+from batchner.model.runner import COMPILED, OverflowGuard, require_finite
 from batchner.model.weights import UnsupportedModelError, weights_of
 from batchner.options import LOSSY_PRECISIONS
 
@@ -40,12 +37,23 @@ _CPU = torch.device("cpu")
 
 
 def build_forward(
-    checkpoint: Checkpoint, hardware: Hardware, sample: Batch, window: int = _USUAL_WINDOW
-) -> tuple[Forward, str]:
+    checkpoint: Checkpoint,
+    hardware: Hardware,
+    sample: Batch,
+    window: int = _USUAL_WINDOW,
+    proven: str | None = None,
+) -> tuple[OverflowGuard, str]:
     """A forward pass that never gives non-finite logits, and its name.
 
     `sample` serves to check it and to calibrate int8. A GPU is checked at `window` too.
+    `proven` names the pass that an earlier check chose. If that is the fastest, it needs no other.
     """
+    in_fp32 = partial(_stock_in_fp32, checkpoint.folder, checkpoint.load_afresh, hardware, sample)
+    if proven:
+        for name, build in islice(_candidates(checkpoint.stock, hardware, sample, in_fp32), 1):
+            if name == proven:
+                with torch_threads(hardware.cores):
+                    return OverflowGuard(build(), hardware.precision, in_fp32), name
     with loading(str(checkpoint.folder)):
         if hardware.on_gpu:
             window = min(window, longest_window(checkpoint.config) or window)
@@ -54,11 +62,11 @@ def build_forward(
         else:
             check = ParityCheck(checkpoint, sample)
     require_finite(check.expected)
-    paths = _Paths(checkpoint, hardware, sample, check)
+    paths = _Paths(checkpoint, hardware, sample, check, in_fp32)
     forward, name = paths.first_sound(checkpoint.stock)
     if hardware.on_gpu:
         forward = GivingWay((forward, name), paths.checked, paths.following)
-    return overflow_guard(forward, hardware.precision, paths.stock_in_fp32), name
+    return OverflowGuard(forward, hardware.precision, in_fp32), name
 
 
 class _Paths:
@@ -68,16 +76,22 @@ class _Paths:
     """
 
     def __init__(
-        self, checkpoint: Checkpoint, hardware: Hardware, sample: Batch, check: ParityCheck
+        self,
+        checkpoint: Checkpoint,
+        hardware: Hardware,
+        sample: Batch,
+        check: ParityCheck,
+        in_fp32: Callable[[], Forward],
     ) -> None:
         self._folder, self._load_afresh = checkpoint.folder, checkpoint.load_afresh
         self._hardware, self._sample, self._check = hardware, sample, check
+        self._in_fp32 = in_fp32
         self._tried: set[str] = set()
         self._last_fault = "its last path has failed"
 
     def first_sound(self, stock: Any) -> tuple[Forward, str]:
         hardware = self._hardware
-        for name, build in self._candidates(stock):
+        for name, build in _candidates(stock, hardware, self._sample, self._in_fp32):
             if name in self._tried:
                 continue
             self._tried.add(name)
@@ -109,34 +123,28 @@ class _Paths:
         """Once a job is under way, more bits than were asked for are better than stopping."""
         if self._hardware.precision in LOSSY_PRECISIONS:
             self._hardware = replace(self._hardware, precision="fp16")
-        return self.first_sound(self._loaded_afresh())
+        with loading(str(self._folder)):
+            stock = self._load_afresh()
+        return self.first_sound(stock)
 
     def checked(self, forward: Forward, batch: Batch) -> tuple[np.ndarray, str | None]:
         return self._check.checked(forward, batch, self._hardware.precision)
 
-    def stock_in_fp32(self) -> Forward:
-        # The checkpoint's own weights may have been narrowed.
-        return _stock(
-            self._loaded_afresh(), self._hardware.device, torch.float32, self._check.batch
-        )
 
-    def _loaded_afresh(self) -> Any:
-        with loading(str(self._folder)):
-            return self._load_afresh()
-
-    def _candidates(self, stock: Any) -> Iterator[tuple[str, Callable[[], Forward]]]:
-        hardware = self._hardware
-        yield from _packed(stock, hardware, self._sample)
-        if hardware.precision not in LOSSY_PRECISIONS:
-            yield STOCK, partial(_stock, stock, hardware.device, hardware.dtype, self._check.batch)
-            if hardware.precision != "fp32":
-                yield f"{STOCK} in fp32", self.stock_in_fp32
+def _candidates(
+    stock: Any, hardware: Hardware, sample: Batch, in_fp32: Callable[[], Forward]
+) -> Iterator[tuple[str, Callable[[], Forward]]]:
+    """Fastest first."""
+    yield from _packed(stock, hardware, sample)
+    if hardware.precision not in LOSSY_PRECISIONS:
+        yield STOCK, partial(_stock, stock, hardware.device, hardware.dtype, sample)
+        if hardware.precision != "fp32":
+            yield f"{STOCK} in fp32", in_fp32
 
 
 def _packed(
     stock: Any, hardware: Hardware, sample: Batch
 ) -> Iterator[tuple[str, Callable[[], Forward]]]:
-    """Fastest first."""
     try:
         weights = weights_of(stock)
     except UnsupportedModelError as reason:
@@ -149,11 +157,12 @@ def _packed(
 
     def on_openvino() -> Forward:
         from batchner.model.compiled import CompiledForward
+        from batchner.model.kernels.openvino_graph import graph_of
 
-        return CompiledForward(weights, hardware, sample, on_torch)
+        return CompiledForward(partial(graph_of, weights, hardware, sample), hardware, on_torch)
 
     if _is_for_openvino(weights, hardware):
-        yield "packed encoder on OpenVINO", on_openvino
+        yield COMPILED, on_openvino
     if hardware.has_flash_attention and dtype != torch.float32 and weights.is_classic:
 
         def graphed(kernels: type[Kernels]) -> Forward:
@@ -183,7 +192,16 @@ def _is_for_openvino(weights: Weights, hardware: Hardware) -> bool:
 
 def _stock(stock: Any, device: torch.device, dtype: torch.dtype, sample: Batch) -> Forward:
     """Convolutions read padding despite the mask, so that a text would depend on its neighbours."""
-    ids = sample.ids[: sample.offsets[1]]
+    ids = sample.ids[: sample.offsets[1]][:KNOWN_TOKENS]
     uneven = Batch.of([ids, ids[:-1]])
     padded, alone = (stock_forward(stock, _CPU, torch.float32, p)(uneven) for p in (True, False))
     return stock_forward(stock, device, dtype, relative_error(padded, alone) < _SAME_IN_FP32)
+
+
+def _stock_in_fp32(
+    folder: Path, load_afresh: Callable[[], Any], hardware: Hardware, sample: Batch
+) -> Forward:
+    # The checkpoint's own weights may have been narrowed.
+    with loading(str(folder)):
+        stock = load_afresh()
+    return _stock(stock, hardware.device, torch.float32, sample)

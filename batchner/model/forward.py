@@ -1,25 +1,15 @@
-"""From a batch to its logits: the packed encoder, the stock model, and a guard for either."""
+"""From a batch to its logits: the packed encoder and the stock model, both on torch."""
 
-import logging
-import threading
-from collections.abc import Callable
 from copy import deepcopy
-from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 
-from batchner.errors import UsageError
-from batchner.model.batches import LEAST_FILL, Batch
+from batchner.model.batches import LEAST_FILL, Batch, Forward
 from batchner.model.encoder import Encoder
 from batchner.model.hardware import Hardware
 from batchner.model.kernels import Packing
-
-log = logging.getLogger(__name__)
-
-#: Gives float32 logits for the batch's wanted rows. May be called from several threads at once.
-Forward = Callable[[Batch], np.ndarray]
 
 # A product's kernel is generated anew for each number of rows; a few spare rows cost less.
 _ROW_MULTIPLE = 8
@@ -36,17 +26,6 @@ def packed_forward(encoder: Encoder) -> Forward:
         )
         logits = encoder(ids, positions, Packing.of(batch, device), wanted)
         return logits[: len(batch.wanted)].cpu().numpy()
-
-    return forward
-
-
-def built_on_first_use(build: Callable[[], Forward]) -> Forward:
-    building, built = threading.Lock(), cache(build)
-
-    def forward(batch: Batch) -> np.ndarray:
-        with building:
-            ready = built()
-        return ready(batch)
 
     return forward
 
@@ -87,29 +66,3 @@ def stock_forward(
         return torch.cat(groups)[torch.from_numpy(batch.wanted).to(device)].float().cpu().numpy()
 
     return forward
-
-
-def overflow_guard(forward: Forward, precision: str, in_fp32: Callable[[], Forward]) -> Forward:
-    """Batches that overflow go to `in_fp32()`, which is built once and only if needed."""
-
-    @built_on_first_use
-    def wider() -> Forward:
-        log.warning("Some batches overflow %s and are computed again in fp32.", precision)
-        return in_fp32()
-
-    def guarded(batch: Batch) -> np.ndarray:
-        logits = forward(batch)
-        if precision != "fp32" and not np.isfinite(logits).all():
-            logits = wider(batch)
-        return require_finite(logits)
-
-    return guarded
-
-
-def require_finite(logits: np.ndarray) -> np.ndarray:
-    if not np.isfinite(logits).all():
-        raise UsageError(
-            "The model gives non-finite logits (NaN or infinity) even in fp32, so its weights are "
-            "damaged or its training diverged. Download or train it again."
-        )
-    return logits

@@ -1,19 +1,33 @@
-"""Choosing the device, the precision and the batch size from what the machine has."""
+"""Choosing the device, the precision and the batch size from what the machine has.
 
+On Linux without a GPU, the choice does not import torch, which a compiled model never needs.
+"""
+
+import ctypes
 import importlib.util
+import os
+import platform
+import re
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any
-
-import torch
+from functools import cache
+from itertools import takewhile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from batchner.concurrency import cpu_limit
 from batchner.errors import UsageError
-from batchner.model.checkpoint import has_experts
 from batchner.model.driver import warn_of_unused_gpu, why_no_gpu
-from batchner.model.kernels.plain import Kernels, OneDnnKernels
 
+if TYPE_CHECKING:
+    import torch
+
+    from batchner.model.kernels import Kernels
+
+#: With these a user hides some of the processor's instructions from the libraries.
+INSTRUCTION_LIMITS = ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY")
 #: Batches in flight: enough that the card still has work after a thread's long wait for the GIL.
 GPU_STREAMS = 6
 _AMPERE, _ADA = (8, 0), (8, 9)
@@ -29,7 +43,8 @@ _BYTES_PER_TOKEN = 128 << 10
 
 @dataclass(frozen=True)
 class Hardware:
-    device: torch.device
+    #: "cpu" or "cuda:N".
+    device_name: str
     precision: str
     #: Tokens in a batch.
     budget: int
@@ -38,14 +53,26 @@ class Hardware:
     threads: int
 
     @property
-    def dtype(self) -> torch.dtype:
-        """With 8-bit products, the type of everything between them."""
-        precision = _cpu_default() if self.precision == "int8" else self.precision
-        return {"fp32": torch.float32, "fp16": torch.float16}.get(precision, torch.bfloat16)
+    def device(self) -> "torch.device":
+        import torch
+
+        return torch.device(self.device_name)
+
+    @property
+    def float_precision(self) -> str:
+        """With 8-bit products, that of everything between them."""
+        return {"int8": _cpu_default(), "fp8": "bf16"}.get(self.precision, self.precision)
+
+    @property
+    def dtype(self) -> "torch.dtype":
+        import torch
+
+        types = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+        return types[self.float_precision]
 
     @property
     def on_gpu(self) -> bool:
-        return self.device.type == "cuda"
+        return self.device_name != "cpu"
 
     @property
     def has_flash_attention(self) -> bool:
@@ -54,18 +81,20 @@ class Hardware:
     @property
     def has_openvino(self) -> bool:
         """Whether OpenVINO is there, and has instructions for this precision."""
-        is_x86 = self.device.type == "cpu" and torch.backends.cpu.get_cpu_capability()[:3] == "AVX"
+        is_x86 = not self.on_gpu and "avx2" in processor().split()
         is_native = self.precision in ("fp32", "int8", _cpu_default())
         return is_x86 and is_native and bool(importlib.util.find_spec("openvino"))
 
     @property
     def cores(self) -> int:
         """How many threads may compute on the host."""
-        return self.streams * self.threads if self.device.type == "cpu" else usable_cores()
+        return self.streams * self.threads if self.device_name == "cpu" else usable_cores()
 
     def suited_to(self, config: Any) -> "Hardware":
         """With the batch size that a model of this config runs best at."""
-        if self.device.type == "cpu" and has_experts(config):
+        from batchner.model.checkpoint import has_experts
+
+        if self.device_name == "cpu" and has_experts(config):
             return replace(self, budget=max(self.budget, _CPU_BUDGET_WITH_EXPERTS))
         return self
 
@@ -81,13 +110,40 @@ def choose_hardware(device_name: str, precision: str, threads: int | None = None
 
 
 def usable_cores() -> int:
-    """torch follows OMP_NUM_THREADS and knows which cores are twins, but sees no container."""
-    return min(torch.get_num_threads(), cpu_limit())
+    """One of each pair of twins, as far as OMP_NUM_THREADS and the container allow."""
+    if _leaves_it_to_torch():
+        import torch
+
+        return min(torch.get_num_threads(), cpu_limit())
+    limits = [cpu_limit()]
+    with suppress(OSError):
+        twins = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+        limits.append(len({Path(twins.format(n)).read_text() for n in os.sched_getaffinity(0)}))
+    if asked := re.match(r"[1-9]\d*", os.environ.get("OMP_NUM_THREADS", "")):
+        limits.append(int(asked[0]))
+    return min(limits)
+
+
+def _leaves_it_to_torch() -> bool:
+    """Once it is imported, it also knows what the caller's program has set."""
+    return "torch" in sys.modules or sys.platform != "linux"
+
+
+@cache
+def processor() -> str:
+    """Its kind and, on Linux, its name and its instructions."""
+    lines = [platform.machine()]
+    with suppress(OSError), Path("/proc/cpuinfo").open() as file:
+        first_core = takewhile(str.strip, file)
+        lines += [line for line in first_core if line.startswith(("model name", "flags", "Feat"))]
+    return " ".join(lines)
 
 
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
     """For work outside the streams, which would take torch's default number of threads."""
+    import torch
+
     default = torch.get_num_threads()
     if count != default:
         torch.set_num_threads(count)
@@ -99,7 +155,18 @@ def torch_threads(count: int) -> Iterator[None]:
 
 
 def gpu_count() -> int:
+    if not (_leaves_it_to_torch() or _has_gpu_driver()):
+        return 0
+    import torch
+
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def _has_gpu_driver() -> bool:
+    """NVIDIA's, looked for as CUDA itself does; or AMD's, whose cards torch also calls cuda."""
+    with suppress(OSError):
+        return bool(ctypes.CDLL("libcuda.so.1"))
+    return any(Path(device).exists() for device in ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg"))
 
 
 def _cpu(precision: str, cores: int) -> Hardware:
@@ -112,26 +179,42 @@ def _cpu(precision: str, cores: int) -> Hardware:
         )
     precision = _cpu_default() if precision == "auto" else precision
     # A batch for each core beats all cores on one batch, which meet after every small operation.
-    threads = -(-cores // _MOST_CPU_STREAMS) if torch.backends.openmp.is_available() else cores
-    return Hardware(
-        torch.device("cpu"), precision, _CPU_BUDGET * threads, cores // threads, threads
-    )
+    threads = -(-cores // _MOST_CPU_STREAMS) if _has_openmp() else cores
+    return Hardware("cpu", precision, _CPU_BUDGET * threads, cores // threads, threads)
+
+
+def _has_openmp() -> bool:
+    if not _leaves_it_to_torch():
+        return True
+    import torch
+
+    return bool(torch.backends.openmp.is_available())
 
 
 def _cpu_default() -> str:
     # Without instructions for it, bf16 is slower than fp32.
-    is_native = torch.cpu._is_avx512_bf16_supported() and has_onednn(torch.bfloat16)
+    is_native = "avx512_bf16" in processor().split()
+    if is_native and any(map(os.environ.get, INSTRUCTION_LIMITS)):
+        import torch
+
+        is_native = has_onednn(torch.bfloat16)
     return "bf16" if is_native else "fp32"
 
 
-def torch_kernels(device: torch.device, dtype: torch.dtype) -> Kernels:
+def torch_kernels(device: "torch.device", dtype: "torch.dtype") -> "Kernels":
+    import torch
+
+    from batchner.model.kernels.plain import Kernels, OneDnnKernels
+
     # torch's own fp32 products are the faster ones with AVX2, but may not use AVX-512.
     is_faster = dtype != torch.float32 or torch.backends.cpu.get_cpu_capability() == "AVX512"
     suits_onednn = device.type == "cpu" and has_onednn(dtype) and is_faster
     return (OneDnnKernels if suits_onednn else Kernels)(device, dtype)
 
 
-def has_onednn(dtype: torch.dtype) -> bool:
+def has_onednn(dtype: "torch.dtype") -> bool:
+    import torch
+
     if not torch.backends.mkldnn.is_available() or torch.backends.mkldnn.is_acl_available():
         return False
     if dtype == torch.bfloat16:
@@ -140,6 +223,8 @@ def has_onednn(dtype: torch.dtype) -> bool:
 
 
 def _gpu(name: str, precision: str) -> Hardware:
+    import torch
+
     count = gpu_count()
     device = torch.device("cuda", int(name.partition(":")[2] or 0))
     if device.index >= count:
@@ -158,8 +243,11 @@ def _gpu(name: str, precision: str) -> Hardware:
     multiprocessors = min(card.multi_processor_count, free_bytes // 2 // _BYTES_PER_TOKEN // 256)
     budget = max(multiprocessors, 4) * _TOKENS_PER_MULTIPROCESSOR
     # fp16 has three more bits than bf16, which spares it a 32-bit residual stream.
-    return Hardware(device, "fp16" if precision == "auto" else precision, budget, GPU_STREAMS, 1)
+    precision = "fp16" if precision == "auto" else precision
+    return Hardware(str(device), precision, budget, GPU_STREAMS, 1)
 
 
-def _capability(device: torch.device) -> tuple[int, int]:
+def _capability(device: "torch.device") -> tuple[int, int]:
+    import torch
+
     return torch.cuda.get_device_capability(device)

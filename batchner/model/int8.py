@@ -5,23 +5,17 @@ batchner and not on the corpus, so that every run and shard of a job comes to th
 without sharing anything.
 """
 
-import uuid
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib.resources import files
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
 from torch import Tensor
 
 from batchner.model.batches import Batch
-from batchner.model.blocks import Mlp, Weights
-from batchner.model.checkpoint import weights_digest
+from batchner.model.blocks import Weights
 from batchner.model.encoder import Encoder
 from batchner.model.forward import packed_forward
 from batchner.model.kernels.plain import Linear, OneDnnKernels
-from batchner.startup import cache_folder
 
 _MARGIN = 1.2
 # The room that a typical channel gets beyond its calibrated range. A neuron of the feed-forward
@@ -74,19 +68,8 @@ def calibration_texts() -> list[str]:
 
 def activation_ranges(weights: Weights, sample: Batch) -> list[Tensor]:
     """For each product of the encoder, the low, high and mean of every input channel."""
-    cached = cache_folder() / f"ranges-{_key(weights, sample)}.safetensors"
-    with suppress(OSError, SafetensorError):
-        stored = load_file(cached)
-        return [stored[str(index)] for index in range(len(stored))]
-
     recorder = _Recorder()
     packed_forward(Encoder(weights, recorder))(sample)
-    # A home folder that cannot be written costs a second at each start, and nothing else.
-    with suppress(OSError):
-        cached.parent.mkdir(parents=True, exist_ok=True)
-        temporary = cached.with_suffix(f".{uuid.uuid4().hex}")
-        temporary.write_bytes(save({str(i): each for i, each in enumerate(recorder.ranges)}))
-        temporary.replace(cached)
     return recorder.ranges
 
 
@@ -104,13 +87,3 @@ class _Recorder(OneDnnKernels):
             return multiply(x)
 
         return run
-
-
-def _key(weights: Weights, sample: Batch) -> str:
-    """Training moves every row, so one row of each matrix tells checkpoints apart."""
-    products = [weights.projection] if weights.projection else []
-    for layer in weights.layers:
-        assert isinstance(layer.mlp, Mlp)
-        products += [*layer.qkv, layer.out, layer.mlp.up, layer.mlp.down]
-    rows = [weights.words[sample.ids], *(product.weight[0] for product in products)]
-    return weights_digest(rows, sample.ids.tobytes())

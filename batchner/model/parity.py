@@ -10,15 +10,13 @@ import numpy as np
 import torch
 
 from batchner.errors import BatchnerError
-from batchner.model.batches import Batch
+from batchner.model.batches import KNOWN_TOKENS, Batch, Forward
 from batchner.model.checkpoint import Checkpoint, has_experts
-from batchner.model.forward import Forward, stock_forward
+from batchner.model.forward import stock_forward
 from batchner.model.hardware import torch_threads, usable_cores
 
 log = logging.getLogger(__name__)
 
-# Beyond the reach of ModernBERT's local attention.
-KNOWN_TOKENS = 72
 # The stock model widens every expert that a token meets.
 _TOKENS_WITH_EXPERTS = 32
 _WINDOW_WITH_EXPERTS = 512

@@ -1,24 +1,26 @@
-"""Running batches on the device's streams."""
+"""Running batches on the device's streams. Does not import torch."""
 
 import copy
 import logging
+import sys
 import threading
 from bisect import bisect_left
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import numpy as np
-import torch
 
 from batchner.concurrency import fork_detector
 from batchner.errors import BatchnerError, UsageError
-from batchner.model.batches import Batch
-from batchner.model.forward import Forward
+from batchner.model.batches import KNOWN_TOKENS, Batch, Forward
 from batchner.model.hardware import Hardware
-from batchner.model.parity import KNOWN_TOKENS
 from batchner.progress import OnBatch
 
 log = logging.getLogger(__name__)
 
+#: The name of the one forward pass that needs no torch.
+COMPILED = "packed encoder on OpenVINO"
 # Below this, reading the weights costs more than the arithmetic.
 _SMALLEST_SHARE = 128
 _NEARLY_FULL = 0.75
@@ -31,7 +33,7 @@ class Runner:
         self.forward = forward
         # On a GPU, a sequence with known logits joins each batch.
         self.budget = hardware.budget - (KNOWN_TOKENS if hardware.on_gpu else 0)
-        self._shares = hardware.streams if hardware.device.type == "cpu" else 1
+        self._shares = hardware.streams if hardware.device_name == "cpu" else 1
         self._streams = _Streams(hardware)
 
     def sibling(self, forward: Forward) -> "Runner":
@@ -68,7 +70,9 @@ class Runner:
         if len(batch.ids) <= size or not is_divisible:
             try:
                 return self.forward(batch)
-            except torch.OutOfMemoryError:
+            except RuntimeError as failure:
+                if type(failure).__name__ != "OutOfMemoryError":  # torch's
+                    raise
                 if not is_divisible:
                     raise BatchnerError(
                         "The device has no memory left for even one window. "
@@ -91,16 +95,25 @@ class _Streams:
         self._start()
 
     def pool(self) -> ThreadPoolExecutor:
-        if self._is_forked():
-            if self._hardware.device.type == "cuda":
-                raise UsageError(
-                    "A GPU cannot be used after a fork. Annotate in one process, or start the "
-                    'others with multiprocessing\'s "spawn" method.'
-                )
+        if self._is_forked() and self._hardware.device_name != "cpu":
+            raise UsageError(
+                "A GPU cannot be used after a fork. Annotate in one process, or start the "
+                'others with multiprocessing\'s "spawn" method.'
+            )
+        # A compiled model starts without torch, which its draft may then bring in.
+        if self._is_forked() or self._suits_torch != ("torch" in sys.modules):
             self._start()
         return self._pool
 
     def _start(self) -> None:
+        pool = ThreadPoolExecutor(self._hardware.streams, "batchner-model")
+        if suits_torch := "torch" in sys.modules:
+            self._limit_torch(pool)
+        self._pool, self._suits_torch, self._is_forked = pool, suits_torch, fork_detector()
+
+    def _limit_torch(self, pool: ThreadPoolExecutor) -> None:
+        import torch
+
         streams, threads = self._hardware.streams, self._hardware.threads
         all_started = threading.Barrier(streams)
 
@@ -111,9 +124,45 @@ class _Streams:
             all_started.wait()
 
         default = torch.get_num_threads()
-        pool = ThreadPoolExecutor(streams, "batchner-model")
         list(pool.map(limit_threads, range(streams)))
         # The count is each thread's own, but setting it also changed the default for new threads.
         if default != threads:
             torch.set_num_threads(default)
-        self._pool, self._is_forked = pool, fork_detector()
+
+
+class OverflowGuard:
+    """A `Forward`. Batches that overflow go to `in_fp32()`, which is built only if needed."""
+
+    def __init__(self, guarded: Forward, precision: str, in_fp32: Callable[[], Forward]) -> None:
+        @built_on_first_use
+        def wider() -> Forward:
+            log.warning("Some batches overflow %s and are computed again in fp32.", precision)
+            return in_fp32()
+
+        self.guarded, self._precision, self._wider = guarded, precision, wider
+
+    def __call__(self, batch: Batch) -> np.ndarray:
+        logits = self.guarded(batch)
+        if self._precision != "fp32" and not np.isfinite(logits).all():
+            logits = self._wider(batch)
+        return require_finite(logits)
+
+
+def require_finite(logits: np.ndarray) -> np.ndarray:
+    if not np.isfinite(logits).all():
+        raise UsageError(
+            "The model gives non-finite logits (NaN or infinity) even in fp32, so its weights are "
+            "damaged or its training diverged. Download or train it again."
+        )
+    return logits
+
+
+def built_on_first_use(build: Callable[[], Forward]) -> Forward:
+    building, built = threading.Lock(), cache(build)
+
+    def forward(batch: Batch) -> np.ndarray:
+        with building:
+            ready = built()
+        return ready(batch)
+
+    return forward

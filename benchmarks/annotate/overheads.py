@@ -8,7 +8,7 @@ import numpy as np
 
 from batchner.finders.model import finder
 from batchner.finders.model.tagger import Tagger
-from batchner.model.forward import Forward
+from batchner.model.batches import Forward
 from benchmarks.annotate.corpora import make_texts, write_parquet
 from benchmarks.annotate.measure import flags_of, rate_of, run_batchner, seconds_to_run
 from benchmarks.annotate.setup import Setup

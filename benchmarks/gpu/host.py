@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from batchner.finders.model.tagger import Tagger
 from batchner.model.batches import Batch
@@ -26,7 +25,7 @@ from benchmarks.annotate.measure import rate_of, run_batchner
 from benchmarks.annotate.overheads import ready_forward
 from benchmarks.gpu.bench import KINDS, Bench
 
-_H100 = Hardware(torch.device("cuda", 0), "fp16", 33_792, GPU_STREAMS, 1)
+_H100 = Hardware("cuda:0", "fp16", 33_792, GPU_STREAMS, 1)
 _TARGET_RATE = 3e6
 
 

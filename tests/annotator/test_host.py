@@ -32,7 +32,7 @@ def test_a_host_keeps_its_settings_and_may_fork(tiny_model):
     # Wide enough to run on OpenVINO, where that is installed.
     model = tiny_model(hidden_size=256, num_attention_heads=4, noise=0.02)
     # With none of the variables that this process has set.
-    names = ("PATH", "PYTHONPATH", "HOME", "OMP_WAIT_POLICY")
+    names = ("PATH", "PYTHONPATH", "HOME", "XDG_CACHE_HOME", "OMP_WAIT_POLICY")
     environment = {name: os.environ[name] for name in names if name in os.environ}
     command = [sys.executable, "-c", HOST, model]
     ended = subprocess.run(command, env=environment, capture_output=True, text=True)

@@ -65,7 +65,7 @@ def install(patch):
 
     def fake_gpu(name, precision):
         precision = "fp16" if precision == "auto" else precision
-        return FakeGpu(torch.device("cpu"), precision, BUDGET, hardware.GPU_STREAMS, 1)
+        return FakeGpu("cpu", precision, BUDGET, hardware.GPU_STREAMS, 1)
 
     patch.setattr(hardware, "_gpu", fake_gpu)
     for name in ("Stream", "Event", "current_stream", "synchronize"):

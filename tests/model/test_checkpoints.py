@@ -160,6 +160,12 @@ def test_a_model_that_needs_more_than_text_is_refused(tiny_model):
         Annotator(tiny_model("xmod"))
 
 
+@pytest.fixture
+def first_use(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+
+@pytest.mark.usefixtures("first_use")
 def test_an_encoder_that_gives_nan_fails_the_check(tiny_model, monkeypatch):
     def broken(encoder):
         return lambda batch: np.full((len(batch.wanted), len(BIO)), np.nan, np.float32)
@@ -168,6 +174,7 @@ def test_an_encoder_that_gives_nan_fails_the_check(tiny_model, monkeypatch):
     assert Annotator(tiny_model(), device="cpu", precision="bf16").models[0].engine == "stock model"
 
 
+@pytest.mark.usefixtures("first_use")
 def test_a_device_that_runs_nothing_is_an_error(tiny_model, monkeypatch):
     def unsupported(*_):
         raise RuntimeError("no kernel image")

@@ -33,11 +33,13 @@ def test_the_compiled_encoder_equals_transformers(tiny_model, family, config, pr
 
 def test_in_bf16_the_logits_keep_all_their_digits(tiny_model):
     from batchner.model.compiled import CompiledForward
+    from batchner.model.kernels.openvino_graph import graph_of
 
     checkpoint, batch = load_checkpoint(tiny_model(**WIDE)), mixed_batch()
     # Without instructions for bf16, OpenVINO runs the same graph in fp32.
     hardware = choose_hardware("cpu", "bf16")
-    logits = CompiledForward(weights_of(checkpoint.stock), hardware, batch, lambda: None)(batch)
+    graph = graph_of(weights_of(checkpoint.stock), hardware, batch)
+    logits = CompiledForward(lambda: graph, hardware, lambda: None)(batch)
     assert relative_error(logits, one_by_one(checkpoint.stock, batch)) < 3e-2
     assert (torch.from_numpy(logits).bfloat16().float().numpy() != logits).mean() > 0.9
 

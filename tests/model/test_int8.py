@@ -27,23 +27,6 @@ def test_int8_finds_the_same_names_and_reports_agreement(real_model, real_annota
     assert real_annotator.agreement is None
 
 
-def test_int8_gives_the_same_with_a_fresh_a_cached_and_a_damaged_calibration(
-    tiny_model, tmp_path, monkeypatch
-):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-
-    def run():
-        return Annotator(tiny_model(), device="cpu", precision="int8").annotate(SAMPLE_TEXTS)
-
-    fresh = run()
-    (cached,) = (tmp_path / "batchner").iterdir()
-    written = cached.stat().st_mtime_ns
-    assert run() == fresh
-    assert cached.stat().st_mtime_ns == written
-    cached.write_bytes(b"cut")
-    assert run() == fresh
-
-
 @pytest.mark.parametrize("family", ["deberta-v2", "modernbert"])
 def test_int8_is_refused_where_it_cannot_run(tiny_model, family):
     with pytest.raises(UsageError, match="Use --precision auto"):

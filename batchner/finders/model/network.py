@@ -3,22 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from batchner.decode.decoder import Decoder
 from batchner.model.batches import Batch, pack
+from batchner.model.hardware import Hardware
+from batchner.model.runner import COMPILED, Runner
 from batchner.options import ModelDefaults
 from batchner.progress import OnBatch
 from batchner.ragged import ranges
 from batchner.text.preprocessor import Prepared
 from batchner.text.tokens import Tokenizer, Tokens
 from batchner.text.windows import Windows
-
-if TYPE_CHECKING:
-    from batchner.model.hardware import Hardware
-    from batchner.model.runner import Runner
 
 
 @dataclass(frozen=True)
@@ -55,27 +54,48 @@ class Workload:
         return ranges(firsts, counts), counts
 
 
-@dataclass(frozen=True)
-class Network:
-    """A checkpoint that is ready to run on this machine."""
+class Facts(msgspec.Struct, frozen=True):
+    """What preparing a checkpoint finds out."""
 
-    folder: Path
     fingerprint: str
-    tokenizer: Tokenizer
     labels: tuple[str, ...]
     word_rule: str
     #: The most tokens that it can read at once, special ones included.
     longest_window: int | None
     defaults: ModelDefaults
-    hardware: "Hardware"
-    runner: "Runner"
-    #: The name of the runner's forward pass.
+    #: The name of the forward pass that agreed with the stock model.
     engine: str
-    #: What that was checked on and, for int8, calibrated on.
-    sample: Batch
+    unknown_id: int
+    #: What a draft records about itself, unchecked.
+    draft: Any
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.engine == COMPILED
+
+
+@dataclass(frozen=True)
+class Network:
+    """A checkpoint that is ready to run on this machine."""
+
+    facts: Facts
+    folder: Path
+    tokenizer: Tokenizer
+    hardware: Hardware
+    runner: Runner
+    #: OpenVINO's, if it has just been written down.
+    graph: Any = None
+
+    @property
+    def engine(self) -> str:
+        return self.facts.engine
+
+    @property
+    def fingerprint(self) -> str:
+        return self.facts.fingerprint
 
     def score(self, work: Workload, on_batch: OnBatch = lambda *_: None) -> np.ndarray:
         """The logits of `work.tokens`, each from the window that owns it."""
         if not len(work.wanted):
-            return np.zeros((0, len(self.labels)), np.float32)
+            return np.zeros((0, len(self.facts.labels)), np.float32)
         return self.runner.run(work.batch, on_batch).take(work.rows, axis=0)

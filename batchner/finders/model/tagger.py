@@ -38,27 +38,28 @@ class Tagger(ModelFinder):
         checkpoint: "Checkpoint | None" = None,
     ) -> None:
         """`defaults` are those that another process has settled for the same model."""
-        self.network = network = load_network(options, defaults, checkpoint)
-        self.folder, self.engine, self.tokenizer = network.folder, network.engine, network.tokenizer
-        self.defaults = defaults = network.defaults
+        self.network = network = load_network(options, checkpoint)
+        facts = network.facts
+        self.folder, self.engine, self.tokenizer = network.folder, facts.engine, network.tokenizer
+        self.defaults = defaults = defaults or facts.defaults
         is_guessed = options.aggregation == "auto"
 
         self.options = options = replace(
             options.with_defaults(defaults),
-            device=str(network.hardware.device),
+            device=network.hardware.device_name,
             precision=network.hardware.precision,
         )
-        self.tags = TagSet(network.labels, options.scheme, defaults.iob1_types)
+        self.tags = TagSet(facts.labels, options.scheme, defaults.iob1_types)
         self.types = self.tags.types
         self.preprocessor = Preprocessor(
             self.tokenizer,
             options.reading,
-            (is_guessed and defaults.word_rule) or network.word_rule,
+            (is_guessed and defaults.word_rule) or facts.word_rule,
             defaults.cleaning if options.clean else (),
             options.window or defaults.window,
             options.overlap,
         )
-        self.check_window(network.longest_window)
+        self.check_window(facts.longest_window)
         self._pooling = Pooling(
             self.tags,
             options.aggregation,
@@ -68,17 +69,10 @@ class Tagger(ModelFinder):
 
         self._exact = network
         if options.precision in LOSSY_PRECISIONS:
-            self._exact = load_network(replace(options, precision="auto"), defaults, checkpoint)
+            self._exact = load_network(replace(options, precision="auto"), checkpoint)
         self._score = self.cascade(options.draft).score if options.draft else network.score
         takes_a_shortcut = self._exact is not network or options.draft
         self._spot_check = SpotCheck(self._exact) if takes_a_shortcut else None
-
-    def __getattr__(self, name: str):  # type: ignore[no-untyped-def]  # FORWARD
-        if name in ("runner", "hardware", "sample", "fingerprint"):
-            return getattr(self.network, name)
-        if name == "tagger":
-            return self
-        raise AttributeError(name)
 
     @property
     def checked_counts(self) -> Counter[str]:

@@ -1,6 +1,5 @@
 """Kernels that compute nothing: running the encoder on them writes down an OpenVINO graph."""
 
-import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -8,19 +7,28 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from batchner.model.blocks import Attention, Convolution, Distances, Norm
-from batchner.model.int8 import quantize
+from batchner.model.batches import Batch
+from batchner.model.blocks import Attention, Convolution, Distances, Norm, Weights
+from batchner.model.compiled import openvino
+from batchner.model.encoder import Encoder
+from batchner.model.hardware import Hardware
+from batchner.model.int8 import activation_ranges, quantize
 from batchner.model.kernels.attention import Packing
 from batchner.model.kernels.plain import AddNorm, Attend, Heads, Kernels, Linear
 
-# OpenVINO reports its own import over the network if it can load this package.
-sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
-import openvino  # noqa: E402
-
-__all__ = ["GraphKernels", "Int8GraphKernels", "openvino"]
-
 ops = openvino.opset13
 Node = Any
+
+
+def graph_of(weights: Weights, hardware: Hardware, sample: Batch) -> openvino.Model:
+    """`sample` calibrates int8."""
+    # In fp32, OpenVINO's product with a fused activation is a fifth slower than its best.
+    graph = GraphKernels(fuses_gelu=hardware.float_precision == "bf16")
+    if hardware.precision == "int8":
+        graph = Int8GraphKernels(activation_ranges(weights, sample))
+    encoder = Encoder(weights, graph)
+    output = encoder(graph.ids, graph.positions, Packing(graph.mask, 0), graph.wanted)
+    return openvino.Model([output], [graph.ids, graph.positions, graph.mask, graph.wanted])
 
 
 class GraphKernels(Kernels):
