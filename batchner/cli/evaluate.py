@@ -6,7 +6,9 @@ from dataclasses import asdict, fields
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
+from batchner.cli.redact import hiding_options
 from batchner.cli.shared_options import (
     annotator_options,
     json_option,
@@ -15,17 +17,21 @@ from batchner.cli.shared_options import (
     take_options,
 )
 from batchner.cli.terminal import Command, say, say_json
-from batchner.learn.gold.examples import OFFSET_UNITS, GoldOptions, as_documents
+from batchner.errors import UsageError
+from batchner.learn.gold.examples import OFFSET_UNITS, Example, GoldOptions, as_documents
+from batchner.printable import counted
 
 if TYPE_CHECKING:
     from batchner.learn.evaluate import Evaluation
     from batchner.learn.gold.read import Gold
+    from batchner.learn.leaks import HidingScore
     from batchner.learn.scores import Mistake, Phrase, Score
 
 log = logging.getLogger(__name__)
 
 _WIDEST_GRID = 10
 _ROWS_SHOWN = 10
+_LEAKS_SHOWN = 30
 
 gold_options = stacked(
     click.option(
@@ -80,6 +86,13 @@ def read_and_report(patterns: Sequence[str], options: GoldOptions) -> "Gold":
 )
 @click.option("--compare", is_flag=True, help="Also score every aggregation and decoder.")
 @click.option(
+    "--redact",
+    is_flag=True,
+    help="Score what redact hides, with its default models and patterns. --types then chooses the "
+    "gold's labels that count.",
+)
+@hiding_options
+@click.option(
     "-o", "--output", "page", metavar="REPORT.html", help="Also write the results as a page."
 )
 @gold_options
@@ -88,11 +101,12 @@ def evaluate(
     gold: tuple[str, ...],
     documents: bool,
     compare: bool,
+    redact: bool,
     page: str | None,
     as_json: bool,
     **arguments: Any,
 ) -> None:
-    """Score a model on labelled examples.
+    """Score a model, or a redaction, on labelled examples.
 
     GOLD is files of such examples: CoNLL columns; brackets such as [city : Oslo]; tokens with
     ner_tags; or character spans from doccano, Label Studio, Prodigy, spaCy or batchner.
@@ -102,15 +116,25 @@ def evaluate(
     """
     from batchner.results.pages import check_page, evaluation_page, save_page
 
-    options = take_options(arguments)
-    path = None if page is None else check_page(page)
     reading = take_gold_options(arguments)
+    source_of = click.get_current_context().get_parameter_source
+    given = {k: value for k, value in arguments.items() if source_of(k) != ParameterSource.DEFAULT}
+    if redact and (compare or page):
+        raise UsageError("--compare and -o are for exact spans. Leave them out with --redact.")
+    if not redact and given.keys() & {"caution", "cues"}:
+        raise UsageError("--caution and --cues say what redact hides. Add --redact.")
+    path = None if page is None else check_page(page)
     labelled = read_and_report(gold, reading)
+    examples = as_documents(labelled.examples) if documents else labelled.examples
+    if redact:
+        _evaluate_redaction(examples, given, labelled.notes.lines(), as_json)
+        return
+
+    options = take_options(arguments)
 
     from batchner.annotator.annotator import Annotator
     from batchner.learn.evaluate import evaluate
 
-    examples = as_documents(labelled.examples) if documents else labelled.examples
     result = evaluate(Annotator(**vars(options)), examples, compare, reading.strict)
     for note in result.notes:
         log.warning("%s", note)
@@ -123,6 +147,39 @@ def evaluate(
         say_json(content.pop("overall") | content)
     else:
         _print_evaluation(result)
+
+
+def _evaluate_redaction(
+    examples: Sequence[Example], given: dict[str, Any], notes: list[str], as_json: bool
+) -> None:
+    """`given` has only the user's own options, so that the defaults are those of `redact`."""
+    from batchner.learn.leaks import evaluate_redaction
+    from batchner.text.language import unread_of, unread_warning
+
+    result, counts = evaluate_redaction(examples, **given)
+    if warning := unread_warning(counts):
+        log.warning("%s", warning)
+        notes = [*notes, warning]
+    if as_json:
+        say_json(asdict(result) | {"unread": unread_of(counts), "notes": notes})
+    else:
+        _print_hiding(result)
+
+
+def _print_hiding(result: "HidingScore") -> None:
+    scores = [(name, each.hidden_whole, each.identifiers) for name, each in result.types.items()]
+    scores.append(("overall", result.hidden_whole, result.identifiers))
+    rows = [[name, f"{100 * share:.1f}", f"{count:,}"] for name, share, count in scores]
+    say(f"Redaction of {counted(result.examples, 'text')}\n")
+    _print_table([["", "hidden whole", "identifiers"], *rows])
+    parts = ", ".join(f"{share:.2%} as {label}" for label, share in result.lost_to.items())
+    say(f"\nOther text lost: {result.lost:.2%}" + (f" ({parts})" if parts else ""))
+    if result.leaks:
+        say(f"\n{counted(len(result.leaks), 'leak')}, with * for what was hidden")
+    for leak in result.leaks[:_LEAKS_SHOWN]:
+        say(f"  {leak.label}: {_in_context(leak.before, leak.left, leak.after, leak.place)}")
+    if result.leaks[_LEAKS_SHOWN:]:
+        say("  ... --json lists them all.")
 
 
 def _print_evaluation(result: "Evaluation") -> None:
@@ -175,9 +232,13 @@ def _print_mistake(mistake: "Mistake") -> None:
         return [f"{side} {phrase.label} {phrase.text!r}"] if phrase else []
 
     sides = ", ".join(named("gold", mistake.gold) + named("model", mistake.predicted))
-    context = " ".join(f"{mistake.before}[{mistake.stretch}]{mistake.after}".split())
     say(f"{mistake.count:>5,} x {mistake.kind}: {sides}")
-    say(f"        {context}  ({mistake.place.rpartition('/')[2]})")
+    say(f"        {_in_context(mistake.before, mistake.stretch, mistake.after, mistake.place)}")
+
+
+def _in_context(before: str, stretch: str, after: str, place: str) -> str:
+    context = " ".join(f"{before}[{stretch}]{after}".split())
+    return f"{context}  ({place.rpartition('/')[2]})"
 
 
 def _print_table(rows: Sequence[Sequence[str]]) -> None:

@@ -3,6 +3,7 @@ import random
 import re
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from seqeval.metrics import accuracy_score, classification_report
 from seqeval.scheme import BILOU, IOB2, IOBES
@@ -11,7 +12,9 @@ from batchner import Annotator
 from batchner.learn.evaluate import evaluate
 from batchner.learn.gold.examples import Example, Span
 from batchner.learn.gold.tagged_words import Sentence, examples_of
+from batchner.learn.leaks import score_hiding
 from batchner.learn.scores import find_mistakes, score, word_accuracy
+from tests.tiny_gliner import TinyGliner, build_base
 from tests.tiny_models import SAMPLE_DATA, SAMPLE_TEXTS
 
 GOLD = "Anna B-PER\nlives O\nin O\nOslo B-LOC\n. O\n\nAsk O\nSiemens B-ORG\n. O\n"
@@ -175,3 +178,51 @@ def test_each_example_is_scored_with_the_model_for_its_language(tiny_model):
     assert {name: each.f1 for name, each in result.types.items()} == {"A": 1, "B": 1, "X": 0}
     assert result.unread == {"fr": 1}
     assert "1 fr" in result.notes[-1]
+
+
+def test_a_gliner_scores_full_marks_on_its_own_output(cli, tmp_path):
+    model = TinyGliner(build_base(tmp_path / "base", "bert")).save(tmp_path / "gliner")
+    gold = own_output(Annotator(model, types=["person", "a city"], precision="fp32"), SAMPLE_TEXTS)
+    rows = [{"text": e.text, "label": [(*s[:2], s.label.upper()) for s in e.spans]} for e in gold]
+    (path := tmp_path / "a.json").write_text(json.dumps(rows))
+    names = {span.label for each in gold for span in each.spans}
+    options = ["--model", model, "--types", "person,a city", "--precision", "fp32", "--json"]
+    options += [f"--rename={name.upper()}={name}" for name in names]
+    result = cli("evaluate", path, *options, "--compare").json
+    assert (result["f1"], result["comparison"]) == (1, [])
+    hidden = cli("evaluate", path, *options, "--redact").json
+    assert hidden["identifiers"] == result["support"]
+    assert hidden["hidden_whole"] > 0.5
+
+
+def test_an_identifier_is_hidden_only_if_all_its_letters_and_digits_are():
+    text = "Ada-Li, 555-01 of Acme in Oslo"
+    spans = (Span(0, 6, "NAME"), Span(8, 14, "PHONE"), Span(18, 22, "FIRM"))
+    hidden = [(0, 3, "PER"), (4, 6, "PER"), (8, 13, "PHONE"), (18, 25, "LOC")]
+    result = score_hiding([Example(text, spans, "here")], [hidden], ["NAME", "PHONE"])
+    assert (result.hidden_whole, result.identifiers) == (0.5, 2)
+    assert [(leak.text, leak.left) for leak in result.leaks] == [("555-01", "*****1")]
+    assert (result.lost, result.lost_to) == (2 / 8, {"LOC": 2 / 8})
+
+
+def test_a_redaction_is_scored_on_what_redact_writes(cli, tiny_model, tmp_path):
+    text = f"{ENGLISH} Write to bo@example.org."
+    words = [[*match.span(), "WORD"] for match in re.finditer(r"\w+", text)]
+    (path := tmp_path / "a.jsonl").write_text(json.dumps({"text": text, "label": words}))
+    options = ["--model", tiny_model(), "--precision", "fp32", "--caution", 0]
+    assert not cli("redact", path, "-o", tmp_path / "a.parquet", "--style", "mask", *options).code
+    [masked] = pq.read_table(tmp_path / "a.parquet")["text"].to_pylist()
+    left = [masked[start:end] for start, end, _ in words if masked[start:end].strip("*")]
+    leaks = cli("evaluate", path, "--redact", "--json", *options).json["leaks"]
+    assert [leak["left"] for leak in leaks] == left
+    assert 0 < len(left) < len(words)
+
+
+def test_types_choose_the_identifiers_and_not_what_is_hidden(cli, tmp_path):
+    (path := tmp_path / "a.txt").write_text("[NAME : Bo] has [MAIL : bo@example.org] at 10.1.2.3")
+    command = ["evaluate", path, "--redact", "--model", "none"]
+    assert "NAME: [Bo] has" in cli(*command).stdout
+    result = cli(*command, "--types", "MAIL", "--json").json
+    assert (result["hidden_whole"], result["lost"], result["leaks"]) == (1, 0.5, [])
+    assert "Choose from MAIL, NAME" in cli(*command, "--types", "EMAIL").stderr
+    assert "Add --redact" in cli("evaluate", path, "--caution", 2).stderr
