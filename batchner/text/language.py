@@ -61,6 +61,8 @@ _NOT_PROSE = "|".join(
         r"(?is:<script.*?(?:</script>|$)|<style.*?(?:</style>|$)|<!--.*?(?:-->|$))",
         r"</?[A-Za-z!][^<>]*>|&#?\w+;",
         r"\w*(?:[@#]|://)[!#-;=?-~]+",
+        # Too long for a word: a hash, a path or an attachment.
+        r"[\w+/=-]{30,}",
         # Runs outside the blocks of letters. \pL would take a millisecond to compile at each call.
         r"[^<&@#A-Za-z\xc0-\x{1fff}\x{3040}-\x{feff}]{3,}|\x00",
     ]
@@ -141,7 +143,8 @@ def _guess(sample: str, size: int, expected: Collection[str]) -> tuple[str, bool
         return UNDETERMINED, True
     if scores.get(closest, 0) >= _NEARLY_BEST * scores[best]:
         return closest, True
-    if details.reliable:
+    # Whether it is Hindi or Marathi, it is nothing that was expected.
+    if details.reliable or (expected and not alike):
         return best, True
     if size < _PLENTY_OF_BYTES:
         return closest, False

@@ -1,3 +1,6 @@
+import base64
+import random
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -32,6 +35,7 @@ STYLE = "<style>body { font-family: serif; background: white; margin: auto }</st
         (f"@the_morning_show #breakingnews {GERMAN} https://example.org/read/the/story", "de"),
         (f"From: someone\nSubject: about the bridge\n\n{GERMAN * 20}\nSent from my phone", "de"),
         (f"\0{GERMAN}", "de"),
+        (f"{ENGLISH}\n{base64.encodebytes(random.Random(0).randbytes(2000)).decode()}", "en"),
         (SWAHILI, "und"),
         ("រដ្ឋមន្ត្រីបាននិយាយថា ស្ពាននឹងបើកឡើងវិញ", "und"),
         ("Danke, Anna!", None),
@@ -59,6 +63,11 @@ def test_a_short_text_is_guessed_only_among_the_expected():
     german, english, italian, chinese = guesses.languages
     assert (german, english, italian in ("en", "de"), chinese) == ("de", "en", True, "")
     assert not guesses.is_told.any()
+
+
+def test_a_doubt_between_two_foreign_languages_does_not_hide_a_row():
+    texts = pa.array(["राहुल गांधी ने दिल्ली में भाषण दिया।"])
+    assert guess_languages(texts, None, ["en"]).told[0].as_py() in ("hi", "mr")
 
 
 def test_a_language_is_called_as_the_caller_calls_it():
