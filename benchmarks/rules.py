@@ -11,6 +11,7 @@ import os
 import random
 import re
 import resource
+import secrets
 import shlex
 import subprocess
 import sys
@@ -145,7 +146,7 @@ def command_seconds(command: str, texts: list[str], write: Writer = as_parquet) 
         subprocess.run(
             [sys.executable, "-m", "batchner", *words, "--model", "none"],
             input=path.read_bytes() if "-" in words else b"",
-            env=os.environ | {"BATCHNER_KEY": "benchmark"},
+            env=os.environ | {"BATCHNER_KEY": secrets.token_hex()},
             check=True,
             capture_output=True,
         )
