@@ -22,7 +22,7 @@ def file(name, records, *prefixes, columns=("text",), groups=(0,)):
     schema = pack_schema(pa.schema(dict.fromkeys(columns, pa.string())))
     survey = Survey(len(records), schema, tuple(Block(row, 100, True) for row in groups))
     return Input(
-        InputFile(name, name, len(records), 0, name.partition(".")[2]),
+        InputFile(name, name, len(records), 0, name.split(".")[1]),
         name,
         name,
         Content(records, len(records), "", 0),
@@ -99,6 +99,11 @@ def test_other_content_at_a_known_path_needs_the_users_word(output):
     assert output.plan(new, append=True).dropped_rows == {}
     rotated = output.plan(new, file("a1.jsonl", "ab"), overwrite=True)
     assert (work(rotated), rotated.dropped_rows) == (["xy"], {})
+
+
+def test_an_older_log_that_is_edited_in_place_is_rewritten(output):
+    output.run(file("a.jsonl.1", "ab"))
+    assert list(output.plan(file("a.jsonl.1", "xy")).failures) == ["a.jsonl.1"]
 
 
 def test_a_path_that_was_seen_empty_is_free_even_without_the_manifest(output):
