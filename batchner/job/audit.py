@@ -22,6 +22,7 @@ from batchner.job.tasks import make_repairs, needed_repairs
 from batchner.options import Options
 from batchner.output.footer import Footer, Layout, Part, Segment, Settings
 from batchner.output.location import Output, is_within
+from batchner.output.state import Manifest
 from batchner.output.store import EMPTY_PART
 
 #: For the spans, the first of these that no input column has taken.
@@ -67,6 +68,10 @@ class Audit:
         kept = {part.name: held_in(part, plan.kept.get(part.name, ())) for part in parts}
         empty = plan.empty_part and Part(
             EMPTY_PART, Footer(layout, fates=plan.empty_part.footer.fates)
+        )
+        # By its manifest, any job knows the audit for an output, and does not take it for input.
+        self.output.state.save(
+            "manifest", Manifest(passed_over=dict(plan.scan.listing.passed_over))
         )
         self.output.store.mark_incomplete()
         make_repairs(list(needed_repairs(parts, kept, [], layout, empty)), self.output.store)

@@ -93,6 +93,7 @@ def test_it_is_as_private_as_the_inputs_and_is_no_input(redact):
     Path("out").mkdir(0o755)
     for documents in (9, 0):
         assert redact("--audit", "in/audit").json["documents"] == documents
+    assert redact().json["documents"] == 0
     assert stat.S_IMODE(Path("in/audit").stat().st_mode) == 0o700
 
 

@@ -281,3 +281,17 @@ def test_an_unfinished_array_makes_up_an_older_part_that_was_lost(annotate, arra
     assert array(2, *RULES) == [4, 4]
     assert is_complete()
     assert ids() == list(range(100, 116))
+
+
+def test_shards_share_out_documents_and_a_mailbox_that_grows(annotate, array):
+    def message(number):
+        return f"From x Mon Jan  4 10:00:00 2027\nSubject: {number}\n\nLyon {number}\n\n".encode()
+
+    for number in range(6):
+        append(f"in/{number}.html", f"<p>Lyon {number}</p>".encode())
+        append("in/box.mbox", message(number))
+    assert sum(array(3, *RULES)) == 12
+    append("in/box.mbox", message(6))
+    assert sum(array(3, *RULES)) == 1
+    annotate("-o", "calm", *RULES)
+    assert pq.read_table("out").equals(pq.read_table("calm"))

@@ -1,1 +1,0 @@
-from batchner.output.files import Access  # noqa: F401  FORWARD

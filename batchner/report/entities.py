@@ -1,1 +1,0 @@
-from batchner.results.tables import scan_entities  # noqa: F401  FORWARD
