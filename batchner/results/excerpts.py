@@ -1,5 +1,6 @@
 """A stretch of a text of any length, cut into plain and labelled pieces."""
 
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +11,8 @@ from batchner.results.documents import Text
 
 GAP = "…"
 _LONGEST_WORD = 20
+# A form feed parts the pages of a PDF.
+_LINE_END = re.compile("\r\n|\f")
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ def excerpt(whole: Text, length: int, around: int = 0) -> Excerpt:
     if text is not None:
         opening, closing = GAP if start > 0 else "", GAP if end < len(text) else ""
         pieces = [Piece(opening), *pieces, Piece(text[position:end] + closing)]
-    pieces = [replace(p, text=p.text.replace("\r\n", "\n")) for p in pieces if p.text]
+    pieces = [replace(p, text=_LINE_END.sub("\n", p.text)) for p in pieces if p.text]
     return Excerpt(pieces, start, end, len(entities) - len(spans))
 
 

@@ -97,6 +97,11 @@ def test_a_huge_document_is_cut_around_the_match(cli, tmp_path):
     assert "(1 more entity;" in cli("show", out).stdout
 
 
+def test_the_end_of_a_line_or_page_is_no_control_character(cli, tmp_path):
+    out = write_output(tmp_path / "out", [document("a\r\nb\fc")])
+    assert cli("show", out).stdout == "#0 in.jsonl\n  a\n  b\n  c\n"
+
+
 def test_control_characters_stay_text(cli, tmp_path):
     out = write_output(tmp_path / "out", HOSTILE_DOCUMENTS, name=HOSTILE, id=[HOSTILE])
     shown = cli("show", out).stdout
