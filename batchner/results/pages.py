@@ -69,7 +69,8 @@ def report_page(results: Results, status: Status, statistics: "Statistics") -> s
     from batchner.results.statistics import LENGTH_BINS, LENGTH_STEP, SCORE_BINS
 
     samples, doubts = _quotes(results, statistics)
-    skipped = list((status.failed | status.passed_over).items())
+    reasons = status.failed | status.passed_over
+    skipped = [(path, why.removeprefix(f"{path}: ")) for path, why in reasons.items()]
     partly_read_count, partly_read = _partly_read(results)
     return _render(
         "report.html",

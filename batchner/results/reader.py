@@ -9,7 +9,7 @@ from itertools import accumulate
 import numpy as np
 import pyarrow as pa
 
-from batchner.corpus.column_paths import find_text_paths, named_text_columns
+from batchner.corpus.column_paths import EVERY_STRING, find_text_paths, name_of
 from batchner.corpus.schema import TypeConflictError, widen_fields
 from batchner.errors import BatchnerError, UsageError
 from batchner.job.history import History
@@ -161,19 +161,18 @@ def _inputs_of(footer: Footer) -> pa.Schema:
 
 
 def _text_columns(footer: Footer) -> list[TextColumn]:
+    inputs = footer.layout.inputs
     added = {(each.text_column, each.kind): each.name for each in footer.layout.added}
-    names = [name for name, kind in added if kind == ENTITIES]
-    if not names and footer.segments:
-        asked = footer.segments[0].settings.asked["text_column"]
-        names = list(named_text_columns(footer.layout.inputs, asked))
+    asked = footer.segments[0].settings.asked["text_column"] if footer.segments else []
+    # A name alone does not lead to all that '*' finds, such as a column of JSON text.
+    found = find_text_paths(inputs, asked) if EVERY_STRING in asked else ()
+    paths = {name_of(path): path for path in found}
     columns = []
-    for name in names:
-        path = None
+    for name in [name for name, kind in added if kind == ENTITIES] or paths or asked:
         with suppress(UsageError):
-            (path,) = find_text_paths(footer.layout.inputs, [name])
-        columns.append(
-            TextColumn(name, path, added.get((name, ENTITIES)), added.get((name, WORDS)))
-        )
+            paths[name] = paths.get(name) or find_text_paths(inputs, [name])[0]
+        entities, words = added.get((name, ENTITIES)), added.get((name, WORDS))
+        columns.append(TextColumn(name, paths.get(name), entities, words))
     return columns
 
 

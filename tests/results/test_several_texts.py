@@ -3,6 +3,7 @@
 import csv
 import json
 
+import pyarrow.parquet as pq
 import pytest
 
 from batchner import UsageError, scan_entities
@@ -107,3 +108,22 @@ def test_an_output_of_redact_has_texts_and_no_entities(cli, out):
         assert "safe is an output of redact" in cli(*command.split(), "safe").stderr
     with pytest.raises(UsageError, match="output of redact"):
         scan_entities("safe")
+
+
+def test_every_string_of_an_audit_can_be_read_and_stays_private(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = [{"chat": [{"say": "Hi a@b.org"}], "mixed": 1}, {"chat": [], "mixed": "c@d.org"}]
+    (source := tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    source.chmod(0o600)
+    options = ["--model", "none", "--text-column", "*", "--audit", "audit"]
+    assert cli("redact", "in.jsonl", "-o", "safe", *options).code == 0
+
+    assert '  mixed:\n    "[EMAIL : c@d.org]"\n' in cli("show", "audit").stdout
+    assert '  mixed:\n    "[EMAIL]"\n' in cli("show", "safe").stdout
+    assert cli("export", "safe", "-o", "safe.jsonl", "--json").json["documents"] == 2
+    assert cli("report", "audit", "--json").json["entities"] == 2
+    cli("export", "audit", "-o", "x.parquet")
+    sentences = pq.read_table("x.parquet")["sentence"].to_pylist()
+    assert sentences == ["Hi a@b.org", '"c@d.org"']
+    for name in ("report.html", "x.parquet"):
+        assert not (tmp_path / name).stat().st_mode & 0o077
