@@ -107,7 +107,7 @@ def ours(training: Sequence[Example], test: Sequence[Example], options: Any, fol
         epochs=options.epochs,
         seed=options.seed,
     )
-    return trained.fitted.scores[options.epochs]
+    return trained.fitted.scores.get(options.epochs, trained.evaluation.overall.f1)
 
 
 def main() -> None:

@@ -15,6 +15,7 @@ from batchner.cli.shared_options import (
     text_column_option,
 )
 from batchner.cli.terminal import say, say_json
+from batchner.startup import keep_freed_memory
 
 if TYPE_CHECKING:
     from batchner.learn.distill import Distilled
@@ -95,6 +96,7 @@ def distill(
     options = take_options(arguments)
     reading = ReadOptions((text_column,) if text_column else (), None, encoding)
     documents = sample_documents(inputs, reading, sample_tokens, arguments["seed"])
+    keep_freed_memory()
 
     from batchner.learn.distill import distill
 

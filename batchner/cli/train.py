@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -11,10 +12,13 @@ from batchner.cli.evaluate import gold_options, print_scores, read_and_report, t
 from batchner.cli.help import Command
 from batchner.cli.shared_options import json_option, threads_option
 from batchner.cli.terminal import say_json
+from batchner.errors import UsageError
+from batchner.startup import keep_freed_memory
 
 log = logging.getLogger(__name__)
 
 _POSITIVE = click.IntRange(min=1)
+_UNLABELLED_TOKENS = 80_000
 
 
 @click.command(cls=Command, example="batchner train gold.jsonl -o my-model")
@@ -22,9 +26,8 @@ _POSITIVE = click.IntRange(min=1)
 @click.option(
     "--base",
     metavar="NAME_OR_DIR",
-    default="google-bert/bert-base-cased",
-    show_default=True,
-    help="The model to start from: a plain encoder, or a tagger with any labels.",
+    help="The model to start from: a plain encoder, or a tagger with any labels.  "
+    "[default: FacebookAI/roberta-base for English, else FacebookAI/xlm-roberta-base]",
 )
 @click.option("--revision", metavar="REV", help="A branch, tag or commit of a hub base.")
 @click.option("-o", "--output", required=True, metavar="DIR", help="A new folder for the model.")
@@ -33,6 +36,15 @@ _POSITIVE = click.IntRange(min=1)
     multiple=True,
     metavar="GOLD",
     help="Examples to score on; may be repeated.  [default: a tenth of GOLD]",
+)
+@click.option(
+    "--unlabelled",
+    multiple=True,
+    metavar="CORPUS",
+    help="Texts of the same kind without labels, to learn from too; may be repeated.",
+)
+@click.option(
+    "--unlabelled-column", metavar="NAME", help="Where CORPUS has its texts.  [default: text]"
 )
 @click.option(
     "--epochs",
@@ -45,7 +57,7 @@ _POSITIVE = click.IntRange(min=1)
     type=click.IntRange(min=0),
     metavar="N",
     help="Stop when the held-out F1 has not improved N times in a row; 0 for never.  "
-    "[default: 3, or 0 with --epochs]",
+    "[default: 3 for large gold without --epochs, else 0]",
 )
 @click.option(
     "--learning-rate",
@@ -90,7 +102,14 @@ _POSITIVE = click.IntRange(min=1)
 @click.option("--overwrite", is_flag=True, help="Replace a model that batchner trained into DIR.")
 @gold_options
 @json_option
-def train(gold: tuple[str, ...], dev: tuple[str, ...], as_json: bool, **arguments: Any) -> None:
+def train(
+    gold: tuple[str, ...],
+    dev: tuple[str, ...],
+    unlabelled: tuple[str, ...],
+    unlabelled_column: str | None,
+    as_json: bool,
+    **arguments: Any,
+) -> None:
     """Fine-tune a model on labelled examples.
 
     GOLD is files of such examples, in the formats that evaluate reads. Some are held out, to score
@@ -100,15 +119,14 @@ def train(gold: tuple[str, ...], dev: tuple[str, ...], as_json: bool, **argument
     reading = take_gold_options(arguments)
     examples = read_and_report(gold, reading).examples
     held_out = read_and_report(dev, reading).examples if dev else None
+    texts = _sample(unlabelled, unlabelled_column, reading.encoding, arguments["seed"])
+    keep_freed_memory()
 
     from batchner.learn.train import train
 
-    trained = train(examples, held_out, **arguments)
+    trained = train(examples, held_out, unlabelled=texts, **arguments)
     seconds, result = time.monotonic() - started, trained.evaluation
-    log.info(
-        f"Saved the model of epoch {trained.fitted.best_epoch} to {arguments['output']} "
-        f"after {seconds:.0f} s. Its scores are those on the held-out examples."
-    )
+    log.info(f"Saved the model to {arguments['output']} after {seconds:.0f} s. {trained.scored}")
     if as_json:
         content = asdict(trained)
         types = content.pop("evaluation")["types"]
@@ -116,3 +134,17 @@ def train(gold: tuple[str, ...], dev: tuple[str, ...], as_json: bool, **argument
         say_json(asdict(result.overall) | extras | content)
     else:
         print_scores(result)
+
+
+def _sample(corpus: Sequence[str], column: str | None, encoding: str, seed: int) -> list[str]:
+    from batchner.corpus.records import ReadOptions
+    from batchner.learn.sample import sample_documents
+
+    if not corpus:
+        return []
+    try:
+        reading = ReadOptions((column,) if column else (), None, encoding)
+        return sample_documents(corpus, reading, _UNLABELLED_TOKENS, seed)
+    except UsageError as error:
+        # Here --text-column is the gold's.
+        raise UsageError(str(error).replace("--text-column", "--unlabelled-column")) from None

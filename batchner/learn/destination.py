@@ -3,7 +3,7 @@
 import json
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -78,7 +78,7 @@ def open_destination(output: str, overwrite: bool) -> Iterator[Destination]:
                 "there, and run again to go on."
             ) from error
         finally:
-            if is_done or not any(scratch.glob("*/*")):
+            if is_done or not any(scratch.rglob("checkpoint-*")):
                 shutil.rmtree(scratch, ignore_errors=True)
                 with suppress(OSError):
                     scratch.parent.rmdir()
@@ -121,7 +121,11 @@ def _check_free(path: Path, overwrite: bool) -> None:
 
 
 def model_card(
-    base: str, summary: str, scores: Mapping[str, Score], facts: Mapping[str, Any]
+    base: str,
+    summary: str,
+    scores: Mapping[str, Score],
+    facts: Mapping[str, Any],
+    languages: Sequence[str] = (),
 ) -> str:
     """`summary` says how the model was made and what the `scores`, by row name, were taken on."""
     base_name = Path(base).resolve().name if is_local(base) else base
@@ -132,6 +136,7 @@ def model_card(
         "pipeline_tag: token-classification",
         # A local path means nothing to others, and may give away a user's name.
         *([] if is_local(base) else [f"base_model: {json.dumps(base)}"]),
+        *([f"language: {json.dumps(languages)}"] if languages else []),
         "tags: [named-entity-recognition, batchner]",
         "---",
         "",

@@ -194,8 +194,6 @@ def distill(
 
 def _split(documents: list[str]) -> tuple[list[str], list[str]]:
     """Those to hold back and those to train on."""
-    if not documents:
-        raise UsageError("The corpus has no text to learn from. Check INPUT and --text-column.")
     if len(documents) == 1:
         (text,) = documents
         cut = int(_HELD_BACK_SHARE * len(text))
@@ -228,6 +226,7 @@ def _hold_back(documents: list[str], exact: Tagger) -> HeldBack:
 def _record(model: str, full: Tagger, routing: Routing) -> DraftRecord:
     """The draft reads text as the full model did for it, so that it can tag alone."""
     reads = full.preprocessor
+    assert isinstance(reads.word_rule, str)
     name = Path(model).name if is_local(model) else model
     return DraftRecord(
         scheme=full.tags.scheme,

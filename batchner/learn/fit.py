@@ -59,26 +59,28 @@ def training_hardware(device: str, precision: str, threads: int | None = None) -
 
 def fit(
     model: Any,
-    windows: TrainingWindows,
+    epochs: Sequence[TrainingWindows],
     recipe: Recipe,
-    score: Callable[[Any], float],
+    score: Callable[[Any], float] | None,
     hardware: Hardware,
     scratch: Path,
     held_out_identity: str = "",
 ) -> Fitted:
-    """Train `model` in place, and leave it on the CPU with the weights that scored best.
+    """Train `model` in place on the windows of each epoch, and leave it on the CPU.
 
-    `score` gets the model in eval mode, and higher is better. Progress is kept in `scratch`, where
-    a later call with the same weights, windows, recipe and `held_out_identity` goes on.
+    It keeps the weights that `score` rates highest in eval mode, or else the last. Progress is kept
+    in `scratch`, where a later call with the same weights and arguments goes on.
     """
-    folder = scratch / f"fit-{_identity(model, windows, repr((recipe, held_out_identity)))}"
+    folder = scratch / f"fit-{_identity(model, epochs, repr((recipe, held_out_identity)))}"
     for stale in set(scratch.glob("fit-*")) - {folder}:
         shutil.rmtree(stale)
     padding_id = model.config.pad_token_id or 0
-    batches = Batches(windows, recipe.batch_tokens, recipe.epochs, recipe.seed, padding_id)
-    model.get_input_embeddings().requires_grad_(recipe.train_word_embeddings)
+    batches = Batches(epochs, recipe.batch_tokens, recipe.seed, padding_id)
+    # They hold much of a model's weights, and few rows are met: updating them is slow, and
+    # parts the words in the training data from their unseen neighbours.
+    model.get_input_embeddings().requires_grad_(False)
     objective = _Objective(model).to(hardware.device)
-    schedule = Schedule(objective, lambda: score(model), batches.epoch_ends, recipe.patience)
+    schedule = Schedule(model, score, batches.epoch_ends, recipe.patience)
     trainer = transformers.Trainer(
         model=objective,
         args=_arguments(recipe, hardware, folder),
@@ -165,9 +167,10 @@ def _arguments(recipe: Recipe, hardware: Hardware, folder: Path) -> Any:
     return arguments
 
 
-def _identity(model: Any, windows: TrainingWindows, settings: str) -> str:
+def _identity(model: Any, epochs: Sequence[TrainingWindows], settings: str) -> str:
     starts = (weight.flatten()[:256] for weight in model.parameters())
-    return weights_digest(starts, windows.digest() + settings.encode())[:16]
+    taught = b"".join(windows.digest() for windows in epochs)
+    return weights_digest(starts, taught + settings.encode())[:16]
 
 
 def _last_checkpoint(folder: Path) -> str | None:
@@ -186,27 +189,27 @@ class Batches(torch.utils.data.Dataset):
     """Each item is a whole batch of windows of like length, with about `tokens` tokens in all."""
 
     def __init__(
-        self, windows: TrainingWindows, tokens: int, epochs: int, seed: int, padding_id: int
+        self, epochs: Sequence[TrainingWindows], tokens: int, seed: int, padding_id: int
     ) -> None:
-        self._windows, self._lengths, self._padding_id = windows, windows.lengths, padding_id
+        self._padding_id = padding_id
         random = np.random.default_rng(seed)
-        self._batches: list[np.ndarray] = []
+        self._batches: list[tuple[TrainingWindows, np.ndarray]] = []
         #: The number of steps taken at the end of each epoch.
         self.epoch_ends = []
-        for _ in range(epochs):
-            batches = []
-            shuffled = random.permutation(len(self._lengths))
-            for pool in self._split(shuffled, tokens * _BATCHES_PER_POOL):
-                batches += self._split(pool[np.argsort(self._lengths[pool], kind="stable")], tokens)
-            self._batches += [batches[index] for index in random.permutation(len(batches))]
+        for windows in epochs:
+            batches, lengths = [], windows.lengths
+            shuffled = random.permutation(len(lengths))
+            for pool in _split(shuffled, lengths, tokens * _BATCHES_PER_POOL):
+                batches += _split(pool[np.argsort(lengths[pool], kind="stable")], lengths, tokens)
+            self._batches += [(windows, batches[i]) for i in random.permutation(len(batches))]
             self.epoch_ends.append(len(self._batches))
 
     def __len__(self) -> int:
         return len(self._batches)
 
     def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
-        windows, members = self._windows, self._batches[index]
-        lengths = self._lengths[members]
+        windows, members = self._batches[index]
+        lengths = windows.offsets[members + 1] - windows.offsets[members]
         rows = ranges(windows.offsets[members], lengths)
         is_token = np.arange(lengths.max()) < lengths[:, None]
         ids = np.full(is_token.shape, self._padding_id)
@@ -221,11 +224,12 @@ class Batches(torch.utils.data.Dataset):
         }
         return {name: torch.from_numpy(values) for name, values in batch.items()}
 
-    def _split(self, members: np.ndarray, tokens: int) -> list[np.ndarray]:
-        """Parts of even size: a stub at the end would take a full step on a few tokens."""
-        offsets = offsets_of(self._lengths[members])
-        count = max(round(offsets[-1] / tokens), 1)
-        return np.split(members, np.flatnonzero(np.diff(offsets[:-1] * count // offsets[-1])) + 1)
+
+def _split(members: np.ndarray, lengths: np.ndarray, tokens: int) -> list[np.ndarray]:
+    """Parts of even size: a stub at the end would take a full step on a few tokens."""
+    offsets = offsets_of(lengths[members])
+    count = max(round(offsets[-1] / tokens), 1)
+    return np.split(members, np.flatnonzero(np.diff(offsets[:-1] * count // offsets[-1])) + 1)
 
 
 class Schedule(transformers.TrainerCallback):
@@ -234,13 +238,13 @@ class Schedule(transformers.TrainerCallback):
     def __init__(
         self,
         model: torch.nn.Module,
-        score: Callable[[], float],
+        score: Callable[[Any], float] | None,
         epoch_ends: Sequence[int],
         patience: int,
     ) -> None:
         self._model, self._score, self._patience = model, score, patience
         self._epochs = len(epoch_ends)
-        stride = -(-self._epochs // _MOST_CHECKS)
+        stride = -(-self._epochs // _MOST_CHECKS) if score else self._epochs
         self._epoch_at = {epoch_ends[e - 1]: e for e in range(self._epochs, 0, -stride)}
         self._history: list[dict[str, Any]] = []
         self._bar = terminal_bar(epoch_ends[-1], unit="step")
@@ -252,7 +256,7 @@ class Schedule(transformers.TrainerCallback):
     @property
     def best_epoch(self) -> int:
         """Of equal scores the later wins, so a flat start is no reason to stop."""
-        return max(reversed(self.scores), key=self.scores.__getitem__)
+        return max(reversed(self.scores), key=self.scores.__getitem__, default=self._epochs)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._history, self._folder = state.log_history, Path(args.output_dir)
@@ -268,8 +272,9 @@ class Schedule(transformers.TrainerCallback):
             if 0 < self._patience <= worse and epoch < self._epochs:
                 log.info("Stopping early: no better score since epoch %d.", self.best_epoch)
                 control.should_training_stop = True
-        is_due = bool(epoch) or time.monotonic() - self._saved > _SECONDS_BETWEEN_SAVES
-        control.should_save = is_due and not control.should_training_stop
+                # A run that went on from here would not know to stop.
+                return
+        control.should_save = bool(epoch) or time.monotonic() - self._saved > _SECONDS_BETWEEN_SAVES
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._saved = time.monotonic()
@@ -288,8 +293,9 @@ class Schedule(transformers.TrainerCallback):
     def _check(self, epoch: int) -> None:
         if not all(weight.sum().isfinite() for weight in self._model.parameters()):
             raise UsageError(f"Training diverged in epoch {epoch}. Lower --learning-rate.")
-        self._model.eval()
-        self._history.append({"epoch": epoch, "score": float(self._score())})
+        if self._score is None:
+            return
+        self._history.append({"epoch": epoch, "score": float(self._score(self._model.eval()))})
         log.info("Epoch %d of %d: held-out score %.4f", epoch, self._epochs, self.scores[epoch])
         if self.best_epoch == epoch < self._epochs:
             torch.save(self._model.state_dict(), self._weights_file(epoch))

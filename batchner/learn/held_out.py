@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 from batchner.decode.decoder import Decoder
@@ -10,7 +11,7 @@ from batchner.decode.pooling import Pooling
 from batchner.errors import UsageError
 from batchner.finders.model.network import Workload
 from batchner.learn.flat_examples import FlatExamples
-from batchner.learn.gold.examples import Example, Notes
+from batchner.learn.gold.examples import Example, Notes, types_of
 from batchner.learn.scores import has_enough_documents, score
 from batchner.learn.targets import Record
 from batchner.model.forward import logits_during_training
@@ -20,6 +21,40 @@ from batchner.text.tokens import Tokenizer
 
 _HELD_OUT_SHARE = 0.1
 _MOST_HELD_OUT = 2000
+
+
+def split(
+    examples: Sequence[Example], dev: Sequence[Example] | None, seed: int, notes: Notes
+) -> tuple[list[Example], list[Example]]:
+    """Training and held-out examples, each in an order that does not depend on that of the rows."""
+    if dev is None:
+        training, held_out = hold_out(examples, seed)
+    else:
+        _compare_types(types_of(examples), types_of(dev), notes)
+        training, held_out = without_held_out(examples, dev, notes), list(dev)
+    order = attrgetter("text", "spans")
+    return sorted(training, key=order), sorted(held_out, key=order)
+
+
+def _compare_types(types: Sequence[str], dev_types: Sequence[str], notes: Notes) -> None:
+    if not set(dev_types) & set(types):
+        raise UsageError(
+            f"--dev has the types {', '.join(dev_types)}, and the training examples have "
+            f"{', '.join(types)}. Label both with the same names."
+        )
+    for name in sorted(set(dev_types) - set(types)):
+        notes.add("Types that only --dev has, which the model cannot learn", name)
+
+
+def entity_count(examples: Sequence[Example]) -> int:
+    return sum(len(example.spans) for example in examples)
+
+
+def is_bare_name(example: Example) -> bool:
+    """Whether all of its letters and digits lie in entities, and those have one type."""
+    edges = [0, *(edge for span in example.spans for edge in span[:2]), len(example.text)]
+    around = "".join(example.text[a:b] for a, b in zip(edges[::2], edges[1::2], strict=True))
+    return len(types_of([example])) == 1 and not any(map(str.isalnum, around))
 
 
 def hold_out(examples: Sequence[Example], seed: int) -> tuple[list[Example], list[Example]]:
@@ -32,6 +67,8 @@ def hold_out(examples: Sequence[Example], seed: int) -> tuple[list[Example], lis
         counts = _type_counts(group)
         # Every type keeps at least half of its entities for training.
         is_spare = all(2 * (taken[name] + count) <= total[name] for name, count in counts.items())
+        # A name with nothing around it is too easy to find, and would flatter the model.
+        is_spare &= not all(map(is_bare_name, group))
         if is_spare and (rows < wanted or (counts and not taken)):
             texts.update(map(_text_key, group))
             taken += counts

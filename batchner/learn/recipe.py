@@ -1,36 +1,71 @@
 """What training starts from and how it runs, with defaults that follow the gold."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 import torch
 
 from batchner.errors import UsageError
+from batchner.learn.gold.examples import Example
 from batchner.model.checkpoint import load_stock_model, load_stock_tokenizer, loading
-from batchner.model.locate import locate
+from batchner.model.locate import locate_tagger
+from batchner.tags import parse_labels
+from batchner.text.language import languages_of
 from batchner.text.tokens import Tokenizer
+
+_ENGLISH_BASE, _MULTILINGUAL_BASE = "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"
+_LEAST_LANGUAGE_SHARE = 0.1
+# Short examples are joined to about this many characters, to tell their language by.
+_TELLING_CHARACTERS = 200
 
 # The rate that trains best falls with about the square of an encoder's width.
 _BASE_WIDTH, _BASE_RATE, _HIGHEST_RATE = 768, 7e-5, 5e-4
 _STEPS_PER_EPOCH = 150
 _FEWEST_WINDOWS, _MOST_BATCH_TOKENS = 8, 2048
-_WANTED_STEPS = 800
-_FEWEST_EPOCHS, _MOST_EPOCHS = 3, 30
+_FEWEST_EPOCHS = 3
+# Each is a number of steps, and the most epochs that are worth spending to reach it.
+_WANTED_STEPS = ((800, 15), (250, 30))
 _PATIENCE = 3
 
 
-@dataclass(frozen=True)
+@dataclass
 class Base:
+    name: str
+    revision: str | None
     model: Any
     stock_tokenizer: Any
     tokenizer: Tokenizer
+    #: Those that it tagged before it got its new head.
+    types: list[str]
+
+    @property
+    def width(self) -> int:
+        return int(self.model.config.hidden_size)
+
+
+def languages_in(examples: Sequence[Example]) -> list[str]:
+    """The codes of the languages that a fair share of the gold is in, commonest first."""
+    texts = sorted(example.text for example in examples)
+    lengths = np.array([len(text) for text in texts])
+    groups = (np.cumsum(lengths) - lengths) // _TELLING_CHARACTERS
+    languages = languages_of(pa.array(texts, pa.large_string()), groups)
+    told = Counter(languages.drop_null().to_pylist())
+    least = _LEAST_LANGUAGE_SHARE * told.total()
+    return [language for language, count in told.most_common() if count >= least]
+
+
+def base_for(languages: Sequence[str]) -> str:
+    return _ENGLISH_BASE if set(languages) <= {"en"} else _MULTILINGUAL_BASE
 
 
 def load_base(name: str, revision: str | None, labels: Sequence[str], seed: int) -> Base:
     """A plain encoder, or a tagger, which keeps what it knows of labels with the same names."""
-    folder = locate(name, revision)
+    folder = locate_tagger(name, revision)
     torch.manual_seed(seed)
     with loading(name):
         model, untrained = load_stock_model(folder)
@@ -42,8 +77,10 @@ def load_base(name: str, revision: str | None, labels: Sequence[str], seed: int)
             f"The model {name} lacks weights of its encoder, such as {lacking[0]}. "
             "Check that its files are whole, or choose another --base."
         )
-    _replace_head(model, labels, is_trained=not untrained)
-    return Base(model, stock_tokenizer, tokenizer)
+    old_labels = {} if untrained else model.config.id2label
+    types = {name for _, name in parse_labels(list(old_labels.values())) if name}
+    _replace_head(model, labels, {label: index for index, label in old_labels.items()})
+    return Base(name, revision, model, stock_tokenizer, tokenizer, sorted(types))
 
 
 def head_of(model: Any) -> str:
@@ -58,13 +95,12 @@ def head_of(model: Any) -> str:
 
 
 @torch.no_grad()
-def _replace_head(model: Any, labels: Sequence[str], is_trained: bool) -> None:
+def _replace_head(model: Any, labels: Sequence[str], old_ids: Mapping[str, int]) -> None:
     """Always a new layer: an old one of the same size would pass its rows to the wrong labels."""
     path = head_of(model)
     old = model.get_submodule(path)
     new = torch.nn.Linear(old.in_features, len(labels), bias=old.bias is not None)
     torch.nn.init.normal_(new.weight, std=0.02)
-    old_ids = {label: index for index, label in model.config.id2label.items() if is_trained}
     for index, label in enumerate(labels):
         if label in old_ids:
             for weight, old_weight in zip(new.parameters(), old.parameters(), strict=True):
@@ -83,15 +119,12 @@ class Recipe:
     #: Stop after this many checks without a better score; 0 never stops early.
     patience: int = 0
     seed: int = 0
-    #: They hold much of a model's weights, and few rows are met: updating them is slow, and
-    #: parts the words in the training data from their unseen neighbours.
-    train_word_embeddings: bool = False
 
 
 def choose_recipe(
-    tokens: int,
-    windows: int,
+    window_lengths: np.ndarray,
     width: int,
+    may_stop_early: bool = False,
     *,
     epochs: int | None = None,
     learning_rate: float | None = None,
@@ -100,14 +133,15 @@ def choose_recipe(
     seed: int = 0,
 ) -> Recipe:
     """Fill in what is None. Little data gets small batches and many epochs, for enough steps."""
+    tokens, windows = int(window_lengths.sum()), len(window_lengths)
     if batch_tokens is None:
         wanted = max(tokens // _STEPS_PER_EPOCH, _FEWEST_WINDOWS * tokens // windows)
         batch_tokens = min(wanted, _MOST_BATCH_TOKENS)
     if patience is None:
-        patience = _PATIENCE if epochs is None else 0
+        patience = _PATIENCE if may_stop_early and epochs is None else 0
     if epochs is None:
-        wanted = math.ceil(_WANTED_STEPS * batch_tokens / tokens)
-        epochs = min(max(wanted, _FEWEST_EPOCHS), _MOST_EPOCHS)
+        needs = (min(math.ceil(n * batch_tokens / tokens), most) for n, most in _WANTED_STEPS)
+        epochs = max(_FEWEST_EPOCHS, *needs)
     if learning_rate is None:
         learning_rate = learning_rate_for(width)
     return Recipe(epochs, learning_rate, batch_tokens, patience, seed)

@@ -8,6 +8,7 @@ import pyarrow as pa
 from batchner.corpus.discover import find_inputs
 from batchner.corpus.read import RowReader, survey
 from batchner.corpus.records import BLOCK_BYTES, ReadOptions
+from batchner.errors import UsageError
 from batchner.text.characters import Characters
 from batchner.text.pieces import PIECE_CHARACTERS, pieces_of
 
@@ -32,6 +33,8 @@ def sample_documents(
         size += len(text)
         if size >= wanted * _OVERSAMPLING:
             break
+    if not document_ranks:
+        raise UsageError(f"{', '.join(inputs)} has no text to learn from. Check --text-column.")
     sample, size = [], 0
     for piece in rng.sample(list(document_ranks), len(document_ranks)):
         sample.append(piece)

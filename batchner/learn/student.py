@@ -147,9 +147,7 @@ def imitate(
     """Train `student` in place, and return the number of epochs."""
     tokens = len(windows.ids)
     epochs = epochs or min(max(round(_TOKENS_IN_ALL_EPOCHS / tokens), _FEWEST_EPOCHS), _MOST_EPOCHS)
-    recipe = choose_recipe(
-        tokens, len(windows.lengths), student.config.hidden_size, epochs=epochs, seed=seed
-    )
+    recipe = choose_recipe(windows.lengths, student.config.hidden_size, epochs=epochs, seed=seed)
     recipe = replace(
         recipe,
         learning_rate=min(recipe.learning_rate * _RATE_FACTOR, _HIGHEST_RATE),
@@ -157,7 +155,7 @@ def imitate(
     )
 
     log.info("Training on %s tokens for %d epochs.", f"{tokens:,}", epochs)
-    fit(student, windows, recipe, score, hardware, scratch)
+    fit(student, [windows] * epochs, recipe, score, hardware, scratch)
     for weight in student.get_submodule(head_of(student)).parameters():
         weight.data *= _TEMPERATURE
     return epochs

@@ -8,6 +8,7 @@ import numpy as np
 
 from batchner.decode.decoder import tidied_types
 from batchner.learn.flat_examples import FlatExamples
+from batchner.learn.gold.examples import Example
 from batchner.model.batches import frame
 from batchner.ragged import ranges
 from batchner.text.preprocessor import Prepared, Preprocessor
@@ -164,6 +165,16 @@ def training_windows(
     placed = np.zeros((len(ids), *targets.shape[1:]), targets.dtype)
     placed[rows] = targets[owned]
     return TrainingWindows(ids, offsets, weights, placed)
+
+
+def windows_of(
+    examples: Sequence[Example], tokenizer: Tokenizer, record: Record, labels: Sequence[str]
+) -> TrainingWindows:
+    # Raw text is what `annotate` will meet, so even pre-split gold is split by the word rule.
+    flat = FlatExamples.of(examples)
+    text = record.preprocessor(tokenizer)(flat.characters)
+    targets = token_labels(flat, text, labels, record.aggregation)
+    return training_windows(tokenizer, text, targets, record.aggregation)
 
 
 def _speaks_for_a_unit(text: Prepared, aggregation: str) -> np.ndarray:

@@ -18,7 +18,8 @@ def run(tiny_model, tmp_path):
     def train(score, windows=WINDOWS, recipe=RECIPE, held_out="", threads=None):
         model = load_base(tiny_model(), None, ["O", "B-X", "I-X"], 0).model
         hardware = training_hardware("cpu", "fp32", threads)
-        return model, fit(model, windows, recipe, score, hardware, tmp_path, held_out)
+        epochs = [windows] * recipe.epochs
+        return model, fit(model, epochs, recipe, score, hardware, tmp_path, held_out)
 
     return train
 
@@ -77,5 +78,5 @@ def test_a_resumed_run_equals_an_unbroken_one(run, scores):
 
 @pytest.mark.parametrize("examples", [50, 500, 50_000])
 def test_default_recipes_take_enough_steps_and_not_too_many(examples):
-    recipe = choose_recipe(20 * examples, examples, 768)
+    recipe = choose_recipe(np.full(examples, 20), 768)
     assert 150 <= recipe.epochs * 20 * examples / recipe.batch_tokens <= 2000

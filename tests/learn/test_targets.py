@@ -58,7 +58,7 @@ def test_long_texts_are_learnt_whole_and_once_an_epoch(tiny_model):
     windows = training_windows(tokenizer, text, targets, "first")
     assert windows.lengths.max() <= 32
     learnt = []
-    for batch in Batches(windows, 100, 1, 0, 0):
+    for batch in Batches([windows], 100, 0, 0):
         counted = batch["weights"] > 0
         ids = batch["input_ids"].flatten()[batch["positions"]]
         learnt += zip(ids[counted].tolist(), batch["targets"][counted].tolist(), strict=True)
