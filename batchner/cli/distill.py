@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from batchner.cli.help import Command
 from batchner.cli.shared_options import (
     encoding_option,
     json_option,
@@ -14,7 +13,7 @@ from batchner.cli.shared_options import (
     take_options,
     text_column_option,
 )
-from batchner.cli.terminal import say, say_json
+from batchner.cli.terminal import Command, say, say_json
 from batchner.startup import keep_freed_memory
 
 if TYPE_CHECKING:

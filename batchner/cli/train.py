@@ -9,9 +9,8 @@ from typing import Any
 import click
 
 from batchner.cli.evaluate import gold_options, print_scores, read_and_report, take_gold_options
-from batchner.cli.help import Command
 from batchner.cli.shared_options import json_option, threads_option
-from batchner.cli.terminal import say_json
+from batchner.cli.terminal import Command, say_json
 from batchner.errors import UsageError
 from batchner.startup import keep_freed_memory
 

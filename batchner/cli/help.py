@@ -1,1 +1,0 @@
-from batchner.cli.terminal import Command  # noqa: F401  FORWARD
