@@ -46,6 +46,9 @@ _ABOUT_THE_DATA = re.compile(
     r"(readme|licen[cs]e|copying)\.(txt|md|markdown|html?|pdf|docx)", re.IGNORECASE
 )
 _SPREADSHEETS = dict.fromkeys(("xlsx", "xlsm", "xlsb", "xls", "ods", "numbers"), "spreadsheet")
+# Hive and Athena write Parquet under names without a suffix, as mail programs do their mailboxes.
+_SIGNATURES = {".parquet": rb"PAR1", ".mbox": rb"From [^\r\n]*\d:\d\d.*[\r\n]+[\w-]+:"}
+_SIGNATURE_BYTES = 1 << 10
 _PARTITION = re.compile(r"([^=]+)=(.*)")
 _WILDCARD = re.compile(r"[*?\[]")
 
@@ -278,17 +281,21 @@ class _Search:
         if re.search("[\ud800-\udfff]", path):
             raise UsageError(f"The path {path!r} is not UTF-8. Rename the file.")
         base, partition = path.rpartition("/")[2], _partition(path, name)
-        # Apple Mail exports a folder, in which the mailbox has only this name.
-        announced = format_of(".mbox" if base == "mbox" else base, self._formats)
-        file = InputFile(path, name, entry.size, entry.mtime_ns, announced or "parquet", partition)
+        format = format_of(base if "." in base else self._suffix_by_content(path), self._formats)
+        file = InputFile(path, name, entry.size, entry.mtime_ns, format or "", partition)
         if not named and self._has_no_text_column(file):
             self._pass_over(name, "a document's text is in 'text', and --text-column names others")
-        elif announced or ("." not in base and _starts_as_parquet(file)):
+        elif format:
             self._listing.files.append(file)
         elif format_of(base, _SPREADSHEETS):
             self._listing.failures[path] = UsageError(f"{path}: {SPREADSHEET_REFUSAL}")
         else:
             self._pass_over(name, "its name does not end in a known format")
+
+    def _suffix_by_content(self, path: str) -> str:
+        with self._storage.open(path) as stream:
+            head = stream.read(_SIGNATURE_BYTES)
+        return next((end for end, start in _SIGNATURES.items() if re.match(start, head)), "")
 
     def _has_no_text_column(self, file: InputFile) -> bool:
         if not (self._text_columns and file.is_document):
@@ -370,12 +377,6 @@ def _unlistable(path: str, error: OSError) -> BatchnerError:
 
 def _is_bookkeeping(name: str) -> bool:
     return name.startswith("_") and not _PARTITION.fullmatch(name)
-
-
-def _starts_as_parquet(file: InputFile) -> bool:
-    """Hive and Athena write Parquet under names without a suffix."""
-    with file.open_raw() as stream:
-        return stream.read(4) == b"PAR1"
 
 
 def _partition(path: str, name: str) -> Partition:

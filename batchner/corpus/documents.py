@@ -6,11 +6,11 @@ The libraries here are given bytes, and fetch nothing that a document links to.
 import codecs
 import io
 import re
-import threading
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterable
-from contextlib import closing, suppress
+from contextlib import suppress
 from html.parser import HTMLParser
 from importlib.util import find_spec
 from itertools import accumulate
@@ -18,13 +18,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 
-from batchner.corpus.column_paths import (
-    find_text_paths,
-    lacking_columns,
-    or_default,
-)
+from batchner.corpus.column_paths import find_text_paths, lacking_columns, or_default
 from batchner.corpus.input_file import READ_ERRORS, InputFile
 from batchner.corpus.json_records import without_surrogates
+from batchner.corpus.pdf_process import read_pdf
 from batchner.corpus.records import (
     BLOCK_BYTES,
     ENCODING_REMEDY,
@@ -41,18 +38,20 @@ from batchner.corpus.records import (
 )
 from batchner.corpus.row_texts import RowTexts
 from batchner.errors import UsageError
+from batchner.printable import counted
 
 MAX_FILE_BYTES = 256 << 20
-MAX_PAGES = 10_000
 MAX_UNPACKED_BYTES = 128 << 20
 
 PATH_AND_TEXT = {"path": pa.string(), "text": pa.string()}
-PAGE_COLUMNS = {"page_starts": pa.list_(pa.int32()), "not_read": pa.list_(pa.string())}
+NOT_READ = {"not_read": pa.list_(pa.string())}
+PAGE_COLUMNS = {"page_starts": pa.list_(pa.int32())} | NOT_READ
 #: A document's values by column.
 Values = dict[str, Any]
 
 _OCR_REMEDY = "If it is a scan, run it through OCR."
-# Writers name these, and use characters that only the wider encoding has.
+# Writers name these, and use characters that only the wider encoding has. Python does not know
+# the last four names.
 _WIDER_ENCODINGS = {
     "iso8859-1": "cp1252",
     "iso8859-9": "cp1254",
@@ -60,6 +59,10 @@ _WIDER_ENCODINGS = {
     "gbk": "gb18030",
     "euc_kr": "cp949",
     "shift_jis": "cp932",
+    "x-sjis": "cp932",
+    "windows-31j": "cp932",
+    "windows-874": "cp874",
+    "iso-8859-8-i": "cp1255",
 }
 
 
@@ -126,42 +129,46 @@ def survey_of(columns: pa.Schema, options: ReadOptions, rows: int, blocks: list[
 
 def chunk_of(reader: FormatReader, first_row: int, documents: Iterable[Document]) -> Chunk:
     """In place of a whole file, a reject holds the document's path."""
-    rows, rejects = [], []
+    rows, rejects = {}, []
     for row, (path, read, line) in enumerate(documents, first_row):
         try:
             values = read()
             if len(values["text"]) > MAX_DOCUMENT_BYTES:
                 raise UnreadableError(str(too_long("The text")))
-            rows.append(values | {"path": path})
+            rows[row] = values | {"path": path}
         except UnreadableError as error:
             rejects.append(Reject(row, line, str(error), path.encode()))
     types = {field.name: field.type for field in reader.columns}
     names = reader.wanted_columns or ["path"]
     table = pa.table(
         {
-            name: pa.array([row.get(name) for row in rows], types.get(name, pa.null()))
+            name: pa.array([each.get(name) for each in rows.values()], types.get(name, pa.null()))
             for name in names
         }
     )
-    return Chunk(table, RowTexts.of(table, reader.text_paths), tuple(rejects))
+    partly_read = tuple(row for row, values in rows.items() if values.get("not_read"))
+    return Chunk(table, RowTexts.of(table, reader.text_paths), tuple(rejects), (), partly_read)
 
 
 def decoded_as(data: bytes, declared: str | None, encoding: str) -> str:
-    """In the encoding that the document declares, or else in that of the run."""
-    with suppress(LookupError, ValueError):
-        name = codecs.lookup(declared or encoding).name
-        return _decoded(data, _WIDER_ENCODINGS.get(name, name))
-    try:
-        return _decoded(data, encoding)
-    except UnicodeError:
-        raise UnreadableError(f"The text is not {encoding}. {ENCODING_REMEDY}") from None
+    """In the first of these that fits: UTF-8, what the document declares, and that of the run.
+
+    Declarations are often wrong, and text beyond ASCII is hardly ever UTF-8 by chance.
+    """
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        declared = "utf-16"
+    for name in filter(None, [None if data.isascii() else "utf-8", declared, encoding]):
+        with suppress(LookupError, ValueError):
+            text = data.decode(widened(name)).removeprefix("\ufeff")
+            if "\0" not in text[:4]:  # without its mark, UTF-16 passes for any other encoding
+                return without_surrogates(text)
+    raise UnreadableError(f"The text is not {encoding}. {ENCODING_REMEDY}")
 
 
-def _decoded(data: bytes, encoding: str) -> str:
-    text = data.decode(encoding).removeprefix("\ufeff")
-    if "\0" in text[:4]:  # without its mark, UTF-16 passes for any other encoding
-        raise UnicodeError
-    return without_surrogates(text)
+def widened(encoding: str) -> str:
+    with suppress(LookupError):
+        encoding = codecs.lookup(encoding).name
+    return _WIDER_ENCODINGS.get(encoding.lower(), encoding)
 
 
 class TextReader(DocumentReader):
@@ -206,12 +213,13 @@ def _tidied(pieces: list[str]) -> str:
     return _SPACING.sub(strongest, "".join(pieces)).strip()
 
 
-_META_CHARSET = re.compile(rb"""<meta\s[^<>]*charset\s*=\s*["']?\s*(?!utf-?16)([\w-]+)""", re.I)
-_HEAD_BYTES = 8 << 10
+_DECLARED_ENCODING = re.compile(
+    rb"""<(?:meta\s[^<>]*charset|\?xml\s[^<>]*encoding)\s*=\s*["']?\s*(?!utf-?16)([\w-]+)""", re.I
+)
 _HTML_BLOCKS = (
     "address article aside blockquote button caption dd details div dl dt fieldset figcaption "
     "figure footer form h1 h2 h3 h4 h5 h6 header hr legend li main nav ol option p pre section "
-    "summary table textarea title ul"
+    "select summary table textarea title ul"
 )
 _HTML_ENDS = dict.fromkeys(_HTML_BLOCKS.split(), _PARAGRAPH) | {"sup": " "}
 _HTML_STARTS = _HTML_ENDS | {"br": "\n", "tr": "\n", "td": "\t", "th": "\t", "img": " "}
@@ -227,10 +235,8 @@ class HtmlReader(DocumentReader):
 
 
 def visible_text(html: bytes, encoding: str, declared: str | None) -> str:
-    if html.startswith(codecs.BOM_UTF8):
-        declared = "utf-8"
-    elif not declared and (meta := _META_CHARSET.search(html, 0, _HEAD_BYTES)):
-        declared = meta[1].decode()
+    if not declared and (found := _DECLARED_ENCODING.search(html)):
+        declared = found[1].decode()
     page = _Page()
     # A last tag brings out the text before it. `close` would take quadratic time on open tags.
     with suppress(AssertionError, ValueError):
@@ -265,10 +271,6 @@ class _Page(HTMLParser):
 
 
 _PAGE_BREAK = "\n\f"
-# A scan may bear a stamp, such as its number in a lawsuit.
-_MOST_CHARACTERS_ON_A_SCAN = 100
-# PDFium may be used by one thread at a time.
-_PDFIUM = threading.Lock()
 
 
 class PdfReader(DocumentReader):
@@ -277,45 +279,18 @@ class PdfReader(DocumentReader):
 
     @staticmethod
     def extract(data: bytes, encoding: str, declared: str | None = None) -> Values:
-        import pypdfium2
-
-        try:
-            with _PDFIUM, closing(pypdfium2.PdfDocument(data)) as pdf:
-                if len(pdf) > MAX_PAGES:
-                    raise UnreadableError(f"It is over the limit of {MAX_PAGES:,} pages. Split it.")
-                pages = [_read_page(pdf, index) for index in range(len(pdf))]
-        except pypdfium2.PdfiumError as error:
-            if error.err_code in (pypdfium2.raw.FPDF_ERR_PASSWORD, pypdfium2.raw.FPDF_ERR_SECURITY):
-                raise UnreadableError("It is encrypted. Save a copy without a password.") from None
-            raise UnreadableError("It is broken, or not a PDF. Get a whole copy.") from None
+        if isinstance(contents := read_pdf(data), str):
+            raise UnreadableError(contents)
+        pages, attached = contents
         if all(is_scan or not text for text, is_scan in pages):
             raise UnreadableError(f"It has no text. {_OCR_REMEDY}")
         lengths = (len(text) + len(_PAGE_BREAK) for text, _ in pages[:-1])
+        scans = [f"page {number}" for number, (_, is_scan) in enumerate(pages, 1) if is_scan]
         return {
             "text": _PAGE_BREAK.join(text for text, _ in pages),
             "page_starts": list(accumulate(lengths, initial=0)),
-            "not_read": [f"page {n}" for n, (_, is_scan) in enumerate(pages, 1) if is_scan],
+            "not_read": scans + attached,
         }
-
-
-def _read_page(pdf: Any, index: int) -> tuple[str, bool]:
-    """Its text, and whether it shows things that are not in the text."""
-    from pypdfium2 import raw
-
-    with closing(pdf[index]) as page:
-        # What was typed into a form, or onto the page, becomes part of it when it is next loaded.
-        if raw.FPDFPage_GetAnnotCount(page):
-            raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY)
-    with closing(pdf[index]) as page:
-        text = page.get_textpage().get_text_range()
-        # PDFium joins lines at a hyphen, and leaves this mark for it.
-        text = text.replace("\ufffe", "-\n").replace("\r\n", "\n").replace("\f", "\n").strip()
-        if len(text) > _MOST_CHARACTERS_ON_A_SCAN:
-            return text, False
-        boxes = (each.get_bounds() for each in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
-        pictured = sum((right - left) * (top - bottom) for left, bottom, right, top in boxes)
-        is_drawn = not text and raw.FPDFPage_CountObjects(page) > 0
-        return text, is_drawn or 2 * pictured > page.get_width() * page.get_height()
 
 
 _WORD_PARTS = ("document", "footnotes", "endnotes", "comments", "header", "footer")
@@ -332,11 +307,20 @@ _WORD_MARKS = {
 }
 # Tab stops, the copy of a text box for old programs, and the place from which text was moved.
 _NOT_WORD_TEXT = ("pPr", "Fallback", "moveFrom")
+_WORD_OBJECTS = {
+    "blip": "picture",
+    "imagedata": "picture",
+    "chart": "chart",
+    "relIds": "diagram",
+    "OLEObject": "embedded file",
+    "altChunk": "embedded file",
+}
 _ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, RuntimeError, ValueError, *READ_ERRORS)
 _OLE_SIGNATURE = b"\xd0\xcf\x11\xe0"
 
 
 class WordReader(DocumentReader):
+    columns = pa.schema(PATH_AND_TEXT | NOT_READ)
     library = "lxml"
 
     @staticmethod
@@ -347,18 +331,21 @@ class WordReader(DocumentReader):
             raise UnreadableError(
                 "It is encrypted, or in the old format. Save it as .docx without a password."
             )
-        body = _WordText()
-        parser = etree.XMLParser(target=body, resolve_entities=False, no_network=True)
+        parts: list[_WordText] = []
         try:
             archive = zipfile.ZipFile(io.BytesIO(data))
-            for part in _text_parts(archive):
-                with archive.open(part) as xml:  # it yields no more than the size that it declares
+            for stored in _text_parts(archive):
+                parts.append(_WordText())
+                parser = etree.XMLParser(target=parts[-1], resolve_entities=False, no_network=True)
+                with archive.open(stored) as xml:  # it yields no more than the size it declares
                     etree.parse(xml, parser)
         except (etree.LxmlError, *_ZIP_FAULTS):
             raise UnreadableError("It is broken, or not a Word file. Get a whole copy.") from None
-        if not (text := _tidied(body.pieces)):
+        # Only the body's objects count, since a header's picture is a logo.
+        body, text = parts[0], _tidied([piece for part in parts for piece in part.pieces])
+        if not text or (body.objects and not _tidied(body.pieces)):
             raise UnreadableError(f"It has no text. {_OCR_REMEDY}")
-        return {"text": text}
+        return {"text": text, "not_read": [counted(n, kind) for kind, n in body.objects.items()]}
 
 
 def _text_parts(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
@@ -382,12 +369,15 @@ class _WordText:
 
     def __init__(self) -> None:
         self.pieces: list[str] = []
+        self.objects = Counter[str]()
         self._is_text, self._hidden_depth = False, 0
 
     def start(self, tag: str, attributes: object) -> None:
         name = tag.rpartition("}")[2]
         self._hidden_depth += bool(self._hidden_depth) or name in _NOT_WORD_TEXT
         self._is_text = name == "t" and not self._hidden_depth
+        if name in _WORD_OBJECTS and not self._hidden_depth:
+            self.objects[_WORD_OBJECTS[name]] += 1
         if name == "txbxContent":  # a text box stands within a paragraph
             self.pieces.append(_PARAGRAPH)
 

@@ -39,7 +39,7 @@ INPUT_FORMATS = {
     "arrow": InputFormat(("arrow", "arrows", "feather", "ipc"), "columnar.ArrowReader"),
     "text": InputFormat(("txt",), "documents.TextReader", is_document=True),
     "markdown": InputFormat(("md", "markdown"), "documents.TextReader", is_document=True),
-    "html": InputFormat(("html", "htm"), "documents.HtmlReader", is_document=True),
+    "html": InputFormat(("html", "htm", "xhtml"), "documents.HtmlReader", is_document=True),
     "pdf": InputFormat(("pdf",), "documents.PdfReader", is_document=True),
     "word": InputFormat(("docx",), "documents.WordReader", is_document=True),
     "mail": InputFormat(("eml",), "mail.MailReader", is_document=True),

@@ -3,8 +3,11 @@
 import email
 import email.policy
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
+from datetime import datetime
+from email.errors import CloseBoundaryNotFoundDefect, InvalidBase64LengthDefect
 from email.message import Message
 from email.utils import getaddresses, parsedate_to_datetime
 from functools import partial
@@ -25,6 +28,7 @@ from batchner.corpus.documents import (
     decoded_as,
     survey_of,
     visible_text,
+    widened,
 )
 from batchner.corpus.input_file import CODECS, InputFile, format_of
 from batchner.corpus.json_records import without_surrogates
@@ -43,7 +47,9 @@ _ENVELOPE = re.compile(
     rb"From (?<=[\r\n]From )(?:[^\r\n]{0,999}?\d:\d\d[^\r\n]{0,99}|-? ?)(?:\r\n?|\n)[!-9;-~]+:"
 )
 _ESCAPED_FROM = re.compile(rb">(?<=[\r\n]>)(?=>*From )")
+_WORDS_ENCODING = re.compile(r"(?<==\?)[\w-]+(?=\?[bBqQ]\?)")
 _USUAL_HEADERS = ("from", "to", "subject", "date", "received", "message-id", "content-type")
+_TRANSFER_ENCODING = "content-transfer-encoding"
 _ENCRYPTED_TYPES = ("multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime")
 _ENCRYPTED = "The message is encrypted. Export it decrypted."
 #: For attachments whose name tells nothing.
@@ -144,12 +150,23 @@ class _PlainHeaders(email.policy.Compat32):
 def _documents_in(raw: bytes, path: str, encoding: str) -> list[Document]:
     """Their number must not depend on what is installed, nor on whether they can be read."""
     try:
-        raw = raw.removeprefix(b"\xef\xbb\xbf").lstrip()
-        return list(
-            _documents_of(email.message_from_bytes(raw, policy=_PlainHeaders()), path, encoding)
-        )
+        return list(_documents_of(_parsed(raw), path, encoding))
     except (RecursionError, ValueError, TypeError):
         return [Document(path, partial(_refuse, "The message is broken."))]
+
+
+def _parsed(raw: bytes) -> Message:
+    return email.message_from_bytes(raw.removeprefix(BOM_UTF8).lstrip(), policy=_PlainHeaders())
+
+
+def _attached_message(part: Message) -> Message:
+    if part.is_multipart():
+        if part.get(_TRANSFER_ENCODING, "").lower() != "base64":
+            return _parts(part)[0]
+        # The standard forbids this, so the parser took the code for a message without headers.
+        part = _parts(part)[0]
+        part[_TRANSFER_ENCODING] = "base64"
+    return _parsed(part.get_payload(decode=True) or b"")  # type: ignore[arg-type]
 
 
 def _documents_of(message: Message, path: str, encoding: str) -> Iterator[Document]:
@@ -157,12 +174,12 @@ def _documents_of(message: Message, path: str, encoding: str) -> Iterator[Docume
     names = [_name_of(part) or f"attachment-{n}" for n, part in enumerate(attachments, 1)]
     formats = list(map(_format_of, attachments, names))
     not_read = [name for name, format in zip(names, formats, strict=True) if not format]
+    if _has_defect(message, CloseBoundaryNotFoundDefect):
+        not_read.append("the end, which is missing")
     yield Document(path, partial(_body_values, message, not_read, encoding))
     for number, (part, name, format) in enumerate(zip(attachments, names, formats, strict=True), 1):
-        if format == "mail" and part.is_multipart():
-            yield from _documents_of(_parts(part)[0], f"{path}/{name}", encoding)
-        elif format == "mail":
-            yield from _documents_in(_content(part), f"{path}/{name}", encoding)
+        if format == "mail":
+            yield from _documents_of(_attached_message(part), f"{path}/{name}", encoding)
         elif format and issubclass(reader := reader_of(format), DocumentReader):
             reader.check_library()
             read = partial(_attachment_values, message, part, number, reader, encoding)
@@ -174,7 +191,14 @@ def _parts(part: Message) -> list[Message]:
 
 
 def _content(part: Message) -> bytes:
-    return part.get_payload(decode=True) or b""  # type: ignore[return-value]
+    content = part.get_payload(decode=True) or b""
+    if _has_defect(part, InvalidBase64LengthDefect):  # it would come undecoded
+        _refuse("It is broken or cut short. Export the message again.")
+    return content  # type: ignore[return-value]
+
+
+def _has_defect(part: Message, kind: type) -> bool:
+    return any(isinstance(defect, kind) for defect in part.defects)
 
 
 def _is_container(part: Message) -> bool:
@@ -217,13 +241,13 @@ def _body_values(message: Message, not_read: list[str], encoding: str) -> Values
 
 
 def _body(part: Message, encoding: str) -> str:
-    """Of alternatives the first that has any text, which is the plainest."""
     kind = part.get_content_type()
     if kind in _ENCRYPTED_TYPES:
         _refuse(_ENCRYPTED)
+    if _is_container(part) and kind == "multipart/alternative":
+        return _chosen_body(_parts(part), encoding)
     if _is_container(part):
-        texts = filter(None, (_body(child, encoding) for child in _parts(part)))
-        return next(texts, "") if kind == "multipart/alternative" else "\n\n".join(texts)
+        return "\n\n".join(filter(None, (_body(child, encoding) for child in _parts(part))))
     if kind.startswith("multipart/"):
         _refuse("The message is broken: its parts cannot be told apart. Export it again.")
     if not _is_body(part):
@@ -234,6 +258,16 @@ def _body(part: Message, encoding: str) -> str:
     if text.startswith("-----BEGIN PGP MESSAGE-----"):
         _refuse(_ENCRYPTED)
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _chosen_body(alternatives: list[Message], encoding: str) -> str:
+    """The first is the plainest, but it may only say that the message is in HTML."""
+    chosen = ""
+    for part in alternatives:
+        with suppress(UnreadableError) if chosen else nullcontext():
+            if len(text := _body(part, encoding)) > 2 * len(chosen):
+                chosen = text
+    return chosen
 
 
 def _attachment_values(
@@ -247,15 +281,24 @@ def _attachment_values(
 
 
 def _header_values(message: Message) -> Values:
-    date = None
-    with suppress(ValueError, OverflowError):
-        date = parsedate_to_datetime(message["date"]).isoformat()
     return {
         "sender": ", ".join(_addresses(message, "from")) or None,
         "recipients": [each for name in ("to", "cc", "bcc") for each in _addresses(message, name)],
-        "date": date,
+        "date": _date(message.get("date", "")),
         "subject": message["subject"] and _decoded_words(message["subject"]),
     }
+
+
+def _date(written: str) -> str | None:
+    with suppress(ValueError):
+        return datetime.fromisoformat(written).isoformat()
+    with suppress(ValueError, OverflowError):
+        date = parsedate_to_datetime(written)
+        # The parser takes AM and PM for unknown time zones.
+        if half := re.search(r"\d ([AP])M\b", written.upper()):
+            date = date.replace(hour=date.hour % 12 + 12 * (half[1] == "P"))
+        return date.isoformat()
+    return None
 
 
 def _addresses(message: Message, header: str) -> Iterator[str]:
@@ -274,6 +317,7 @@ def _decoded_words(header: str) -> str:
     """As in =?utf-8?q?Malm=C3=B6?=."""
     if "=?" in header:
         with suppress(ValueError, LookupError):
+            header = _WORDS_ENCODING.sub(lambda name: widened(name[0]), header)
             header = str(email.policy.default.header_factory("subject", header))
     return without_surrogates(header)
 

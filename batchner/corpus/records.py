@@ -161,6 +161,8 @@ class Chunk:
     row_texts: RowTexts
     rejects: tuple[Reject, ...] = ()
     repaired_rows: tuple[int, ...] = ()
+    #: The documents with something in `not_read`, whether or not that column is kept.
+    partly_read_rows: tuple[int, ...] = ()
 
     @property
     def texts(self) -> pa.Array:
@@ -175,6 +177,10 @@ class Chunk:
         """The number of rows in which a lone surrogate became U+FFFD."""
         return len(self.repaired_rows)
 
+    @property
+    def partly_read(self) -> int:
+        return len(self.partly_read_rows)
+
     def between(self, first_row: int, start: int, stop: int) -> "Chunk":
         """Records [start, stop) of the file, given that this chunk begins at `first_row`."""
         if stop - start == self.rows:
@@ -187,6 +193,7 @@ class Chunk:
             self.row_texts.slice(offset, length),
             rejects,
             tuple(row for row in self.repaired_rows if start <= row < stop),
+            tuple(row for row in self.partly_read_rows if start <= row < stop),
         )
 
 

@@ -15,7 +15,7 @@ def lines(text):
     return f"BT /F 9 Tf 11 TL 40 760 Td {shown} ET"
 
 
-def pdf(*pages, trailer="", annotation=""):
+def pdf(*pages, trailer="", annotation="", comment="", attached="", filters=""):
     """`annotation` is drawn on the first page, as the value of a form's field is."""
 
     def stream(content, more=""):
@@ -24,15 +24,18 @@ def pdf(*pages, trailer="", annotation=""):
     font = "<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica /Encoding /WinAnsiEncoding >>"
     shared = f"/Resources << /Font << /F {font} >> >>"
     kids = " ".join(f"{4 + 2 * n} 0 R" for n in range(len(pages)))
+    files = attached and f"(a) << /Type /Filespec /F ({attached}) >>"
     objects = [
-        "<< /Type /Catalog /Pages 2 0 R >>",
+        f"<< /Type /Catalog /Pages 2 0 R /Names << /EmbeddedFiles << /Names [{files}] >> >> >>",
         f"<< /Type /Pages /Count {len(pages)} /Kids [{kids}] /MediaBox [0 0 612 792] >>",
         stream(annotation, f"/Subtype /Form /BBox [0 0 612 792] {shared}"),
     ]
     field = "/Annots [<< /Subtype /Widget /Rect [0 0 612 700] /AP << /N 3 0 R >> >>]"
+    if comment:
+        field = f"/Annots [<< /Subtype /Text /Rect [0 0 9 9] /Contents ({comment}) >>]"
     for n, page in enumerate(pages):
-        own = f"/Contents {5 + 2 * n} 0 R {field if annotation and not n else ''}"
-        objects += [f"<< /Type /Page /Parent 2 0 R {shared} {own} >>", stream(page)]
+        own = f"/Contents {5 + 2 * n} 0 R {field if (annotation or comment) and not n else ''}"
+        objects += [f"<< /Type /Page /Parent 2 0 R {shared} {own} >>", stream(page, filters)]
     body, places = "%PDF-1.4\n", ""
     for number, each in enumerate(objects, 1):
         places += f"{len(body):010} 00000 n \n"

@@ -20,6 +20,7 @@ class Result:
     texts: list[str | None]
     rejects: list[Reject]
     repaired: int
+    partly_read: int
 
 
 def write(path: Path, data: bytes | str) -> Path:
@@ -57,6 +58,7 @@ def read(path: Path, step: int = 10**9, dialect: str = "", **options: Any) -> Re
         [text for chunk in chunks for text in chunk.texts.to_pylist()],
         [reject for chunk in chunks for reject in chunk.rejects],
         sum(chunk.repaired for chunk in chunks),
+        sum(chunk.partly_read for chunk in chunks),
     )
 
 

@@ -1,13 +1,16 @@
 import gzip
 import sys
+import zlib
 from bisect import bisect_right
 from random import Random
 
 import pytest
 
-from batchner.corpus import documents
+from batchner.corpus import documents, pdf_process
 from batchner.corpus.discover import find_inputs
-from batchner.errors import UsageError
+from batchner.corpus.input_file import INPUT_FORMATS
+from batchner.corpus.records import reader_of
+from batchner.errors import BatchnerError, UsageError
 from tests.corpus.made_documents import LOGO, SCAN, docx, lines, message, paragraph, pdf
 from tests.corpus.reading import read, write
 
@@ -30,6 +33,18 @@ def test_a_document_is_a_row_with_its_path_and_text(tmp_path, name):
     }
     bare = read(tmp_path, keep_columns=(), keeps_texts=True).table
     assert bare.to_pydict() == {"text": ["Lyon"] * 2}
+
+
+@pytest.mark.parametrize("name", INPUT_FORMATS)
+def test_a_format_whose_rows_have_a_path_sets_is_document(name):
+    """Otherwise a second file with the same bytes would count as a copy, and get no row."""
+    assert INPUT_FORMATS[name].is_document == hasattr(reader_of(name), "columns")
+
+
+@pytest.mark.parametrize("declared", ["Shift_JIS", "x-sjis", "Windows-31J"])
+def test_an_encoding_is_known_by_the_names_that_pages_give_it(tmp_path, declared):
+    html = f"<meta charset={declared}>髙橋".encode("cp932")
+    assert read(write(tmp_path / "a.html", html)).texts == ["髙橋"]
 
 
 def test_a_page_reads_as_a_browser_shows_it(tmp_path):
@@ -56,6 +71,10 @@ def test_a_page_reads_as_a_browser_shows_it(tmp_path):
         ('<meta charset="utf-8">', "utf-8", "cp1252"),
         ('<meta charset="utf-8">', "cp1252", "cp1252"),
         ("", "utf-16", "utf-16"),
+        ("", "utf-16", "utf-8"),
+        ("", "utf-8", "cp1252"),
+        ('<meta charset="iso-8859-1">', "utf-8", "utf-8"),
+        ('<?xml version="1.0" encoding="iso-8859-1"?>', "cp1252", "utf-8"),
     ],
 )
 def test_a_page_is_decoded_as_it_says_or_else_as_the_run_does(tmp_path, head, saved_as, named):
@@ -82,6 +101,48 @@ def test_a_short_letter_with_a_logo_is_no_scan_and_a_filled_form_is_read(tmp_pat
     assert read(write(tmp_path / "a.pdf", content)).texts == ["Name: Ada King"]
 
 
+def test_a_scan_that_went_through_ocr_is_read(tmp_path):
+    content = pdf(SCAN + " " + lines("Ada Lovelace went to Lyon.\n" * 30))
+    assert read(write(tmp_path / "a.pdf", content)).texts[0].count("Lyon") == 30
+
+
+def test_comments_are_read_and_what_is_not_is_listed_and_counted(tmp_path):
+    write(tmp_path / "a.pdf", pdf(lines("Lyon"), comment="Ask Ada", attached="b.xlsx"))
+    body = paragraph("Nice") + "<w:blip/><w:blip/><w:Fallback><w:blip/></w:Fallback><w:chart/>"
+    write(tmp_path / "b.docx", docx(document=body))
+    write(tmp_path / "c.docx", docx(document=paragraph("Metz"), header1="<w:blip/>"))
+    assert read(tmp_path).table.select(["text", "not_read"]).to_pydict() == {
+        "text": ["Lyon\n\nAsk Ada", "Nice", "Metz"],
+        "not_read": [["b.xlsx"], ["2 pictures", "1 chart"], []],
+    }
+    assert read(tmp_path, keep_columns=()).partly_read == 2
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "reason"),
+    [("MAX_MEMORY_BYTES", 64 << 20, "64 MiB"), ("MAX_CPU_SECONDS", 0.1, "0.1 s")],
+)
+def test_a_small_pdf_that_unpacks_past_a_limit_is_a_reject(
+    tmp_path, monkeypatch, limit, value, reason
+):
+    packed = zlib.compress(zlib.compress(b"q Q " * (16 << 20), 1)).hex()
+    write(tmp_path / "a.pdf", pdf(packed, filters="/Filter [/AHx /Fl /Fl]"))
+    pdf_process._child.cache_clear()
+    with monkeypatch.context() as patch:
+        patch.setattr(pdf_process, limit, value)
+        [reject] = read(tmp_path).rejects
+    assert reason in reject.reason
+    assert read(write(tmp_path / "b.pdf", SAMPLES["a.pdf"])).texts == ["Lyon"]
+
+
+def test_a_pdf_whose_reader_is_killed_is_no_reject_and_can_be_tried_again(tmp_path):
+    path = write(tmp_path / "a.pdf", SAMPLES["a.pdf"])
+    pdf_process._child().kill()
+    with pytest.raises(BatchnerError, match="Run again"):
+        read(path)
+    assert read(path).texts == ["Lyon"]
+
+
 def test_words_tables_notes_and_headers_are_text(tmp_path):
     cells = "".join(f"<w:tc>{paragraph(cell)}</w:tc>" for cell in ("Ann", "Oslo"))
     box = f"<w:txbxContent>{paragraph('Metz')}</w:txbxContent>"
@@ -102,6 +163,7 @@ KEYS = f"/O <{'1' * 64}> /U <{'2' * 64}>"
 LOCK = f"/ID [<00> <00>] /Encrypt << /Filter /Standard /V 1 /R 2 /P -4 {KEYS} >>"
 UNREADABLE = {
     "scan.pdf": (pdf(SCAN, SCAN + " " + lines("No. 17")), "OCR"),
+    "filed.pdf": (pdf(SCAN + " " + lines("Case 20-cv-1234, Document 12, page 3\n" * 3)), "OCR"),
     "blank.pdf": (pdf(""), "no text"),
     "locked.pdf": (pdf(lines("Tilda"), trailer=LOCK), "encrypted"),
     "cut.pdf": (pdf(lines("Tilda"))[:200], "broken"),
@@ -113,6 +175,7 @@ UNREADABLE = {
     "xml.docx": (docx(document="<Tilda>"), "broken"),
     "other.docx": (docx(Tilda=""), "not a Word file"),
     "blank.docx": (docx(document=paragraph(" ")), "no text"),
+    "scan.docx": (docx(document="<w:blip/>", footer1=paragraph("Tilda")), "OCR"),
     "packed.docx": (docx(document=paragraph("Tilda " * 9000)), "Unpacked"),
     "app.html": (b"<script>Tilda()</script>", "no text"),
     "open.html": (b"<p>Lyon <!-- <p>Tilda", "broken"),
@@ -123,12 +186,9 @@ UNREADABLE = {
 
 @pytest.mark.parametrize("name", UNREADABLE)
 def test_what_cannot_be_read_is_a_reject_with_its_reason(tmp_path, monkeypatch, name):
-    for limit, value in {
-        "MAX_PAGES": 5,
-        "MAX_FILE_BYTES": 8000,
-        "MAX_UNPACKED_BYTES": 8000,
-    }.items():
-        monkeypatch.setattr(documents, limit, value)
+    monkeypatch.setattr(pdf_process, "MAX_PAGES", 5)
+    monkeypatch.setattr(documents, "MAX_FILE_BYTES", 8000)
+    monkeypatch.setattr(documents, "MAX_UNPACKED_BYTES", 8000)
     content, reason = UNREADABLE[name]
     result = read(write(tmp_path / name, content))
     [reject] = result.rejects

@@ -1,3 +1,4 @@
+from base64 import encodebytes
 from random import Random
 
 import pytest
@@ -53,16 +54,24 @@ def test_a_message_has_its_headers_and_each_attachment_that_can_be_read_is_a_row
     ]
 
 
-@pytest.mark.parametrize(("plain", "text"), [("Lyon", "Lyon"), (" ", "Nice & Metz")])
-def test_of_alternatives_the_plainest_with_text_is_read(tmp_path, plain, text):
+@pytest.mark.parametrize(
+    ("plain", "html", "text"),
+    [
+        ("Lyon, Bonn", "<p>Nice &amp; Metz</p>", "Lyon, Bonn"),
+        (" ", "<p>Nice &amp; Metz</p>", "Nice & Metz"),
+        ("See HTML", "<p>Nice, Metz and Lyon", "Nice, Metz and Lyon"),
+        ("Lyon", "<p>Nice, Metz and <!--", "Lyon"),
+    ],
+)
+def test_of_alternatives_the_plainest_is_read_unless_it_is_a_stub(tmp_path, plain, html, text):
     made = message(plain)
-    made.add_alternative("<p>Nice &amp; Metz</p>", subtype="html")
+    made.add_alternative(html, subtype="html")
     assert read(write(tmp_path / "a.eml", bytes(made))).texts == [text]
 
 
 @pytest.mark.parametrize(
     ("declared", "saved_as"),
-    [("", "utf-8"), ("us-ascii", "utf-8"), ("iso-8859-1", "cp1252"), ("no-such", "utf-8")],
+    [(name, "utf-8") for name in ("", "us-ascii", "no-such", "latin1")] + [("latin1", "cp1252")],
 )
 def test_mail_is_decoded_as_programs_really_send_it(tmp_path, declared, saved_as):
     head = "From: Jörg\nTo: Ann; Bo\nSubject: Malmö\nDate: soon\n"
@@ -81,6 +90,7 @@ def test_mail_is_decoded_as_programs_really_send_it(tmp_path, declared, saved_as
         (b"From: a\n\n-----BEGIN PGP MESSAGE-----\nTilda", "encrypted"),
         (b"Content-Type: multipart/mixed; boundary=x\n\nTilda", "broken"),
         (b"Content-Type: message/rfc822\n\n" * 3000, "broken"),
+        (b"From: a\nContent-Transfer-Encoding: base64\n\nVGlsZGEgV", "cut short"),
         (b"From: a\n\nTilda \xf6", "--encoding"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -88,6 +98,29 @@ def test_mail_is_decoded_as_programs_really_send_it(tmp_path, declared, saved_as
 def test_a_message_that_cannot_be_read_is_a_reject(tmp_path, content, reason):
     result = read(write(tmp_path / "a.eml", content))
     assert (result.texts, [reason in each.reason for each in result.rejects]) == ([], [True])
+
+
+@pytest.mark.parametrize(
+    ("header", "written", "value"),
+    [
+        ("date", "Monday, March 4, 2030 3:15 PM", "2030-03-04T15:15:00"),
+        ("date", "4 Mar 2030 12:15 AM", "2030-03-04T00:15:00"),
+        ("date", "2030-03-04 15:15:00+01:00", "2030-03-04T15:15:00+01:00"),
+        ("subject", "=?iso-8859-1?Q?O=92Hara?= =?GB2312?B?1uzpRrv5?=", "O’Hara朱镕基"),
+    ],
+)
+def test_headers_are_read_as_programs_really_write_them(tmp_path, header, written, value):
+    path = write(tmp_path / "a.eml", f"{header}: {written}\n\nLyon")
+    assert read(path).table[header].to_pylist() == [value]
+
+
+def test_a_message_in_base64_is_read_and_a_missing_end_is_noted(tmp_path):
+    head = b"Content-Type: multipart/mixed; boundary=x\n\n--x\n\nLyon\n--x\n"
+    kind = b"Content-Type: message/rfc822\nContent-Transfer-Encoding: base64\n\n"
+    path = write(tmp_path / "a.eml", head + kind + encodebytes(bytes(message("Nice"))))
+    result = read(path, step=1)
+    assert (result.texts, result.partly_read) == (["Lyon", "Nice"], 1)
+    assert result.table["not_read"].to_pylist() == [["the end, which is missing"], []]
 
 
 def random_messages(random):
@@ -102,7 +135,7 @@ def random_messages(random):
     return messages, rows
 
 
-@pytest.mark.parametrize("name", ["a.mbox", "a.mbox.gz", "mbox"])
+@pytest.mark.parametrize("name", ["a.mbox", "a.mbox.gz", "mbox", "Sent"])
 def test_any_mailbox_comes_back_wherever_its_blocks_end(tmp_path, monkeypatch, name):
     for seed in range(20):
         random = Random(seed)
