@@ -24,9 +24,10 @@ import openvino  # noqa: E402
 
 __all__ = ["CompiledForward", "openvino"]
 
-# Padding goes through the products here, so groups are tighter than for attention alone.
-_LEAST_FILL = 0.85
-_ROW_MULTIPLE = 32
+# Only attention sees padding, so very uneven sequences can go together.
+_LEAST_FILL = 0.4
+# Kernels are generated anew for each shape; a few spare rows cost less.
+_TOKEN_MULTIPLE, _LENGTH_MULTIPLE, _WANTED_MULTIPLE = 8, 16, 32
 # OpenVINO's threads do not survive a fork, and a child would wait for them for ever.
 _is_forked = fork_detector()
 
@@ -64,7 +65,7 @@ class CompiledForward:
         if not hasattr(self._local, "request"):
             self._local.request = self._compiled.create_infer_request()
         return np.concatenate(
-            [self._run(batch.part(g)) for g in batch.groups(least_fill=_LEAST_FILL)]
+            [self._run(batch.part(g)) for g in batch.groups(2 * _LENGTH_MULTIPLE, _LEAST_FILL)]
         )
 
     def _needs_torch(self) -> bool:
@@ -77,14 +78,23 @@ class CompiledForward:
 
     def _run(self, group: Batch) -> np.ndarray:
         is_token = group.token_mask()
-        ids, positions = np.zeros((2, *is_token.shape), np.int32)
-        ids[is_token], positions[is_token] = group.ids, group.positions
+        is_token = np.pad(is_token, [(0, 0), (0, -is_token.shape[1] % _LENGTH_MULTIPLE)])
+        grid = np.zeros(is_token.shape, np.int32)
+        grid[is_token] = np.arange(len(group.ids))
         mask = np.where(is_token, np.float32(0), np.float32(-1e30))[:, None, None]
-        count = len(group.wanted)
-        wanted = np.zeros(count - count % _ROW_MULTIPLE + _ROW_MULTIPLE, np.int32)
-        wanted[:count] = np.flatnonzero(is_token)[group.wanted]
-        rows: np.ndarray = self._local.request.infer([ids, positions, mask, wanted])[0][0, :count]
-        return rows
+        ids, positions, cells = (
+            _padded(each, _TOKEN_MULTIPLE)
+            for each in (group.ids, group.positions, np.flatnonzero(is_token))
+        )
+        wanted = _padded(group.wanted, _WANTED_MULTIPLE)
+        inputs = [ids[None], positions[None], grid, cells, mask, wanted]
+        logits: np.ndarray = self._local.request.infer(inputs)[0]
+        return logits[0, : len(group.wanted)]
+
+
+def _padded(indices: np.ndarray, multiple: int) -> np.ndarray:
+    spare = -len(indices) % multiple if len(indices) else multiple
+    return np.pad(indices.astype(np.int32), (0, spare))
 
 
 def _never_free_inherited() -> None:

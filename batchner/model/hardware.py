@@ -31,8 +31,8 @@ INSTRUCTION_LIMITS = ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA", "ATEN_CPU_CAPABI
 #: Batches in flight: enough that the card still has work after a thread's long wait for the GIL.
 GPU_STREAMS = 6
 _AMPERE, _ADA = (8, 0), (8, 9)
-# Small enough that a core's activations stay in its cache; the products are at full rate already.
-_CPU_BUDGET = 512
+# Enough to pay for the kernels of a new shape. With more, activations leave the processor's cache.
+_CPU_BUDGET = 1024
 # Each expert reads its weights once for a batch, and gets only a few of the batch's tokens.
 _CPU_BUDGET_WITH_EXPERTS = 6144
 _MOST_CPU_STREAMS = 16

@@ -1,3 +1,6 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
 import torch
 
@@ -48,3 +51,19 @@ def test_int8_covers_electras_projection(tiny_model):
     checkpoint, batch = load_checkpoint(tiny_model("electra")), mixed_batch()
     forward, _ = build_forward(checkpoint, choose_hardware("cpu", "int8"), batch)
     assert 1e-3 < relative_error(forward(batch), one_by_one(checkpoint.stock, batch)) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("family", "config"), [("bert", {}), ("deberta-v2", {"conv_kernel_size": 3})]
+)
+def test_a_sequence_does_not_depend_on_those_packed_with_it(tiny_model, family, config):
+    checkpoint = load_checkpoint(tiny_model(family, **WIDE, **config))
+    forward, _ = build_forward(checkpoint, choose_hardware("cpu", "fp32"), mixed_batch())
+    random = np.random.default_rng(0)
+    for share in (0, 0.1, 0.5, 1, 1):
+        lengths = random.choice([1, 2, 7, 15, 16, 17, 33, 64, 90], random.integers(1, 9))
+        batch = mixed_batch(sorted(lengths, reverse=True))
+        batch = replace(batch, wanted=np.flatnonzero(random.random(len(batch.ids)) < share))
+        found, expected = forward(batch), one_by_one(checkpoint.stock, batch)
+        assert found.shape == expected.shape
+        assert np.allclose(found, expected, atol=1e-4)

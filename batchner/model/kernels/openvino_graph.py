@@ -28,19 +28,25 @@ def graph_of(weights: Weights, hardware: Hardware, sample: Batch) -> openvino.Mo
         graph = Int8GraphKernels(activation_ranges(weights, sample))
     encoder = Encoder(weights, graph)
     output = encoder(graph.ids, graph.positions, Packing(graph.mask, 0), graph.wanted)
-    return openvino.Model([output], [graph.ids, graph.positions, graph.mask, graph.wanted])
+    return openvino.Model([output], graph.inputs)
 
 
 class GraphKernels(Kernels):
-    """Values are (sequences, length, width)."""
+    """Values are (1, tokens, width), with the sequences end to end.
+
+    Only attention and the convolution see a grid, in which each sequence is padded to one length.
+    """
 
     def __init__(self, fuses_gelu: bool) -> None:
         super().__init__(torch.device("cpu"), torch.float32)
         self._fuses_gelu = fuses_gelu
-        self.ids, self.positions = (ops.parameter([-1, -1], np.int32) for _ in range(2))
+        self.ids, self.positions = (ops.parameter([1, -1], np.int32) for _ in range(2))
+        #: The token in each cell of the grid, and the cell of each token.
+        self.grid, self.cells = ops.parameter([-1, -1], np.int32), ops.parameter([-1], np.int32)
         #: Added to the attention scores.
         self.mask = ops.parameter([-1, 1, 1, -1], np.float32)
         self.wanted = ops.parameter([-1], np.int32)
+        self.inputs = [self.ids, self.positions, self.grid, self.cells, self.mask, self.wanted]
 
     def lookup(self, weight: Tensor) -> Linear:
         return lambda indices: ops.gather(_constant(weight), indices, 0)
@@ -75,10 +81,14 @@ class GraphKernels(Kernels):
         return run
 
     def heads(self, qkv: list[nn.Linear], block: Attention) -> Heads:
-        project, shape = self.linear(qkv), [0, 0, block.heads, block.head_size]
+        project, shape = self.linear(qkv), [block.heads, block.head_size]
         return lambda x: tuple(
-            _swap(ops.reshape(each, shape, True)) for each in ops.split(project(x), -1, 3).outputs()
+            _swap(self._on_grid(each, shape)) for each in ops.split(project(x), -1, 3).outputs()
         )
+
+    def _on_grid(self, x: Node, shape: list[int]) -> Node:
+        """(sequences, length, *shape)"""
+        return ops.gather(ops.reshape(x, [-1, *shape], False), self.grid, 0)
 
     def attention(self, block: Attention) -> Attend:
         def attend(q: Node, k: Node, v: Node, packing: Packing) -> Node:
@@ -89,7 +99,8 @@ class GraphKernels(Kernels):
                 )
             scores = ops.add(ops.multiply(ops.matmul(q, k, False, True), scale), added)
             output = ops.matmul(ops.softmax(scores, 3), v, False, False)
-            return ops.reshape(_swap(output), [0, 0, block.heads * block.head_size], True)
+            joined = ops.reshape(_swap(output), [0, 0, block.heads * block.head_size], True)
+            return self.rows(joined, self.cells)
 
         return attend
 
@@ -101,17 +112,18 @@ class GraphKernels(Kernels):
 
         def run(x: Node, packing: Packing) -> Node:
             is_token = ops.convert(ops.equal(ops.squeeze(self.mask, 1), np.float32(0)), np.float32)
-            by_channel = ops.multiply(ops.transpose(x, [0, 2, 1]), is_token)
+            padded = self._on_grid(x, [filters.in_channels])
+            by_channel = ops.multiply(ops.transpose(padded, [0, 2, 1]), is_token)
             y = ops.add(ops.group_convolution(by_channel, weight, [1], gap, gap, [1]), bias)
             y = ops.gelu(y, "erf") if block.activation == "gelu" else ops.tanh(y)
-            return ops.transpose(y, [0, 2, 1])
+            return self.rows(ops.transpose(y, [0, 2, 1]), self.cells)
 
         return run
 
     def _by_distance(self, q: Node, k: Node, distances: Distances) -> Node:
         """Scores for every distance that the length allows, and of those each pair's own."""
         one, last = np.int32(1), len(distances.buckets) - 1
-        length = ops.gather(ops.shape_of(self.ids, "i32"), [1], 0)
+        length = ops.gather(ops.shape_of(self.grid, "i32"), [1], 0)
         furthest = ops.squeeze(length, 0)
         steps = ops.range(ops.negative(furthest), ops.add(furthest, one), one, "i32")
         in_rows = ops.concat([np.array([0, 0, -1], np.int32), length], 0)
