@@ -11,11 +11,12 @@ import shutil
 import tempfile
 import zlib
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from batchner.model.hardware import INSTRUCTION_LIMITS, processor
+from batchner.model.hardware import INSTRUCTION_LIMITS, processor, usable_cores
 from batchner.model.locate import weight_files
 from batchner.startup import cache_folder
 
@@ -25,7 +26,8 @@ _MOST_BYTES = 4 << 30
 _MOST_ENTRIES = 100
 _LIBRARIES = ("torch", "transformers", "tokenizers", "openvino", "numpy")
 _SEAL = "digest"
-_BLOCK_BYTES = 1 << 18
+# Threads share a file by pieces, and read those in blocks that stay in a core's cache.
+_PIECE_BYTES, _BLOCK_BYTES = 32 << 20, 256 << 10
 
 
 def entry_for(checkpoint: Path, *choices: object) -> Path | None:
@@ -96,11 +98,18 @@ def _seal(folder: Path, name: str) -> bytes:
 
 def _digest(files: Iterable[Path]) -> str:
     """A checksum serves: it is several times as fast as a hash, and nobody has to be outwitted."""
-    lines = []
-    for path in sorted(filter(Path.is_file, files)):
-        checksum = 0
-        with path.open("rb", buffering=0) as file:
-            while block := file.read(_BLOCK_BYTES):
-                checksum = zlib.crc32(block, checksum)
-            lines.append(f"{path.name} {file.tell()} {checksum}")
-    return hashlib.sha256(repr(lines).encode()).hexdigest()
+    sizes = {path: path.stat().st_size for path in sorted(filter(Path.is_file, files))}
+    pieces = [(path, start) for path in sizes for start in range(0, sizes[path], _PIECE_BYTES)]
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        checksums = list(pool.map(lambda piece: _checksum(*piece), pieces))
+    listing = [(path.name, size) for path, size in sizes.items()]
+    return hashlib.sha256(repr((listing, checksums)).encode()).hexdigest()
+
+
+def _checksum(path: Path, start: int) -> int:
+    checksum, left = 0, _PIECE_BYTES
+    with path.open("rb") as file:
+        file.seek(start)
+        while block := file.read(min(left, _BLOCK_BYTES)):
+            checksum, left = zlib.crc32(block, checksum), left - len(block)
+    return checksum

@@ -1,6 +1,7 @@
 """Timing batchner itself, and the rate that the machine allows."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -72,11 +73,12 @@ def rate_of(summary: dict[str, Any]) -> Rate:
     return Rate(*(summary[name] / seconds for name in ("tokens", "source_tokens", "documents")))
 
 
-def seconds_to_run(program: str) -> float:
-    """From the start of a new interpreter until `program` has run."""
-    started = time.time()
-    command = [sys.executable, "-c", f"{program}\nimport time; print(time.time())"]
-    return float(subprocess.run(command, capture_output=True, check=True).stdout) - started
+def seconds_to_run(program: str, variables: Mapping[str, str]) -> float:
+    """From the start of a new interpreter until `program` has run, without the time to exit."""
+    started = time.perf_counter()
+    command = [sys.executable, "-c", f"{program}\nimport os; os._exit(0)"]
+    subprocess.run(command, env=os.environ | variables, capture_output=True, check=True)
+    return time.perf_counter() - started
 
 
 def token_limit(config: Any, hardware: Hardware) -> float:

@@ -2,8 +2,11 @@
 
 import os
 import statistics
+import tempfile
+from collections import defaultdict
 from typing import Any
 
+import huggingface_hub.constants
 import numpy as np
 
 from batchner.finders.model import finder
@@ -18,15 +21,41 @@ _HOST_TOKENS = 10_000_000
 
 
 def startup(setup: Setup) -> None:
-    model, device = setup.model, str(setup.hardware().device)
-    arguments = f"{model!r}, device={device!r}"
-    programs = {
-        "batchner": f"import batchner; batchner.Annotator({arguments}).annotate(['Oslo'])",
-        "pipeline": f"import transformers; transformers.pipeline('ner', {arguments})('Oslo')",
-    }
-    rounds = [[seconds_to_run(program) for program in programs.values()] for _ in range(3)]
-    for name, times in zip(programs, zip(*rounds, strict=True), strict=True):
-        print(f"Start-up of {name}, to the first result: {statistics.median(times):.1f} s")
+    """Each in a new process. Only the first use finds batchner's cache empty."""
+    arguments = f"{setup.model!r}, device={setup.device!r}"
+    options = list(flags_of({"model": setup.model, "device": setup.device}))
+    corpus = write_parquet(setup.sentences[:1], setup.work / "one.parquet")
+    python = f"import batchner; batchner.Annotator({arguments}).annotate(['Oslo'])"
+    device = setup.hardware().device_name
+    peer = (
+        f"import transformers as t; t.pipeline('ner', {setup.model!r}, device={device!r})('Oslo')"
+    )
+
+    times = defaultdict(list)
+    for _ in range(setup.rounds):
+        with tempfile.TemporaryDirectory(dir=setup.work) as folder:
+            job = ["annotate", str(corpus), *options, "-o"]
+            programs = {
+                "first use, in Python": python,
+                "Python": python,
+                "annotate": _command(*job, f"{folder}/whole"),
+                "a shard": _command(*job, f"{folder}/sharded", "--shard", "0/2"),
+                "show --text": _command("show", "--text", "Oslo", *options),
+                "pipeline()": peer,
+            }
+            caches = {"XDG_CACHE_HOME": folder, "HF_HOME": huggingface_hub.constants.HF_HOME}
+            for name, program in programs.items():
+                times[name].append(seconds_to_run(program, caches))
+    print("\n| to the first result | seconds |\n|---|---|")
+    for name, seconds in times.items():
+        print(f"| {name} | {statistics.median(seconds):.2f} |")
+
+
+def _command(*arguments: str) -> str:
+    return (
+        f"import sys; sys.argv[1:] = {list(arguments)!r}\n"
+        "from batchner.cli.main import run_as_program; run_as_program()"
+    )
 
 
 def memory(setup: Setup) -> None:

@@ -232,3 +232,13 @@ def test_those_that_were_last_used_stay(
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free))
     store("d")
     assert "".join(sorted(path.name for path in folder.iterdir())) == kept
+
+
+def test_every_piece_of_a_large_file_counts(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "_PIECE_BYTES", 10)
+    monkeypatch.setattr(cache, "_BLOCK_BYTES", 4)
+    entries = set()
+    for place in range(35):
+        (tmp_path / "model.safetensors").write_bytes(bytes(place) + b"x" + bytes(34 - place))
+        entries.add(cache.entry_for(tmp_path))
+    assert len(entries) == 35

@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -40,3 +41,25 @@ def test_threads_follow_the_limit_unless_they_are_given(monkeypatch, threads, ex
     monkeypatch.setattr(hardware, "cpu_limit", lambda: 1)
     chosen = hardware.choose_hardware("cpu", "fp32", threads)
     assert chosen.streams * chosen.threads == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere torch is asked")
+@pytest.mark.parametrize(("asked", "most"), [("1", 1), ("1,4", 1), ("", 4096), ("many", 4096)])
+def test_cores_are_counted_without_torch(monkeypatch, asked, most):
+    monkeypatch.delitem(sys.modules, "torch", raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", asked)
+    limit = min(cpu_limit(), most)
+    # No more than four are twins.
+    assert max(limit // 4, 1) <= hardware.usable_cores() <= limit
+    assert "torch" not in sys.modules
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere torch is asked")
+def test_where_a_driver_loads_torch_is_asked_for_the_cards(monkeypatch):
+    import torch
+
+    monkeypatch.setattr(hardware, "_leaves_it_to_torch", lambda: False)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(hardware.ctypes, "CDLL", lambda name: name == "libcuda.so.1")
+    assert hardware.gpu_count() == 2

@@ -1,5 +1,6 @@
 """A checkpoint is prepared once for a machine. After that, a compiled one runs without torch."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -119,9 +120,12 @@ def _restore(
             raise BatchnerError(f"The model {folder} changed while it was in use. Run again.")
         return network.runner.forward
 
-    backend = tokenizers.Tokenizer.from_str((entry / _TOKENIZER).read_text("utf-8"))
     read_graph = partial(openvino.Core().read_model, entry / _GRAPH)
-    compiled = CompiledForward(read_graph, hardware, partial(prepared_anew, hardware.precision))
-    forward = OverflowGuard(compiled, hardware.precision, partial(prepared_anew, "fp32"))
-    tokenizer = Tokenizer(backend, facts.unknown_id)
+    on_torch = partial(prepared_anew, hardware.precision)
+    # Either may take half a second, and compiling does not hold the GIL.
+    with ThreadPoolExecutor(1) as thread:
+        compiled = thread.submit(CompiledForward, read_graph, hardware, on_torch)
+        backend = tokenizers.Tokenizer.from_str((entry / _TOKENIZER).read_text("utf-8"))
+        tokenizer = Tokenizer(backend, facts.unknown_id)
+    forward = OverflowGuard(compiled.result(), hardware.precision, partial(prepared_anew, "fp32"))
     return Network(facts, folder, tokenizer, hardware, Runner(forward, hardware))
