@@ -1,5 +1,6 @@
 """Telling which language a text is in, and which scripts a language is written in."""
 
+import html
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -55,21 +56,26 @@ _LANGUAGES_OF_SCRIPT = {
     "Thai": "th",
     "Tibetan": "bo",
 }
-# In RE2's syntax. Code that is never closed runs to the end, which keeps the time linear.
-_NOT_PROSE = "|".join(
+# In RE2's syntax. \pL would take a millisecond to compile at each call.
+_NO_LETTER = r"[^<@#A-Za-z\xc0-\x{1fff}\x{3040}-\x{feff}]"
+# Code that is never closed runs to the end, which keeps the time linear.
+_MARKUP_OR_DATA = "|".join(
     [
         r"(?is:<script.*?(?:</script>|$)|<style.*?(?:</style>|$)|<!--.*?(?:-->|$))",
-        r"</?[A-Za-z!][^<>]*>|&#?\w+;",
+        r"</?[A-Za-z!][^<>]*>",
         r"\w*(?:[@#]|://)[!#-;=?-~]+",
         # Too long for a word: a hash, a path or an attachment.
         r"[\w+/=-]{30,}",
-        # Runs outside the blocks of letters. \pL would take a millisecond to compile at each call.
-        r"[^<&@#A-Za-z\xc0-\x{1fff}\x{3040}-\x{feff}]{3,}|\x00",
+        rf"{_NO_LETTER}{{3,}}|\x00",
     ]
 )
+# A run leaves one space, however many tags and figures it has.
+_NOT_PROSE = f"(?:(?:{_MARKUP_OR_DATA}){_NO_LETTER}*)+"
 # Of prose in UTF-8, where a letter that says more tends to take more bytes.
 _FEWEST_BYTES, _PLENTY_OF_BYTES = 30, 200
 _SAMPLE_CHARACTERS = 600
+# A list of names has less than this in other words. German, with its nouns, has about half.
+_LEAST_COMMON_SHARE = 0.15
 # A text goes to an expected language that has this share of the best score: Danish often scores
 # a little under Norwegian.
 _NEARLY_BEST = 0.9
@@ -102,7 +108,7 @@ def languages_of(texts: pa.Array, rows: np.ndarray | None = None) -> pa.Array:
 
 def guess_languages(texts: pa.Array, rows: np.ndarray | None, expected: Iterable[str]) -> Guesses:
     """The texts that have the same number in `rows`, which must be sorted, are judged as one."""
-    texts = texts.cast(pa.large_string()).fill_null("")
+    texts = _unescaped(texts.cast(pa.large_string()).fill_null(""))
     prose = pc.replace_substring_regex(texts, _NOT_PROSE, " ")
     counts = np.ones(len(texts), int) if rows is None else np.unique(rows, return_counts=True)[1]
     if len(counts) < len(texts):
@@ -120,6 +126,13 @@ def guess_languages(texts: pa.Array, rows: np.ndarray | None, expected: Iterable
     languages = np.array([names.get(language, language) for language, _ in guesses], "U3")
     is_told = np.array([is_told for _, is_told in guesses], bool)
     return Guesses(np.repeat(languages, counts), np.repeat(is_told, counts))
+
+
+def _unescaped(texts: pa.Array) -> pa.Array:
+    """A page may spell each of its letters as an escape."""
+    has_escapes = pc.match_substring(texts, "&")
+    plain = map(html.unescape, texts.filter(has_escapes).to_pylist())
+    return pc.replace_with_mask(texts, has_escapes, pa.array(plain, texts.type))
 
 
 def _middle_of(text: str) -> str:
@@ -144,9 +157,14 @@ def _guess(sample: str, size: int, expected: Collection[str]) -> tuple[str, bool
     if scores.get(closest, 0) >= _NEARLY_BEST * scores[best]:
         return closest, True
     # Whether it is Hindi or Marathi, it is nothing that was expected.
-    if details.reliable or (expected and not alike):
+    if expected and not alike:
         return best, True
-    if size < _PLENTY_OF_BYTES:
+    # Names and codes are the same in any language.
+    common = sum(len(word) for word in sample.split() if not word[0].isupper())
+    is_prose = common >= _LEAST_COMMON_SHARE * len(sample)
+    if details.reliable and (is_prose or sample.isupper()):
+        return best, True
+    if size < _PLENTY_OF_BYTES or not is_prose:
         return closest, False
     return best if scores[best] >= _LEAST_SCORE else UNDETERMINED, True
 
@@ -200,7 +218,6 @@ def unread_warning(counts: Mapping[str, int]) -> str | None:
     )
     if without_model := counts.get(WITHOUT_MODEL):
         warning += f" {counted(without_model, 'row')} went to no model at all."
-    code = next(iter(unread))
     # With no model for the others, they would go unread in their turn.
-    named = "" if code == UNDETERMINED else f"--model {code}=MODEL "
+    named = next((f"--model {code}=MODEL " for code in unread if code != UNDETERMINED), "")
     return f"{warning} Give models by language: {named}--model other=MODEL."

@@ -36,6 +36,11 @@ STYLE = "<style>body { font-family: serif; background: white; margin: auto }</st
         (f"From: someone\nSubject: about the bridge\n\n{GERMAN * 20}\nSent from my phone", "de"),
         (f"\0{GERMAN}", "de"),
         (f"{ENGLISH}\n{base64.encodebytes(random.Random(0).randbytes(2000)).decode()}", "en"),
+        ("".join(f"&#{ord(each)};" for each in "部长说，这座桥将在明年春天重新开放。"), "zh"),
+        (GERMAN.upper(), "de"),
+        ("Olusegun Adeyemi, Priya Raghunathan, Juha Makinen, Wei Zhang, " * 8, None),
+        ("".join(f"{n},{7 * n},AB-{n}XQ\n" for n in range(60)), None),
+        ("<td>1</td>" * 50, None),
         (SWAHILI, "und"),
         ("រដ្ឋមន្ត្រីបាននិយាយថា ស្ពាននឹងបើកឡើងវិញ", "und"),
         ("Danke, Anna!", None),
@@ -93,4 +98,5 @@ def test_the_warning():
         "2 rows went to no model at all. "
         "Give models by language: --model zh=MODEL --model other=MODEL."
     )
+    assert "--model de=MODEL" in unread_warning({"unread:und": 3, "unread:de": 2})
     assert unread_warning({"tokens": 9}) is None
