@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from batchner.errors import UsageError
+from batchner.startup import expanded
 
 DEFAULT_MODEL = "dslim/bert-base-NER"
 NO_MODEL = "none"
@@ -40,8 +41,8 @@ _OF_THE_FIRST_MODEL: dict[str, Any] = {
     "draft": None,
     "words": False,
 }
-_LANGUAGE = rf"(?:[a-z]{{2,3}}|{OTHER_LANGUAGES})"
-_MODEL_FOR_LANGUAGES = re.compile(rf"({_LANGUAGE}(?:,{_LANGUAGE})*)=(.*)", re.IGNORECASE)
+_MODEL_FOR_LANGUAGES = re.compile(r"([a-z][a-z,_ -]*)=(.*)", re.IGNORECASE)
+_LANGUAGE = re.compile(rf"[a-z]{{2,3}}|{OTHER_LANGUAGES}")
 
 
 class ModelDefaults(msgspec.Struct, frozen=True):
@@ -217,17 +218,35 @@ def _languages_by_model(given: Any, settled: Any) -> dict[str, str]:
         return dict(zip(written, settled, strict=True))
 
     languages: dict[str, set[str]] = {}
-    for each in written:
-        match = _MODEL_FOR_LANGUAGES.fullmatch(each)
-        # A run's folder may well be called lr=3e-5.
-        codes, name = match.groups() if match and not Path(each).is_dir() else ("", each)
-        if codes and name.lower() in ("", NO_MODEL):
-            raise UsageError(f"--model {each} names no model. Name one, or leave it out.")
-        name = NO_MODEL if name.lower() == NO_MODEL else name
-        languages.setdefault(name, set()).update(codes.lower().split(","))
+    first_spellings: dict[str, str] = {}
+    for codes, name in map(_languages_and_model, written):
+        spelling = first_spellings.setdefault(absolute(name), name)
+        languages.setdefault(spelling, set()).update(codes)
     return {
         name: "" if "" in codes else ",".join(sorted(codes)) for name, codes in languages.items()
     }
+
+
+def _languages_and_model(written: str) -> tuple[list[str], str]:
+    match = _MODEL_FOR_LANGUAGES.fullmatch(written)
+    # A run's folder may well be called lr=3e-5.
+    if not match or Path(written).is_dir():
+        return [""], NO_MODEL if written.lower() == NO_MODEL else written
+    codes, name = [code.strip() for code in match[1].lower().split(",")], match[2]
+    if not all(map(_LANGUAGE.fullmatch, codes)):
+        raise UsageError(
+            f"--model {written} is no folder, and {match[1]!r} is no language's code. Give its two "
+            f"letters alone, as in pt=MODEL, or {OTHER_LANGUAGES}=MODEL."
+        )
+    if name.lower() in ("", NO_MODEL):
+        raise UsageError(f"--model {written} names no model. Name one, or leave it out.")
+    return codes, name
+
+
+def absolute(name: str) -> str:
+    """The one spelling of a file or folder. Hub names and URLs stay as they are."""
+    path = expanded(name)
+    return str(path.resolve()) if path.exists() else name
 
 
 def _one_or_several(models: list[str]) -> str | tuple[str, ...]:

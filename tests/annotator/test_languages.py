@@ -68,6 +68,9 @@ def test_each_row_gets_what_its_own_model_gives_alone(annotator, seed):
         (["en=A", "de=B", "other=C"], "王明", "C"),
         (["de=A", "other=B"], "Thank you so much", "B"),
         (["en=A", "de=B"], "王明", "A"),
+        # However long, a list of names or a table of figures is in no language.
+        (["en=A"], "Giuseppe Verdi\nLucia Esposito\nFrancesca di Rimini\n" * 8, "A"),
+        (["en=A"], "<tr><td>1</td><td>2</td></tr>" * 30, "A"),
     ],
 )
 def test_where_a_row_goes(annotator, given, text, readers):
@@ -158,9 +161,22 @@ def test_one_spelling_for_models_by_language(tmp_path, monkeypatch):
     assert Options("lr=3").models == ("lr=3",)
 
 
+def test_a_folder_under_two_spellings_is_one_model(models):
+    folder = models["A"]
+    assert Annotator([folder, f"{folder}/."]).options.models == (folder,)
+    assert Options([f"en={folder}", f"de={folder}/"]) == Options(f"de, en={folder}")
+
+
 @pytest.mark.parametrize(
     ("model", "message"),
-    [("sw=a", "other=MODEL"), ("ger=a", "da de el"), ("de=", "no model"), ("de=none", "no model")],
+    [
+        ("sw=a", "other=MODEL"),
+        ("ger=a", "da de el"),
+        ("german=a", "two letters"),
+        ("pt-BR=a", "two letters"),
+        ("de=", "no model"),
+        ("de=none", "no model"),
+    ],
 )
 def test_a_slip_shows_before_a_model_is_loaded(model, message):
     with pytest.raises(UsageError, match=message):
