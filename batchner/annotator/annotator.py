@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from batchner.annotator.frames import as_strings, column_names, with_columns
+from batchner.annotator.frames import as_strings, column_names, text_columns_of, with_columns
 from batchner.annotator.loading import Loaded, Origin
 from batchner.columns import SPAN, SPANS, WORDS_COLUMN, entities_type
 from batchner.concurrency import ordered_map, safely_after_fork
-from batchner.corpus.column_paths import added_fields, check_text_columns
+from batchner.corpus.column_paths import added_fields
 from batchner.corpus.row_texts import RowTexts
 from batchner.corpus.schema import spellings
 from batchner.errors import UsageError
@@ -136,8 +136,7 @@ class Annotator:
     ) -> T:
         """Add the entities to a frame, an Arrow table or a batch of `datasets.map`."""
         options = self._origin.options
-        text_columns = [text_column] if isinstance(text_column, str) else list(text_column or ())
-        check_text_columns(text_columns)
+        text_columns = text_columns_of(text_column)
         fields = added_fields(text_columns, output_column, entities_type(options.names))
         if options.words:
             fields += added_fields(text_columns, WORDS_COLUMN, SPANS)
@@ -261,16 +260,28 @@ class Annotator:
         workers = 8 if any(model.on_gpu for model in self.models) else 3
         return ordered_map(lambda buffer: work(buffer, check), buffers, workers, stopped.set)
 
+    def map_texts(
+        self,
+        work: Callable[[pa.Array, np.ndarray, OnBatch], T],
+        texts: pa.Array,
+        rows: np.ndarray | None = None,
+    ) -> list[T]:
+        """Run `work(texts, rows, on_batch)` on each buffer of any number of texts."""
+        numbers = np.arange(len(texts)) if rows is None else rows
+
+        def on_buffer(part: slice, check: Callable[[], None]) -> T:
+            return work(texts[part], numbers[part], lambda *_: check())
+
+        buffers = buffers_of_documents(texts, numbers, self.buffer_bytes)
+        return list(self.map_buffers(on_buffer, buffers))
+
     def _annotate_all(
         self, texts: pa.Array, words: bool, rows: np.ndarray | None = None
     ) -> Annotations:
-        numbers = np.arange(len(texts)) if rows is None else rows
+        def work(part: pa.Array, its_rows: np.ndarray, on_batch: OnBatch) -> Annotations:
+            return self.annotate_buffer(part, on_batch, words, its_rows)
 
-        def work(part: slice, check: Callable[[], None]) -> Annotations:
-            return self.annotate_buffer(texts[part], lambda *_: check(), words, numbers[part])
-
-        buffers = buffers_of_documents(texts, numbers, self.buffer_bytes)
-        results = list(self.map_buffers(work, buffers))
+        results = self.map_texts(work, texts, rows)
         kind = entities_type(self._origin.options.names)
         return Annotations(
             _joined([result.entities for result in results], kind),

@@ -1,12 +1,18 @@
 """A caller's texts and tables of any kind, as Arrow. A library is imported only for its own."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from batchner.corpus.column_paths import find_text_paths, or_default, possible_paths
+from batchner.corpus.column_paths import (
+    check_text_columns,
+    find_text_paths,
+    or_default,
+    possible_paths,
+)
 from batchner.corpus.json_records import without_surrogates
 from batchner.corpus.row_texts import RowTexts
 from batchner.corpus.schema import spellings
@@ -45,12 +51,15 @@ def _array_of(values: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, pa.Array):
         return values
     try:
-        if hasattr(values, "__arrow_c_stream__"):
-            return pa.chunked_array(values)
-        values = list(values)
-        return pa.array(values, from_pandas=True)
+        if not hasattr(values, "__arrow_c_stream__"):
+            values = list(values)
+            return pa.array(values, from_pandas=True)
+        column = pa.chunked_array(values)
     except UnicodeError:
         return pa.array(_repaired(list(values)), from_pandas=True)
+    # pandas makes floats of a column without any value.
+    is_blank = pa.types.is_floating(column.type) and column.null_count == len(column)
+    return pa.nulls(len(column)) if is_blank else column
 
 
 def _repaired(value: Any) -> Any:
@@ -59,6 +68,17 @@ def _repaired(value: Any) -> Any:
     if isinstance(value, dict):
         return {_repaired(key): _repaired(each) for key, each in value.items()}
     return without_surrogates(value) if isinstance(value, str) else value
+
+
+def text_columns_of(given: Any) -> list[str]:
+    """From a caller's `text_column`: None, a name, or several."""
+    if given is None:
+        return []
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise UsageError(f"text_column is {given!r}. Give a column's name, or a list of them.")
+    check_text_columns(names)
+    return names
 
 
 def column_names(data: Any) -> list[str]:
@@ -93,7 +113,8 @@ def with_columns(data: Any, text_columns: Sequence[str], make: Make) -> Any:
     if isinstance(data, Mapping):
         return {name: _TypedList(made[name]) for name in made.column_names}
     # As Python's lists and dicts. pandas cannot read nested Arrow types back from its own files.
-    return data.assign(**{name: made[name].to_pylist() for name in made.column_names})
+    objects = {name: np.fromiter(made[name].to_pylist(), object) for name in made.column_names}
+    return data.assign(**objects)
 
 
 def _is_pandas(data: Any) -> bool:
@@ -153,7 +174,7 @@ def _table_of(columns: Mapping[str, Any]) -> pa.Table:
         raise UsageError("Expected a batch of rows and got one row. Pass batched=True to map.")
     try:
         return pa.table({name: _array_of(values) for name, values in columns.items()})
-    except (pa.ArrowException, TypeError) as error:
+    except (pa.ArrowException, TypeError, ValueError) as error:
         raise UsageError(f"Cannot read texts from {', '.join(columns)}: {error}.") from None
 
 

@@ -80,6 +80,21 @@ def test_a_pandas_frame_keeps_its_index_and_can_be_saved(annotator, expected, tm
     assert list(annotator(frame.iloc[:0])) == list(found)
 
 
+@pytest.mark.parametrize("texts", [[], [float("nan")] * 2])
+def test_a_pandas_column_without_any_text(annotator, texts):
+    frame = pd.DataFrame({"text": texts})
+    found = annotator(frame)["entities"]
+    assert (found.tolist(), found.dtype) == ([None] * len(texts), object)
+    assert annotator.annotate(frame["text"]).null_count == len(texts)
+
+
+def test_a_pandas_column_needs_a_name_of_its_own(annotator):
+    with pytest.raises(UsageError, match="text_column is 0"):
+        annotator(pd.DataFrame({0: ["a"], "text": ["b"]}), 0)
+    with pytest.raises(UsageError, match="Duplicate column names"):
+        annotator(pd.DataFrame([["a", "b"]], columns=["text", "text"]))
+
+
 def test_the_schema_is_that_of_the_result(tiny_model):
     annotator = Annotator({"en": tiny_model()}, words=True, names=True)
     batch = pa.record_batch({"id": [1], "chat": [[{"content": "in Oslo"}]]})
