@@ -533,6 +533,15 @@ def test_an_output_is_gold_though_its_texts_have_brackets(read, column):
     assert phrases(gold.examples[0]) == [("IBM", "ORG")]
 
 
+def test_a_row_that_no_model_read_is_not_one_without_entities(read):
+    found = [{"start": 0, "end": 4, "label": "LOC", "score": 0.9}]
+    rows = [("Oslo", found), ("北京", None), ("no", [])]
+    lines = (json.dumps({"text": text, "entities": spans}) for text, spans in rows)
+    gold = read("out.jsonl", "\n".join(lines))
+    assert [example.text for example in gold.examples] == ["Oslo", "no"]
+    assert noted(gold, "no model has read")
+
+
 def spelt(**cells):
     file = io.StringIO()
     csv.writer(file).writerows([cells, cells.values()])

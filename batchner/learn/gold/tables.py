@@ -157,8 +157,7 @@ class GoldTable:
 
     def _is_rival(self, main: _Labels, other: _Labels) -> bool:
         """Whether `other` might be the gold just as well, and says something else."""
-        items = (item for items in self._lists(main.column) for item in items)
-        is_predicted = any(isinstance(item, dict) and "score" in item for item in items)
+        is_predicted = self._has_scores(main.column)
         if main.format != other.format:
             # Data sets often give the same labels in two formats.
             return is_predicted
@@ -172,13 +171,23 @@ class GoldTable:
         usual = [each for each in (main, other) if each.column in _LABEL_COLUMNS[_OFFSETS]]
         return these != those and (is_predicted or usual != [main] or not is_layer)
 
+    def _has_scores(self, column: str) -> bool:
+        """Whether a model wrote its spans."""
+        items = (item for items in self._lists(column) for item in items)
+        return any(isinstance(item, dict) and "score" in item for item in items)
+
     def _bracket_rows(self, column: str, text_column: str | None) -> list[tuple[str, str, str]]:
         plain = self._cells(None if text_column == column else text_column)
         rows = zip(self._places, self._cells(column), plain, strict=True)
         return [(place, str(marked or ""), str(text or "")) for place, marked, text in rows]
 
     def _offset_rows(self, column: str, text_column: str) -> Iterator[OffsetRow]:
+        is_predicted = self._has_scores(column)
         for place, text, spans, unit in self._whole_rows(text_column, column, UNIT_COLUMN):
+            # A labelling tool may write null for no entities. For a model, it means not read.
+            if text and spans is None and is_predicted:
+                self._notes.add("Rows that no model has read, left out", place)
+                continue
             if not (isinstance(text or "", str) and isinstance(spans or [], list)):
                 raise UsageError(
                     f"{place}: {text_column!r} must be a string and {column!r} a list of spans. "
