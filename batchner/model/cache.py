@@ -61,7 +61,7 @@ def store(entry: Path, write: Callable[[Path], None]) -> None:
             (folder / _SEAL).write_bytes(_seal(folder, entry.name))
             folder.rename(entry)
         _make_room(entry.parent)
-    except (OSError, RuntimeError) as failure:  # OpenVINO raises the latter for a full disk
+    except Exception as failure:  # each library that writes has errors of its own
         log.debug("The prepared model is not kept: %s", failure)
 
 

@@ -58,6 +58,8 @@ class CompiledForward:
         self._compiled = openvino.Core().compile_model(self.graph, "CPU", settings)
         self._local = threading.local()
         _ALIVE.add(self)
+        # The first run lays out the weights. That is part of loading, and no measure of speed.
+        self(Batch.of([np.zeros(1)]))
 
     def __call__(self, batch: Batch) -> np.ndarray:
         if self._needs_torch():
