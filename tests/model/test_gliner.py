@@ -188,10 +188,11 @@ def test_what_needs_a_tag_for_each_word_is_refused(tiny, run, tmp_path):
     for command in [
         ["train", gold, "--base", folder, "-o", made],
         ["distill", gold, "--model", folder, "-o", made],
-        ["show", "--text", "Ada", "--model", folder, "--types", "person", "--words"],
     ]:
         assert "GLiNER" in run(*command, code=2).stderr
-    with pytest.raises(UsageError, match="GLiNER"):
+    shown = run("show", "--text", "Ada", "--model", folder, "--types", "a", "--words", code=2)
+    assert "Drop --words" in shown.stderr
+    with pytest.raises(UsageError, match="gives words no tags"):
         load(folder).words(["Ada"])
 
 
@@ -250,13 +251,20 @@ def test_weights_that_are_unused_or_missing_or_hold_code_are_refused(copy):
     for changed, message in [
         (weights | {"cross_fuser.weight": torch.ones(1)}, "cross_fuser.weight"),
         ({name: w for name, w in weights.items() if ".layer.1." not in name}, "lacks"),
-        (weights | {"code": Touch(copy / "ran")}, "cannot be loaded"),
+        (weights | {"code": Touch(copy / "ran")}, "pytorch_model.bin does not hold plain weights"),
     ]:
         path.unlink()
         torch.save(changed, path)
         with pytest.raises(UsageError, match=message):
             load(copy)
     assert not (copy / "ran").exists()
+
+
+@pytest.mark.parametrize("name", ["gliner_config.json", "pytorch_model.bin"])
+def test_a_file_that_is_cut_short_is_named(copy, name):
+    (copy / name).write_bytes((copy / name).read_bytes()[:30])
+    with pytest.raises(UsageError, match=name):
+        load(copy)
 
 
 def test_the_tokenizer_of_another_base_is_refused(copy, tiny_model):

@@ -35,8 +35,6 @@ _CLEANING = ("markup", "typography", "breaks")
 _MIN_SCORE = 0.5
 # The prompt is paid for in each window, and attention costs more for each token of a long one.
 _USUAL_WINDOW, _SHORTEST_WINDOW = 256, 32
-# A step of the head's LSTM costs about as much for several windows as for one.
-_LEAST_BUDGET = 1024
 #: The options that say how tags are read, each with what a job records for a GLiNER.
 _FOR_TAGGERS: dict[str, Any] = {"scheme": "io", "reading": "words", "aggregation": "first"}
 
@@ -59,7 +57,6 @@ class GlinerFinder(ModelFinder):
             defaults = None
         self.types = defaults.types if defaults else asked
         hardware = choose_hardware(options.device, options.precision, options.threads)
-        hardware = replace(hardware, budget=max(hardware.budget, _LEAST_BUDGET))
         gliner = load_gliner(options.models[0], options.revision, hardware)
         encoder, self._head = gliner.encoder, gliner.head
         self.folder = encoder.folder

@@ -105,11 +105,16 @@ def load_gliner(model: str, revision: str | None, hardware: Hardware) -> Gliner:
 
 
 def _read_config(model: str, folder: Path) -> GlinerConfig:
-    settings = msgspec.json.decode((folder / GLINER_CONFIG).read_bytes(), type=dict)
+    path = folder / GLINER_CONFIG
+    try:
+        settings = msgspec.json.decode(path.read_bytes(), type=dict)
+        config = msgspec.convert(settings, GlinerConfig)
+    except msgspec.DecodeError as error:
+        raise UsageError(f"{path} is faulty: {error}. Correct it, or download it again.") from None
     for name, supported in _VARIANTS.items():
         if settings.get(name) and settings[name] not in supported:
             raise _unsupported(model, f"{name} {settings[name]!r:.60}")
-    return msgspec.convert(settings, GlinerConfig)
+    return config
 
 
 def _unsupported(model: str, feature: str) -> UsageError:
@@ -130,8 +135,16 @@ def _base(model: str, config: GlinerConfig) -> Path:
 
 
 def _read_weights(folder: Path) -> dict[str, Tensor]:
-    files = (load_state_dict(str(path), weights_only=True) for path in weight_files(folder))
-    return {name: weight for file in files for name, weight in file.items()}
+    weights: dict[str, Tensor] = {}
+    for path in weight_files(folder):
+        try:
+            weights |= load_state_dict(str(path), weights_only=True)
+        except Exception as error:  # each format has its own, and torch's advises running code
+            raise UsageError(
+                f"{path} does not hold plain weights: it is cut short, is a pointer that git left "
+                "without git-lfs, or holds code, which batchner never runs. Download it again."
+            ) from error
+    return weights
 
 
 def _marker_ids(model: str, tokenizer: Any, config: GlinerConfig, rows: int) -> tuple[int, int]:
