@@ -1,6 +1,7 @@
 """What training starts from and how it runs, with defaults that follow the gold."""
 
 import math
+import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from batchner.learn.gold.examples import Example
 from batchner.model.checkpoint import load_stock_model, load_stock_tokenizer, loading
 from batchner.model.locate import locate_tagger
 from batchner.tags import parse_labels
-from batchner.text.language import languages_of
+from batchner.text.language import UNDETERMINED, languages_of
 from batchner.text.tokens import Tokenizer
 
 _ENGLISH_BASE, _MULTILINGUAL_BASE = "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"
@@ -51,16 +52,20 @@ class Base:
 def languages_in(examples: Sequence[Example]) -> list[str]:
     """The codes of the languages that a fair share of the gold is in, commonest first."""
     texts = sorted(example.text for example in examples)
+    # Neighbours that repeat a few words look like no language.
+    random.Random(0).shuffle(texts)
     lengths = np.array([len(text) for text in texts])
     groups = (np.cumsum(lengths) - lengths) // _TELLING_CHARACTERS
     languages = languages_of(pa.array(texts, pa.large_string()), groups)
     told = Counter(languages.drop_null().to_pylist())
     least = _LEAST_LANGUAGE_SHARE * told.total()
+    # Jargon is like no language either, so this says nothing against the others.
+    del told[UNDETERMINED]
     return [language for language, count in told.most_common() if count >= least]
 
 
 def base_for(languages: Sequence[str]) -> str:
-    return _ENGLISH_BASE if set(languages) <= {"en"} else _MULTILINGUAL_BASE
+    return _ENGLISH_BASE if list(languages) == ["en"] else _MULTILINGUAL_BASE
 
 
 def load_base(name: str, revision: str | None, labels: Sequence[str], seed: int) -> Base:

@@ -212,7 +212,8 @@ def test_the_types_that_a_base_will_lose_are_named(quick, gold, tmp_path):
         (["wake me at nine", "play some jazz", "is it cold in Oslo"] * 9, ["en"], "roberta-base"),
         (["weck mich um neun", "spiel etwas Jazz", "ist es kalt"] * 9, ["de"], "xlm-roberta-base"),
         (["我们明天去北京看朋友。"] * 9, ["zh"], "xlm-roberta-base"),
-        (["A7 12"], [], "roberta-base"),
+        (["A7 12"], [], "xlm-roberta-base"),
+        (["qzx vbnk wrtp " * 20, "Show me the sales of last week. " * 9], ["en"], "roberta-base"),
     ],
 )
 def test_the_default_base_suits_the_language(texts, languages, base):
