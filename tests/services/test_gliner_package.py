@@ -25,6 +25,7 @@ SENTENCES = [
     "Москва и 北京 не похожи на São Paulo?",
     "  Tabs\tand\nline ends <<ENT>> [SEP] stay text.",
     "Oslo",
+    "Ada went to Oslo, " * 18,
 ]
 #: Each with its encoder's family, its layout on disk, and its settings.
 VARIANTS = {

@@ -34,7 +34,7 @@ _WORD = re.compile(r"\w+(?:[-_]\w+)*|\S")
 _CLEANING = ("markup", "typography", "breaks")
 _MIN_SCORE = 0.5
 # The prompt is paid for in each window, and attention costs more for each token of a long one.
-_USUAL_WINDOW, _SHORTEST_WINDOW = 256, 32
+_USUAL_WINDOW, _SHORTEST_WINDOW = 160, 32
 #: The options that say how tags are read, each with what a job records for a GLiNER.
 _FOR_TAGGERS: dict[str, Any] = {"scheme": "io", "reading": "words", "aggregation": "first"}
 
@@ -75,9 +75,11 @@ class GlinerFinder(ModelFinder):
 
         # A word has at least one token, so no window has more words than it was trained on.
         trained = gliner.config.max_len + encoder.tokenizer.special_count
+        # Without cleaning, windows ignore sentences, so they are as long as the package's.
+        usual = trained if options.clean is False else _USUAL_WINDOW
         self.defaults = defaults = defaults or ModelDefaults(
             **_FOR_TAGGERS,
-            window=min(_USUAL_WINDOW, trained, room or trained),
+            window=min(usual, trained, room or trained),
             cleaning=_CLEANING,
             min_score=_MIN_SCORE,
             types=self.types,
