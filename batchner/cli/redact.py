@@ -74,9 +74,9 @@ def redact(style: str, as_json: bool, **arguments: Any) -> None:
     from batchner.redaction.product import Redaction
     from batchner.redaction.redactor import split_options
 
-    finding, redacting = split_options(
-        style, arguments.pop("caution"), arguments.pop("cues"), types=arguments["types"]
-    )
+    caution, cues = arguments.pop("caution"), arguments.pop("cues")
+    chosen = {name: arguments[name] for name in ("model", "revision", "types")}
+    finding, redacting = split_options(style, caution, cues, patterns="all", **chosen)
     arguments["types"] = finding.types
     if arguments["output"] != "-":
         arguments["keep_columns"] = arguments["keep_columns"] or ()
@@ -93,7 +93,7 @@ def _describe(summary: "Summary") -> tuple[str, str, dict[str, Any]]:
     if unread := summary.counts[ROWS_WITH_UNREAD]:
         log.warning(
             "In %s, words that no model of the job reads were hidden whole, as UNREAD. A model "
-            "for their language lifts this: add --model LANGUAGE=MODEL.",
+            "for their language lifts this.",
             counted(unread, "row"),
         )
     return "Redacted", found, {"hidden": hidden, ROWS_WITH_UNREAD: unread}

@@ -8,10 +8,11 @@ of a JSON string therefore looks like a whole text.
 import html
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property, lru_cache
+from itertools import chain, pairwise, repeat
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -56,7 +57,8 @@ _JSON_TOKEN = re.compile(
     rf"""\s*+(?:
         (?P<key>{_STRING}(?=\s*+:)) | (?P<string>{_STRING})
       | (?P<number>-?\d++(?:\.\d++)?(?:[eE][+-]?\d++)?)
-      | (?P<opening>[\[{{]) | (?P<closing>[\]}}]) | [,:] | (?:true|false|null|True|False|None)\b
+      | (?P<opening>[\[{{]) | (?P<closing>[\]}}]) | [,:]
+      | (?:true|false|null|True|False|None|NaN|-?Infinity)\b
     )""",
     re.VERBOSE,
 )
@@ -94,12 +96,16 @@ _ESCAPES = "|".join(
         r"[\x{34F}\p{Cf}０-９Ａ-Ｚａ-ｚ＠．－＋]",
     )
 )
-#: A comma without a space after it may part the cells of a lone row.
-_JOINTS = r"""[\n\r"“”`*|\\<>\[\]{}]|[,;]\b|\B'|'\B"""
+#: A comma without a space after it may part the cells of a lone row. The brackets of an
+#: area code are matched only to be passed over.
+_JOINTS = r"""\(\+?\d{1,5}\)|[\n\r"“”`*|\\<>()\[\]{}]|[,;]\b|\B'|'\B"""
 
-_LINE = re.compile(r"[^\r\n]*+(?:\r?\n|\r)?")
+#: A cell in quotes may hold line ends.
+_LINE = re.compile(r"""(?:[^"\r\n]++|(?<![^,;\t|\n"])"[^"]{0,2000}+"|")*+(?:\r?\n|\r)?""")
+#: Fields that are packed without spaces, as HL7's are. A model would read them as one word.
+_PACKED_RECORD = re.compile(r"(?<![^\r\n])\w++(?:\|(?! )[^|\r\n]*+){3,}+")
 _CELL_ENDS = {each: re.compile(rf'"[^"]*+"|({re.escape(each)})') for each in "\t|;,"}
-_COLUMN_NAME = re.compile(r"[^\W\d][\w./#()-]{0,30}(?: [\w./#()-]{1,20}){0,3}|")
+_COLUMN_NAME = re.compile(r"[^\W\d][\w.,/#()-]{0,30}(?: [\w./#()-]{1,20}){0,3}|")
 
 
 @dataclass(frozen=True)
@@ -120,7 +126,8 @@ class Content:
     follows_syntax: np.ndarray
 
     @classmethod
-    def of(cls, stored: Characters) -> "Content":
+    def of(cls, stored: Characters, captions: Sequence[str] = ()) -> "Content":
+        """`captions` has the name to read before each text, or an empty one."""
         positions = np.arange(len(stored.code_points) + 1, dtype=np.int32)
         roles, nowhere = np.zeros(len(positions) - 1, np.uint8), np.zeros(len(positions) - 1, bool)
         code_points = stored.code_points
@@ -133,7 +140,9 @@ class Content:
             content = content._edited(_escape_edits(content.between_walls))
             if content is outer:
                 break
-        return content._edited(content._in_each_text(_table_edits))._finished()
+        for find in (_table_edits, _record_edits):
+            content = content._edited(content._in_each_text(find))
+        return content._finished()._with_captions(captions)
 
     @cached_property
     def characters(self) -> Characters:
@@ -227,7 +236,7 @@ class Content:
         new, owners = ranges(places, lengths), np.repeat(np.arange(len(edits)), lengths)
 
         content = self._taken(np.repeat(np.arange(len(repeats)), repeats))
-        content.code_points[new] = np.frombuffer("".join(readings).encode("utf-32-le"), np.uint32)
+        content.code_points[new] = _code_points_of(readings)
         content.ends[new] = self.ends[ends - 1][owners]
         content.roles[new] = np.maximum(content.roles[new], roles[owners])
         content.is_aside[new] |= np.array(asides)[owners]
@@ -243,7 +252,8 @@ class Content:
     def _finished(self) -> "Content":
         characters = self.characters
         offsets = characters.text_offsets
-        joints, _ = matches_of(_JOINTS, characters, offsets[:-1], offsets[1:] - 1)
+        starts, ends = matches_of(_JOINTS, characters, offsets[:-1], offsets[1:] - 1)
+        joints = starts[ends - starts == 1]
         roles = np.maximum(self.roles, mask_of(joints, len(self.roles)) * np.uint8(Role.JOINT))
         roles[(self.code_points == ord("\t")) | (self.code_points == END_OF_TEXT)] = Role.WALL
         follows_tag = np.roll(self.is_aside, 1) & ~self.is_aside
@@ -252,14 +262,38 @@ class Content:
             return content
         return content._taken(np.lexsort((self.is_aside, self.stored.text_at(self.starts))))
 
+    def _with_captions(self, captions: Sequence[str]) -> "Content":
+        if not any(captions):
+            return self
+        readings = [f"{caption}: " if caption else "" for caption in captions]
+        lengths = list(map(len, readings))
+        places = np.repeat(self.characters.text_offsets[self.first_texts], lengths)
+        origins = np.repeat(self.stored.text_offsets[:-1], lengths)
+        return Content(
+            self.stored,
+            np.insert(self.code_points.astype(np.uint32), places, _code_points_of(readings)),
+            np.insert(self.starts, places, origins),
+            np.insert(self.ends, places, origins),
+            np.insert(self.roles, places, Role.WALL),
+            np.insert(self.is_aside, places, False),
+            np.insert(self.follows_syntax, places, False),
+        )
+
+
+def _code_points_of(readings: Iterable[str]) -> np.ndarray:
+    return np.frombuffer("".join(readings).encode("utf-32-le"), np.uint32)
+
+
+def covered_by(spans: Spans) -> tuple[np.ndarray, np.ndarray]:
+    """The positions in each span, end to end, and the number of the span for each."""
+    lengths = spans.ends - spans.starts
+    return ranges(spans.starts, lengths), np.repeat(np.arange(len(spans)), lengths)
+
 
 def at_positions(spans: Spans, positions: np.ndarray) -> Spans:
     """Spans over a choice of characters, as the unbroken runs that those are where they stood."""
-    lengths = spans.ends - spans.starts
-    covered, owners = (
-        positions[ranges(spans.starts, lengths)],
-        np.repeat(np.arange(len(spans)), lengths),
-    )
+    chosen, owners = covered_by(spans)
+    covered = positions[chosen]
     opens_run = (np.diff(covered, prepend=-1) != 1) | (np.diff(owners, prepend=-1) != 0)
     starts, ends = covered[opens_run], covered[np.roll(opens_run, -1)] + 1
     return replace(spans.picked(owners[opens_run]), starts=starts, ends=ends)
@@ -388,42 +422,51 @@ def _meaning_of(escape: str) -> str:
 
 
 def _table_edits(text: str) -> Iterator[_Edit]:
-    """A table is two or more lines with as many tabs, bars, semicolons or commas."""
+    """A table is two or more lines with about as many tabs, bars, semicolons or commas."""
     lines = list(_LINE.finditer(text)) if "\n" in text else []
     number = 0
     while number < len(lines):
         header = lines[number]
-        separator = next((each for each in _CELL_ENDS if each in header[0]), "")
-        rows = [_cell_ends(header, separator)] if separator else [[]]
         number += 1
-        while rows[0] and number < len(lines):
+        separator = next((each for each in _CELL_ENDS if each in header[0]), "")
+        if not (separator and (header_ends := _cell_ends(header, separator))):
+            continue
+        # Prose has commas too, but with a space after them.
+        is_spaced = separator in ",;" and all(text.startswith(" ", end + 1) for end in header_ends)
+        slack = 0 if is_spaced or len(header_ends) < 2 else 1
+        rows = []
+        while number < len(lines):
             ends = _cell_ends(lines[number], separator)
-            if len(ends) != len(rows[0]):
+            if abs(len(ends) - len(header_ends)) > slack:
                 break
             rows.append([lines[number].start() - 1, *ends])
             number += 1
-        if len(rows) > 1:
-            yield from _cell_edits(header, separator, rows)
+        edges = pairwise([header.start() - 1, *header_ends, header.end()])
+        names = [text[before + 1 : end].strip(' "\r\n') for before, end in edges] if rows else []
+        if not all(map(_COLUMN_NAME.fullmatch, names)) or sum(map(bool, names)) < 2 + is_spaced:
+            names = []
+        if names or (rows and not is_spaced):
+            yield from _cell_edits(header, header_ends, names, rows)
 
 
-def _cell_edits(header: re.Match[str], separator: str, rows: list[list[int]]) -> Iterator[_Edit]:
-    """`rows` has the positions of the separators, and of the line end before each later row."""
-    names = [name.strip(' "\r\n') for name in header[0].split(separator)]
-    has_names = len(names) == len(rows[1]) and all(map(_COLUMN_NAME.fullmatch, names))
-    named = sum(map(bool, names)) if has_names else 0
-    # Prose has commas too, but with a space after them.
-    is_spaced = separator in ",;" and header[0].count(f"{separator} ") >= len(rows[0])
-    if is_spaced and named < 3:
-        return
+def _cell_edits(
+    header: re.Match[str], header_ends: list[int], names: list[str], rows: list[list[int]]
+) -> Iterator[_Edit]:
+    """Each of the `rows` has the position of the line end before it, and of its separators."""
     # A first row that is written like the others may as well be one of people.
-    below = header.string[header.end() : rows[-1][-1]]
-    if named > 1 and header[0].islower() and not below.islower():
-        yield _Edit(header.start(), rows[1][0], Role.KEY)
-    yield from (_Edit(end, end + 1, Role.WALL) for end in rows[0])
-    for row in rows[1:]:
-        for column, end in enumerate(row):
-            caption = f"\n{names[column]}: " if named > 1 and names[column] else None
-            yield _Edit(end, end + 1, Role.WALL, caption)
+    if names and header[0].islower() and not header.string[header.end() : rows[-1][-1]].islower():
+        yield _Edit(header.start(), rows[0][0], Role.KEY)
+    yield from (_Edit(end, end + 1, Role.WALL) for end in header_ends)
+    for row in rows:
+        for end, name in zip(row, chain(names, repeat("")), strict=False):
+            yield _Edit(end, end + 1, Role.WALL, f"\n{name}: " if name else None)
+
+
+def _record_edits(text: str) -> Iterator[_Edit]:
+    for record in _PACKED_RECORD.finditer(text) if "|" in text else ():
+        for at in range(*record.span()):
+            if text[at] in "|^":
+                yield _Edit(at, at + 1, Role.WALL, ", " if text[at] == "|" else " ")
 
 
 def _cell_ends(line: re.Match[str], separator: str) -> list[int]:

@@ -40,7 +40,7 @@ class Cue(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     after: tuple[str, ...] = ()
     near: tuple[str, ...] = ()
     grows: tuple[str, ...] = ()
-    digits: int = 1
+    digits: int = 0
     gap: str = "{gap}"
     check: tuple[str, ...] = ()
     examples: tuple[str, ...] = ()
@@ -51,7 +51,7 @@ class _Table(msgspec.Struct, forbid_unknown_fields=True):
     shapes: dict[str, str] = {}
 
 
-class Row:
+class Search:
     """A cue, ready to search with."""
 
     def __init__(self, cue: Cue, shapes: dict[str, str]) -> None:
@@ -62,22 +62,22 @@ class Row:
         shapes = shapes | {name: f"{fill}++" for name, fill in _FILLS.items()}
         self._regex = re.compile(_expanded(f"(?:{cue.gap}){value}" if cue.after else value, shapes))
 
-    def find(self, text: str, places: Sequence[_Stretch]) -> Spans:
-        """`places` are those of its cues if it has `after`, and else the stretches to search."""
+    def find(self, text: str, stretches: Sequence[_Stretch]) -> Spans:
+        """With `after`, each stretch runs from the end of a cue to the end of its text."""
         if self.cue.after:
-            matches = self._matches_after(text, sorted(end for _, end in places))
+            matches = self._matches_after(text, stretches)
         else:
-            matches = (match for each in places for match in self._regex.finditer(text, *each))
+            matches = (match for each in stretches for match in self._regex.finditer(text, *each))
         edges = [match.span("value") for match in matches if self._accepts(match["value"])]
         return Spans.labelled(self.cue.type, *np.array(edges, int).reshape(-1, 2).T)
 
-    def _matches_after(self, text: str, positions: list[int]) -> Iterator[re.Match[str]]:
+    def _matches_after(self, text: str, stretches: Sequence[_Stretch]) -> Iterator[re.Match[str]]:
         reached = 0
-        for position in positions:
-            match = position >= reached and self._regex.match(text, position, position + _REACH)
+        for start, end in sorted(stretches):
+            match = start >= reached and self._regex.match(text, start, min(start + _REACH, end))
             # A long key is followed to its end, and only once.
-            if match and match.end() > position + _REACH // 2:
-                match = self._regex.match(text, position) or match
+            if match and match.end() > start + _REACH // 2:
+                match = self._regex.match(text, start, end) or match
                 reached = match.end()
             if match:
                 yield match
@@ -87,8 +87,9 @@ class Row:
         fills = np.array([ord(_FILLS.get(name, _OTHER_FILL)) for name in hidden.label_names], int)
         lengths, code_points = hidden.ends - hidden.starts, characters.code_points.astype("<u4")
         code_points[ranges(hidden.starts, lengths)] = np.repeat(fills[hidden.labels], lengths)
-        places = np.transpose([hidden.starts, hidden.ends])[hidden.has_label(self.cue.grows)]
-        return self.find(str(code_points.data, "utf-32-le"), _around(places.tolist(), characters))
+        own = hidden.picked(hidden.has_label(self.cue.grows))
+        stretches = np.transpose(_around(own.starts, own.ends, characters))
+        return self.find(str(code_points.data, "utf-32-le"), stretches.tolist())
 
     def _accepts(self, value: str | None) -> bool:
         return bool(value) and (not self._checks or any(check(value) for check in self._checks))
@@ -112,28 +113,38 @@ class Row:
 class Cues:
     """Safe to share between threads."""
 
-    def __init__(self, rows: Sequence[Row]) -> None:
-        self.rows = rows
-        self.types = tuple({row.cue.type: None for row in rows if row.cue.type != NO_ENTITY})
-        self._rows_by_form: dict[str, list[Row]] = defaultdict(list)
-        for row in rows:
-            for form in row.forms:
-                self._rows_by_form[form].append(row)
+    def __init__(self, searches: Sequence[Search]) -> None:
+        self.searches = searches
+        self.types = tuple(
+            {search.cue.type: None for search in searches if search.cue.type != NO_ENTITY}
+        )
+        self._searches_by_form: dict[str, list[Search]] = defaultdict(list)
+        for search in searches:
+            for form in search.forms:
+                self._searches_by_form[form].append(search)
 
     def find(self, characters: Characters) -> Spans:
-        forms, places = list(self._rows_by_form), defaultdict(list)
-        for number, start, end in places_of(forms, characters.code_points).T.tolist():
-            for row in self._rows_by_form[forms[number]]:
-                places[row].append((start, end))
-        text, sieve, found = characters.text, Sieve(characters.code_points), []
-        for row in self.rows:
-            if row.cue.after:
-                found.append(row.find(text, places[row]))
-            elif row.cue.near:
-                found.append(row.find(text, _around(places[row], characters)))
-            elif not row.cue.grows:
-                stretches = np.transpose(sieve.stretches(["9"], row.cue.digits))
-                found.append(row.find(text, stretches.tolist()))
+        forms, hits = list(self._searches_by_form), defaultdict(list)
+        numbers, starts, ends = places_of(forms, characters.code_points)
+        text_ends = characters.text_offsets[characters.text_at(starts) + 1] - 1
+        for hit, number in enumerate(numbers.tolist()):
+            for search in self._searches_by_form[forms[number]]:
+                hits[search].append(hit)
+
+        text, sieve, found = characters.text.replace("\xa0", " "), Sieve(characters.code_points), []
+        for search in self.searches:
+            cue, own = search.cue, hits[search]
+            if cue.after:
+                stretches = ends[own], text_ends[own]
+            elif cue.near:
+                stretches = _around(starts[own], ends[own], characters)
+            elif cue.digits:
+                stretches = sieve.stretches(["9"], cue.digits)
+            elif not cue.grows:
+                stretches = characters.text_offsets[:-1], characters.text_offsets[1:] - 1
+            else:
+                continue
+            found.append(search.find(text, np.transpose(stretches).tolist()))
         return Spans.joined(found)
 
 
@@ -141,29 +152,33 @@ class Cues:
 def cues_of(tables: tuple[tuple[str, bytes], ...]) -> Cues:
     """The rows of the user's tables, each given by its name and content, and then our own."""
     own = _parsed(files(__package__).joinpath("cues.toml").read_bytes())
-    rows = [row for path, content in tables for row in _rows_of(path, content, own.shapes)]
-    return Cues(rows + [Row(cue, own.shapes) for cue in own.cue])
+    searches = [
+        search for path, content in tables for search in _searches_of(path, content, own.shapes)
+    ]
+    return Cues(searches + [Search(cue, own.shapes) for cue in own.cue])
 
 
 def _expanded(regex: str, shapes: dict[str, str]) -> str:
     return _SHAPE.sub(lambda name: f"(?:{_expanded(shapes[name[1]], shapes)})", regex)
 
 
-def _around(places: Sequence[_Stretch], characters: Characters) -> list[_Stretch]:
-    """All that is within reach of the places, and in the same text."""
-    starts, ends = np.array(sorted(places), int).reshape(-1, 2).T
-    texts, offsets = characters.text_at(starts), characters.text_offsets
-    starts = np.maximum(starts - _REACH, offsets[texts])
-    ends = np.maximum.accumulate(np.minimum(ends + _REACH, offsets[texts + 1]))
+def _around(
+    starts: np.ndarray, ends: np.ndarray, characters: Characters
+) -> tuple[np.ndarray, np.ndarray]:
+    """All that is within reach of these stretches, and in the same text."""
+    order = np.argsort(starts)
+    texts, offsets = characters.text_at(starts[order]), characters.text_offsets
+    starts = np.maximum(starts[order] - _REACH, offsets[texts])
+    ends = np.maximum.accumulate(np.minimum(ends[order] + _REACH, offsets[texts + 1] - 1))
     is_first = starts >= np.append(0, ends[:-1])
-    return list(zip(starts[is_first].tolist(), ends[np.roll(is_first, -1)].tolist(), strict=True))
+    return starts[is_first], ends[np.roll(is_first, -1)]
 
 
 def _parsed(content: bytes) -> _Table:
     return msgspec.convert(tomllib.loads(content.decode("utf-8-sig")), _Table)
 
 
-def _rows_of(path: str, content: bytes, shapes: dict[str, str]) -> Iterator[Row]:
+def _searches_of(path: str, content: bytes, shapes: dict[str, str]) -> Iterator[Search]:
     try:
         table = _parsed(content)
     except (ValueError, msgspec.ValidationError) as error:
@@ -173,29 +188,33 @@ def _rows_of(path: str, content: bytes, shapes: dict[str, str]) -> Iterator[Row]
         ) from None
     for number, cue in enumerate(table.cue, 1):
         try:
-            yield _checked_row(cue, shapes | table.shapes)
+            yield _checked_search(cue, shapes | table.shapes)
         except ValueError as error:
             raise UsageError(f"--cues {path}, cue number {number}: {error}.") from None
 
 
-def _checked_row(cue: Cue, shapes: dict[str, str]) -> Row:
+def _checked_search(cue: Cue, shapes: dict[str, str]) -> Search:
     if not re.fullmatch(r"\w+", cue.type):
         raise ValueError("Its type must be one word, such as ACCOUNT")
     if sum(map(bool, (cue.after, cue.near, cue.grows))) > 1:
         raise ValueError("Give only one of after, near and grows")
+    if set(cue.grows) - set(_FILLS):
+        raise ValueError(f"Only these types grow: {', '.join(_FILLS)}")
     try:
-        row = Row(cue, shapes)
+        search = Search(cue, shapes)
     except KeyError as error:
         raise ValueError(f"There is no shape {error}. Choose from {', '.join(shapes)}") from None
     except (ImportError, AttributeError):
         raise ValueError("Its check must name modules of python-stdnum, such as nl.bsn") from None
     except (re.error, RecursionError) as error:
-        raise ValueError(f"Its value or gap is no regular expression: {error}") from None
-    if "" in row.forms:
+        raise ValueError(
+            f"Its value or gap is no regular expression: {getattr(error, 'msg', error)}"
+        ) from None
+    if "" in search.forms:
         raise ValueError("Each cue needs a letter or a digit. Put mere signs in the gap")
-    if failed := next(row.failed_examples(), None):
+    if failed := next(search.failed_examples(), None):
         raise ValueError(
             f"In example number {cue.examples.index(failed) + 1}, it does not find just what "
             "stands between « and ». Mend the one or the other"
         )
-    return row
+    return search

@@ -8,14 +8,24 @@ import numpy as np
 
 from batchner.finders.finder import NO_ENTITY, overlap_groups
 from batchner.ragged import mask_of, ranges, runs_of
-from batchner.redaction.content import Content, Role
+from batchner.redaction.content import Content, Role, covered_by
 from batchner.redaction.cues import Cues
 from batchner.redaction.ordinary import is_no_name
 from batchner.redaction.recurrence import is_person, recurrences
-from batchner.text.characters import CAPITAL, LETTER, MARK, SPACE, UNSPACED, Characters, is_hangul
+from batchner.text.characters import (
+    CAPITAL,
+    DIGIT,
+    LETTER,
+    MARK,
+    SPACE,
+    UNSPACED,
+    Characters,
+    is_hangul,
+)
 from batchner.text.spans import Spans
 
 UNREAD = "UNREAD"
+_YEAR_DIGITS = 4
 #: Where a pattern has found one of these, it has the whole of it.
 _EXACT = {"EMAIL", "PHONE", "CARD", "IBAN", "SSN", "IP"}
 
@@ -38,7 +48,7 @@ def values_to_hide(
             of_cues.picked(of_cues.has_label([NO_ENTITY])),
         ]
     )
-    is_settled = mask_of(ranges(exact.starts, exact.ends - exact.starts), len(content.roles))
+    is_settled = mask_of(covered_by(exact)[0], len(content.roles))
     of_models = _as_whole_words(_cut(of_models, content, is_settled)[0], characters)
     of_models = _without_ordinary_words(_within_walls(of_models, content), content)
 
@@ -52,11 +62,10 @@ def values_to_hide(
     found = wanted(found)
     again = recurrences(found.picked(~found.has_label([UNREAD])), characters, rows)
     values = _united(Spans.joined([found, wanted(again)]))
-    for row in cues.rows:
-        if values.has_label(row.cue.grows).any():
-            values = _united(
-                Spans.joined([values, wanted(row.grown(values, content.between_walls))])
-            )
+    for search in cues.searches:
+        if values.has_label(search.cue.grows).any():
+            grown = search.grown(values, content.between_walls)
+            values = _united(Spans.joined([values, wanted(grown)]))
     return values
 
 
@@ -89,6 +98,16 @@ def _as_whole_words(spans: Spans, characters: Characters) -> Spans:
 def unread_words(is_unread: np.ndarray, content: Content) -> Spans:
     """Each run of unread letters, with the spaces and punctuation between them."""
     classes = content.characters.classes
+    is_unread = is_unread & (classes >= UNSPACED)
+    # The beta of IL-1 beta, written as a sign, belongs to a word that is read.
+    is_read = (classes >= LETTER) & ~is_unread
+    is_lone = (classes >= LETTER) & ~np.roll(is_unread, 1) & ~np.roll(is_unread, -1)
+    is_unread &= ~(is_lone & (np.roll(is_read, 1) | np.roll(is_read, -1)))
+    # The digits of a Chinese date stand before their signs.
+    starts, ends = runs_of(classes == DIGIT)
+    is_joined = is_unread[ends] & (classes[ends] == UNSPACED) & (ends - starts <= _YEAR_DIGITS)
+    is_unread[ranges(starts[is_joined], (ends - starts)[is_joined])] = True
+
     places = np.flatnonzero((classes >= UNSPACED) | (content.roles == Role.WALL))
     firsts, stops = runs_of(is_unread[places] & (content.roles[places] != Role.WALL))
     runs = Spans.labelled(UNREAD, places[firsts], places[stops - 1] + 1)
@@ -100,12 +119,10 @@ def unread_words(is_unread: np.ndarray, content: Content) -> Spans:
 def _without_ordinary_words(spans: Spans, content: Content) -> Spans:
     """Where a text has capitals, "roamed" is no name. Nor is "city" an address, as a key."""
     characters = content.characters
-    has_capitals = np.logical_or.reduceat(
-        characters.classes == CAPITAL, characters.text_offsets[:-1]
-    )
-    is_name = (is_person(spans) | spans.has_label(["LOC"])) & has_capitals[
-        spans.texts_in(characters)
-    ]
+    is_capital = (characters.classes == CAPITAL) & (np.roll(characters.classes, -1) >= LETTER)
+    has_capitals = np.logical_or.reduceat(is_capital, characters.text_offsets[:-1])
+    is_name = is_person(spans) | spans.has_label(["LOC"])
+    is_name &= has_capitals[spans.texts_in(characters)]
     is_doubted = is_name | (content.roles[spans.starts] == Role.KEY)
     is_doubted &= characters.classes[spans.starts] == LETTER
     text = characters.text
@@ -121,9 +138,8 @@ def _within_walls(spans: Spans, content: Content) -> Spans:
     pieces, owners = _cut(spans, content, roles == Role.WALL)
     # The keys between two names are no names. A key that is one is found by itself.
     is_alone = np.bincount(owners)[owners] == 1
-    is_key = (roles[pieces.starts] == Role.KEY) & (
-        content.characters.classes[pieces.starts] == LETTER
-    )
+    is_key = roles[pieces.starts] == Role.KEY
+    is_key &= content.characters.classes[pieces.starts] == LETTER
     pieces = pieces.picked(is_alone | ~is_key)
 
     # Half a number would not parse.
@@ -139,8 +155,7 @@ def _cut(
 ) -> tuple[Spans, np.ndarray]:
     """The pieces between the syntax, without blanks at their edges, and the span of each."""
     characters = content.characters
-    lengths = spans.ends - spans.starts
-    positions, owners = ranges(spans.starts, lengths), np.repeat(np.arange(len(spans)), lengths)
+    positions, owners = covered_by(spans)
     opens_piece = is_syntax if follows_cut is None else is_syntax | follows_cut
     numbers = np.cumsum(opens_piece[positions]) + owners
     is_blank = (characters.classes[positions] == SPACE) | characters.is_one_of(positions, ",;")
@@ -152,7 +167,9 @@ def _cut(
     owners = owners[firsts]
     pieces = replace(spans.picked(owners), starts=positions[firsts], ends=positions[lasts] + 1)
     has_word = np.logical_or.reduceat(characters.classes[positions] >= UNSPACED, firsts)
-    is_worth_hiding = has_word | (pieces.ends - pieces.starts == lengths[owners])
+    is_worth_hiding = has_word | (
+        pieces.ends - pieces.starts == (spans.ends - spans.starts)[owners]
+    )
     return pieces.picked(is_worth_hiding), owners[is_worth_hiding]
 
 

@@ -23,6 +23,13 @@ _OPENING_WORDS = (
     "when where which while who why with yes you your"
 )
 _OPENERS = frozenset(_OPENING_WORDS.split())
+#: These may announce a name, an address or a date that is all in ordinary words.
+_ANNOUNCING_WORDS = (
+    "name names named called doctor nurse sister brother wife husband son daughter mother father "
+    "live lives living address street road lane avenue drive square born birthday password "
+    "zero two three four five six seven eight nine ten eleven twelve"
+)
+_ANNOUNCERS = frozenset(_ANNOUNCING_WORDS.split())
 _ENDINGS = re.compile("(?:s|ed|ing|ly)$")
 _CONTRACTION = re.compile("(?:['’](?:s|m|d|re|ve|ll)|n['’]t)$")
 
@@ -71,4 +78,6 @@ def is_skimmed(characters: Characters) -> np.ndarray:
 def _is_plain(chunk: str) -> bool:
     """`chunk` is what stands between two spaces."""
     word = _CONTRACTION.sub("", chunk.strip("\"'“”‘’().,;!?*>-–—"))
+    if word in _ANNOUNCERS:
+        return False
     return word.lower() in _OPENERS or not word or all(map(is_no_name, word.split("-")))

@@ -12,7 +12,7 @@ from batchner.options import Options
 from batchner.output.footer import Column, Layout
 from batchner.progress import OnBatch
 from batchner.redaction.options import DEFAULT_CAUTION, KEY_VARIABLE, RedactionOptions, token_of
-from batchner.redaction.redactor import Redactor
+from batchner.redaction.redactor import Redactor, captions_of
 
 if TYPE_CHECKING:
     from batchner.annotator.annotator import Annotator
@@ -54,7 +54,8 @@ class Redaction(Product):
             raise UsageError(f"A worker has another {KEY_VARIABLE} than the job. Give all one key.")
         redactor = Redactor.of(annotator, self.options, self.options.key())
         texts, rows = texts_of(chunks)
-        hidden, counts = redactor.hide(texts, rows, on_batch)
+        captions = [name for chunk in chunks for name in captions_of(chunk.row_texts)]
+        hidden, counts = redactor.hide(texts, rows, captions, on_batch)
         redacted = redactor.texts_of(hidden, texts)
         tables, start = [], 0
         for chunk in chunks:

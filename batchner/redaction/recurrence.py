@@ -17,6 +17,7 @@ from ahocorasick_rs import AhoCorasick
 
 from batchner.finders.names import PERSON, kind_of
 from batchner.ragged import offsets_of, ranges
+from batchner.redaction.content import covered_by
 from batchner.redaction.ordinary import ordinary_words
 from batchner.text.characters import (
     CAPITAL,
@@ -140,8 +141,7 @@ def _plain_letter(code_point: int) -> int:
 
 def _words_of(names: Spans, code_points: np.ndarray) -> Spans:
     """Without the "van" and "de la" of a name that has capitals."""
-    lengths = names.ends - names.starts
-    positions, owners = ranges(names.starts, lengths), np.repeat(np.arange(len(names)), lengths)
+    positions, owners = covered_by(names)
     classes = _classes_of(code_points[positions])
     in_word = (classes >= UNSPACED) | (classes == MARK)
     goes_on = np.append(in_word[:-1] & in_word[1:] & (np.diff(owners) == 0), False)[: len(owners)]

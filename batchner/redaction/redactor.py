@@ -1,5 +1,6 @@
 """Texts in, redacted texts out. The command, the pipe and the scoring all come this way."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -9,16 +10,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from batchner.annotator.annotator import Annotator
 from batchner.annotator.frames import as_strings, with_columns
 from batchner.columns import entities_type
-from batchner.corpus.column_paths import check_text_columns
+from batchner.corpus.column_paths import EACH, check_text_columns
 from batchner.corpus.row_texts import RowTexts
 from batchner.errors import UsageError
 from batchner.finders.finder import NO_ENTITY, Leaning
 from batchner.finders.model.languages import Routes
 from batchner.finders.names import PERSON
+from batchner.model.locate import is_gliner, locate
 from batchner.options import PATTERNS, Options
 from batchner.progress import OnBatch
 from batchner.redaction.content import Content, at_positions, characters_of
@@ -53,6 +56,9 @@ _TYPES = {
 _IMPERSONAL = ("ORG", "MISC")
 #: privacy-filter is far surer of "no entity" than other models, which lean by this share.
 _LESSER_LEANING = 0.25
+_NAMES_OF_PROSE = ("text", "content", "body", "message", "subject", "title")
+#: In characters, and in bytes.
+_LONGEST_CAPTION, _LONGEST_FIELD = 40, 4000
 
 
 class Redactor:
@@ -84,20 +90,19 @@ class Redactor:
         chosen = None if any(each.defaults.types for each in annotator.models) else options.types
         #: The types that it hides.
         self.types = set(map(_renamed, chosen or known))
-        self._model_types = self.types & of_models - set(_IMPERSONAL).difference(
-            options.types or ()
-        )
+        impersonal = set(_IMPERSONAL) - set(options.types or ())
+        self._model_types = self.types & (of_models - impersonal)
         # Text that no model reads may hold whatever only a model would find.
         if self._model_types - set(PATTERNS):
             self.types.add(UNREAD)
 
     def redact(self, texts: Iterable[str | None]) -> pa.Array:
         """Each text with its personal data replaced, or null for a null text."""
-        return self._redact_all(as_strings(texts))
+        return self._for_buffers(as_strings(texts), self.texts_of, pa.large_string())
 
     def hidden_spans(self, texts: Iterable[str | None]) -> pa.Array:
         """For each text, what `redact` replaces in it, in the form of `Annotator`'s entities."""
-        return self._for_buffers(as_strings(texts), None, self.spans_of, entities_type(False))
+        return self._for_buffers(as_strings(texts), self.spans_of, entities_type(False))
 
     def __call__(self, data: T, text_column: str | Sequence[str] | None = None) -> T:
         """Redact the text columns of a frame, an Arrow table or a batch of `datasets.map`."""
@@ -105,15 +110,16 @@ class Redactor:
         check_text_columns(text_columns)
 
         def make(table: pa.Table, texts: RowTexts) -> pa.Table:
-            return texts.replaced_in(table, self._redact_all(texts.flat, texts.rows))
+            redacted = self._for_buffers(texts.flat, self.texts_of, pa.large_string(), texts)
+            return texts.replaced_in(table, redacted)
 
         return with_columns(data, text_columns, make)
 
     def hide(
-        self, texts: pa.Array, rows: np.ndarray, on_batch: OnBatch
+        self, texts: pa.Array, rows: np.ndarray, captions: Sequence[str], on_batch: OnBatch
     ) -> tuple[Hidden, Counter[str]]:
         """For texts that fit in memory together. `rows` has the row of each."""
-        content = Content.of(Characters.of(texts))
+        content = Content.of(Characters.of(texts), captions)
         characters, parents = content.characters, content.parents
         routes = self.annotator.route(characters.texts().take(content.first_texts), rows)
         own_routes = routes.picked(parents)
@@ -165,25 +171,38 @@ class Redactor:
         found = Spans.joined(self.annotator.find_by_rules(content.stored))
         return [content.from_stored(found.picked(~found.has_label(set(PATTERNS) - {"URL"})))]
 
-    def _redact_all(self, texts: pa.Array, rows: np.ndarray | None = None) -> pa.Array:
-        return self._for_buffers(texts, rows, self.texts_of, pa.large_string())
-
     def _for_buffers(
         self,
         texts: pa.Array,
-        rows: np.ndarray | None,
         result_of: Callable[[Hidden, pa.Array], pa.Array],
         kind: pa.DataType,
+        table: RowTexts | None = None,
     ) -> pa.Array:
-        numbers = np.arange(len(texts)) if rows is None else rows
+        numbers = np.arange(len(texts)) if table is None else table.rows
+        captions = [] if table is None else captions_of(table)
 
         def work(part: slice, check: Callable[[], None]) -> pa.Array:
-            hidden, _ = self.hide(texts[part], numbers[part], lambda *_: check())
+            hidden, _ = self.hide(texts[part], numbers[part], captions[part], lambda *_: check())
             return result_of(hidden, texts[part])
 
         buffers = buffers_of_documents(texts, numbers, self.annotator.buffer_bytes)
         results = list(self.annotator.map_buffers(work, buffers))
         return pa.chunked_array(results, kind).combine_chunks()
+
+
+def captions_of(texts: RowTexts) -> list[str]:
+    """For each of the flat texts, the name of its field where that may say what the text is."""
+    captions = np.full(len(texts.flat), "", object)
+    for path, numbers in zip(
+        texts.paths, texts.nest(pa.array(np.arange(len(captions)))), strict=True
+    ):
+        name = next(step for step in reversed(path) if step != EACH)
+        while not pa.types.is_integer(numbers.type):
+            numbers = numbers.flatten()
+        if name.lower() not in _NAMES_OF_PROSE:
+            captions[numbers.to_numpy()] = re.sub(r"[\W_]+", " ", name)[-_LONGEST_CAPTION:]
+    lengths = pc.binary_length(texts.flat).fill_null(0).to_numpy()
+    return np.where((lengths > 0) & (lengths <= _LONGEST_FIELD), captions, "").tolist()
 
 
 def split_options(
@@ -198,10 +217,11 @@ def split_options(
     tables = tuple((str(path), _content_of(path)) for path in paths)
     caution = DEFAULT_CAUTION if caution is None else caution
     redacting = RedactionOptions(style, caution, tables, finding.types)
-    # The finders do not know these by that name. A span model must be told any others.
-    own_types = {*_TYPES.values(), *cues_of(tables).types, UNREAD}
-    their_types = tuple(name for name in finding.types or () if name not in own_types)
-    return replace(finding, types=their_types or None), redacting
+    cues_of(tables)  # so that a slip in one shows before a model is downloaded
+    # Only a span model needs the types, and the other finders do not know ours.
+    folders = (locate(each.models[0], each.revision) for each in finding.each_model())
+    is_a_request = finding.types and any(map(is_gliner, folders))
+    return finding if is_a_request else replace(finding, types=None), redacting
 
 
 def _content_of(path: str | PathLike[str]) -> bytes:

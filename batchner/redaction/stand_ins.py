@@ -9,7 +9,7 @@ from importlib import import_module
 
 from faker import Faker
 
-from batchner.finders.names import PERSON, TITLES
+from batchner.finders.names import PERSON
 from batchner.redaction.options import token_of
 from batchner.redaction.recurrence import forms_of
 
@@ -48,8 +48,6 @@ class StandIns:
         return stand_ins
 
     def _drawn(self, kind: str, text: str, seed: str, taken: set[str]) -> str | None:
-        if kind == PERSON and text.casefold() in TITLES:
-            return text
         self._faker.seed_instance(seed)
         for _ in range(_MOST_DRAWS if kind in _MAKERS else 0):
             new = _UNSAFE.sub("", _MAKERS[kind](self._faker, text))
@@ -102,6 +100,11 @@ def _address(faker: Faker, text: str) -> str:
     return faker.street_address() if re.search(r"\d", text) else faker.city()
 
 
+def _card(faker: Faker, text: str) -> str:
+    """It may be only the last four digits."""
+    return faker.credit_card_number("visa16") if len(text) > 4 else _same_shape(faker, text)
+
+
 def _date(faker: Faker, text: str) -> str:
     """Faker's own dates depend on the day that it is asked."""
     day = date(1950, 1, 1) + timedelta(faker.random_int(0, 70 * 365))
@@ -118,7 +121,7 @@ _MAKERS: dict[str, Callable[[Faker, str], str]] = {
     "LOC": lambda faker, _: faker.city(),
     "ORG": lambda faker, _: faker.company(),
     "USER": lambda faker, _: faker.user_name(),
-    "CARD": lambda faker, _: faker.credit_card_number("visa16"),
+    "CARD": _card,
     "IBAN": lambda faker, _: faker.iban(),
     "SSN": lambda faker, _: faker.ssn(),
     "MAC": lambda faker, _: faker.mac_address(),

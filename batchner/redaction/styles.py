@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from batchner.finders.names import PERSON, with_names
-from batchner.ragged import mask_of, ranges
-from batchner.redaction.content import Content, Role
+from batchner.finders.names import PERSON, TITLES, with_names
+from batchner.ragged import mask_of
+from batchner.redaction.content import Content, Role, covered_by
 from batchner.redaction.hiding import pieces_of
 from batchner.redaction.options import token_of
 from batchner.redaction.recurrence import forms_of, is_person
@@ -76,7 +76,7 @@ class Hidden:
 
     def _identities(self) -> list[str]:
         texts = self.content.characters.slices(self.values.starts, self.values.ends)
-        return list(map(_plain, texts.to_pylist(), self._labels))
+        return list(map(_identity, texts.to_pylist(), self._labels))
 
     def _numbered(self) -> list[str]:
         """A short form of a person's name has the number of the full one."""
@@ -95,7 +95,7 @@ class Hidden:
 
     def _between_words_of_names(self) -> np.ndarray:
         characters, names = self.content.characters, self.values.picked(is_person(self.values))
-        positions = ranges(names.starts, names.ends - names.starts)
+        positions = covered_by(names)[0]
         classes = characters.classes[positions]
         in_word = (classes >= UNSPACED) | (classes == MARK) | characters.is_one_of(positions, "'’")
         return mask_of(positions[~in_word], len(characters.code_points))
@@ -111,15 +111,20 @@ class Hidden:
         for row, group in groupby(places, lambda place: self._value_rows[place[0]]):
             values = [(kinds[owner], text[start:end]) for owner, start, end in group]
             new += stand_ins.for_row(values, seeds[row])
+        # A title stays, unless it ends the name and so may be a surname.
+        for number in np.flatnonzero(owners[:-1] == owners[1:]).tolist():
+            word = text[pieces.starts[number] : pieces.ends[number]]
+            if kinds[owners[number]] == PERSON and word.casefold() in TITLES:
+                new[number] = word
         return [each or numbered[owner] for each, owner in zip(new, owners.tolist(), strict=True)]
 
     def _seeds(self) -> dict[int, bytes]:
-        """For each row, a digest of what stays of it: the same in each run, and no clue."""
+        """For each row, a digest of its number and what stays of it, which is no clue."""
         rows = self.rows[self.content.first_texts].tolist()
         tagged = self.written("tag", None, None).cast(pa.large_binary()).to_pylist()
         seeds: dict[int, bytes] = defaultdict(bytes)
         for row, text in zip(rows, tagged, strict=True):
-            seeds[row] = hashlib.sha256(seeds[row] + text).digest()
+            seeds[row] = hashlib.sha256(b"%d%b%b" % (row, seeds[row], text)).digest()
         return seeds
 
     def _with_numbers_quoted(self, pieces: Spans, new: pa.Array, keeps_length: bool) -> pa.Array:
@@ -139,7 +144,7 @@ class Hidden:
         return pc.replace_with_mask(new, is_number, pa.array(quoted, new.type))
 
 
-def _plain(value: str, label: str) -> str:
+def _identity(value: str, label: str) -> str:
     words = unicodedata.normalize("NFKC", value).casefold().replace("’", "'").split()
     if label == "PHONE":
         words = [_DIALLING_PREFIXES.sub("", "".join(words))]

@@ -14,11 +14,10 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from batchner.learn.leaks import score_hiding
-
 from batchner import Redactor
 from batchner.learn.gold.examples import Example, types_of
 from batchner.learn.gold.read import read_gold
+from batchner.learn.leaks import score_hiding
 from batchner.redaction.options import DEFAULT_CAUTION, DEFAULT_MODELS
 
 TICKETS = Path(__file__).with_name("tickets.jsonl")

@@ -284,6 +284,12 @@ def test_a_pipe_keeps_the_bytes_of_all_that_it_does_not_hide():
     assert done.stdout == line % ("[EMAIL]", "[SECRET]")
 
 
+def test_the_name_of_a_column_is_a_cue(redact):
+    write("a.csv", "dob,password,note", "1980-02-03,heron,fine")
+    redact("--text-column", "*")
+    assert rows() == [{"dob": "[DATE]", "password": "[SECRET]", "note": "fine"}]
+
+
 def test_the_audit_has_the_original_texts_with_what_was_hidden(cli, redact):
     write("a.jsonl", {"text": f"<b>Zelda</b> Quimby, {EMAIL}"})
     redact("--audit", "audit")

@@ -99,6 +99,12 @@ def test_a_table_keeps_its_cells_and_rows(style, separator, header):
     ("text", "expected"),
     [
         ("id,MRN,qty\n1,448812,250\n2,448813,75", "id,MRN,qty\n1,[ACCOUNT],250\n2,[ACCOUNT],75"),
+        (
+            'mrn,note,pin\n448812,"a, b\nc",4412\n448813,x,9911,',
+            'mrn,note,pin\n[ACCOUNT],"a, b\nc",[SECRET]\n[ACCOUNT],x,[SECRET],',
+        ),
+        ('{"v": NaN, "pin": 1234}', '{"v": NaN, "pin": "[SECRET]"}'),
+        ("MRN:&nbsp;448812, MRN:\n448813", "MRN:&nbsp;[ACCOUNT], MRN:\n[ACCOUNT]"),
         ("<Password>heron7</Password>", "<Password>[SECRET]</Password>"),
         ("<th>DOB</th>\n<td>1980-02-03</td>", "<th>DOB</th>\n<td>[DATE]</td>"),
         ("INFO got {'cvv': 284, 'n': 284000} ok", "INFO got {'cvv': '[SECRET]', 'n': 284000} ok"),
@@ -106,6 +112,15 @@ def test_a_table_keeps_its_cells_and_rows(style, separator, header):
 )
 def test_the_name_of_a_column_a_tag_or_a_key_is_a_cue(text, expected):
     assert redacted(text) == expected
+
+
+def test_brackets_stay_in_pairs_and_a_namespace_stays():
+    assert redacted("Ann (Lee) on (212) 555-0147", PER="Ann .Lee") == "[PER] ([PER]) on [PHONE]"
+    assert redacted(xml := '<a xmlns="http://example.org/ns"/>') == xml
+
+
+def test_a_model_reads_the_fields_of_a_packed_record_apart():
+    assert redacted("PID|1||VOSS^KARL|M", PER="VOSS KARL") == "PID|1||[PER]^[PER]|M"
 
 
 def test_a_key_is_hidden_only_if_it_is_found_by_itself():

@@ -3,7 +3,7 @@ import pytest
 from batchner import Redactor, UsageError
 from batchner.redaction.cues import cues_of
 
-ROWS = cues_of(()).rows
+ROWS = cues_of(()).searches
 OWN = """
 [[cue]]
 type = "BOOKING"
@@ -55,6 +55,13 @@ def test_a_user_adds_rows(tmp_path, start):
     text = "bookingReference=K7Q2ZD, cvv 284"
     assert redacted(text, cues=path) == "bookingReference=[BOOKING], cvv [SECRET]"
     assert redacted(text, cues=[path], types="BOOKING") == "bookingReference=[BOOKING], cvv 284"
+
+
+def test_a_users_row_needs_no_cue_and_stays_in_its_text(tmp_path):
+    rows = ['type = "A"\nvalue = "EMP-[A-Z]+"', 'type = "B"\nafter = ["ref"]\nvalue = "[^,]+"']
+    (path := tmp_path / "cues.toml").write_text("".join(f"[[cue]]\n{row}\n" for row in rows))
+    results = Redactor("none", cues=path).redact(["ref x", "other, EMP-AB"])
+    assert results.to_pylist() == ["ref [B]", "other, [A]"]
 
 
 @pytest.mark.parametrize(

@@ -134,6 +134,7 @@ def test_the_pieces_of_an_address_are_joined(text, found, expected):
         ("Ask Вера и Олег, please", "Ask [UNREAD], please"),
         ("请打13812345678 or 王", "[UNREAD]13812345678 or [UNREAD]"),
         ('{"to": "\\u738b\\u82b3", "n": "Νίκος"}', '{"to": "[UNREAD]", "n": "[UNREAD]"}'),
+        ("生于1990年3月7日, IL-1β, IL-1α", "[UNREAD], IL-1β, IL-1α"),
         ("TNF-α rose by 5 μg, as did Ω", "TNF-α rose by 5 μg, as did Ω"),
     ],
 )

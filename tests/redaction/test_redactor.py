@@ -38,6 +38,13 @@ def test_a_star_means_every_string():
     ]
 
 
+def test_the_name_of_a_field_is_a_cue():
+    rows = [{"mrn": "448812", "user": {"Password": ["heron"], "dob": ""}, "qty": "448813"}]
+    assert Redactor("none")(pa.Table.from_pylist(rows), "*").to_pylist() == [
+        {"mrn": "[ACCOUNT]", "user": {"Password": ["[SECRET]"], "dob": ""}, "qty": "448813"}
+    ]
+
+
 def test_more_caution_hides_more(real_model):
     texts = ["Thanks to Sunny and to Boeing. It runs on Watson, says the Guardian.", "ask biscuit"]
     counts = [
@@ -51,6 +58,7 @@ def test_more_caution_hides_more(real_model):
     ("options", "message"),
     [
         ({"stile": "tag"}, "no option 'stile'. Choose from style"),
+        ({"types": "ACCOUNTS"}, "Choose from ACCOUNT, ADDRESS"),
         ({"style": "stars"}, "Use one of tag"),
         ({"caution": -1}, "from 0 to 12"),
         ({"caution": "high"}, "from 0 to 12"),

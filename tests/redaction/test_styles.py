@@ -76,6 +76,13 @@ def test_stand_ins_hold_across_rows_only_with_the_secret():
     assert stand_ins(None) == stand_ins(None)
 
 
+def test_rows_of_one_shape_get_different_people_and_a_title_may_be_a_surname():
+    surrogate = Redactor("none", style="surrogate", pattern=r"PER=Herr \w+")
+    results = surrogate.redact(["Herr Lee", "Herr Lee", "Herr Herr"]).to_pylist()
+    assert len(set(results)) == 3
+    assert [each.count("Herr") for each in results] == [1, 1, 1]
+
+
 def test_without_the_secret_a_stand_in_gives_no_clue_to_the_name():
     assert redacted("Ask Marta", "surrogate", PER="Marta") == redacted(
         "Ask Susan", "surrogate", PER="Susan"
