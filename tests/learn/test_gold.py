@@ -536,10 +536,28 @@ def test_an_output_is_gold_though_its_texts_have_brackets(read, column):
 def test_a_row_that_no_model_read_is_not_one_without_entities(read):
     found = [{"start": 0, "end": 4, "label": "LOC", "score": 0.9}]
     rows = [("Oslo", found), ("北京", None), ("no", [])]
-    lines = (json.dumps({"text": text, "entities": spans}) for text, spans in rows)
-    gold = read("out.jsonl", "\n".join(lines))
+    gold = read("out.jsonl", [{"text": text, "entities": spans} for text, spans in rows])
     assert [example.text for example in gold.examples] == ["Oslo", "no"]
     assert noted(gold, "no model has read")
+
+
+@pytest.mark.parametrize(
+    "span",
+    [
+        {"entity_group": "PER", "word": "Ada King", "start": 0, "end": 8},
+        {"entity_type": "PER", "start_position": 0, "end_position": 8},
+        {"label": "PER", "start": 0, "end": 2, "start_char": 0, "end_char": 8},
+    ],
+)
+def test_spans_as_other_libraries_give_them(read, span):
+    [example] = read("a.jsonl", [{"text": TEXT, "found": [span]}]).examples
+    assert phrases(example) == [("Ada King", "PER")]
+
+
+@pytest.mark.parametrize(("name", "opening"), [("a.csv", ""), ("a.tsv", "7\t")])
+def test_a_table_of_brackets_without_a_header_keeps_its_first_row(read, name, opening):
+    gold = read(name, f"{opening}Hi [PER : Bo]\n{opening}in [LOC : Oslo]\n")
+    assert [example.text for example in gold.examples] == ["Hi Bo", "in Oslo"]
 
 
 def spelt(**cells):
@@ -580,6 +598,9 @@ def test_an_abbreviated_list_is_refused(read):
         ("서울에", [{"start": 0, "end": 1, "label": "LOC", "text": "서울"}], "inclusive"),
         ("Zoë Müller left Köln for good", [[0, 12, "PER"], [18, 23, "LOC"]], "UTF-8 bytes"),
         ("我们在北京见面", [[9, 15, "LOC"]], "UTF-8 bytes"),
+        ("Hi\r\nAda King\r\nleft Oslo", [[3, 11, "PER"], [17, 21, "LOC"]], "as one character"),
+        (TEXT, [[0, 2, "PER"], [3, 4, "LOC"]], "counted words"),
+        (TEXT, [[0, 1, "PER"], [3, 3, "LOC"]], "counted words"),
     ],
 )
 def test_offsets_that_count_in_another_way_are_refused_by_cause(read, text, spans, cause):

@@ -5,6 +5,7 @@ import unicodedata
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,15 +19,23 @@ _LABEL = r"[^\[\]:\s][^\[\]:]{0,60}?(?=\s+:\s)|[^\W\d][\w./&-]*(?: [\w./&-]+){0,
 _OPENING = re.compile(rf"\[\s*(?P<label>{_LABEL})(?P<colon>\s*[:：](?!//)\s*)")
 _BRACKET = re.compile(rf"{_OPENING.pattern}|\[|\]")
 
-_SPAN_FIELDS = (("start", "start_offset"), ("end", "end_offset"), ("label", "type", "labels"))
-_INCLUSIVE, _BYTES = "inclusive", "bytes"
+# Beside spaCy's `start_char`, `start` counts words.
+_SPAN_FIELDS = (
+    ("start_char", "start", "start_offset", "start_position"),
+    ("end_char", "end", "end_offset", "end_position"),
+    ("label", "type", "labels", "entity_group", "entity_type"),
+)
+_INCLUSIVE, _BYTES, _SHORT_LINE_ENDS, _WORDS = "inclusive", "bytes", "line ends", "words"
 #: Ways of counting that are recognised, and refused.
 _MISCOUNTS = {
     _INCLUSIVE: "the ends were inclusive. Add 1 to each end",
     _BYTES: "the offsets counted UTF-8 bytes. Convert them to characters",
+    _SHORT_LINE_ENDS: "\\r\\n counted as one character. Change it to \\n in the texts",
+    _WORDS: "the offsets counted words. Give characters, or a tag for each word",
 }
 #: The code points from which a character counts one more.
 _WIDER_FROM = {UTF16: [0x10000], _BYTES: [0x80, 0x800, 0x10000]}
+_WORD = re.compile(r"\w+|\S")
 # Gold has a few slips, under the right reading too.
 _NEARLY_ALL = 0.9
 
@@ -119,10 +128,13 @@ class _GivenSpan(NamedTuple):
 
     def fits(self, unit: str) -> bool:
         """Whether, counted so, it holds its quoted phrase, or else cuts no word."""
+        text = self.row.text
+        if unit == _WORDS:
+            return self.span.end <= len(_WORD.findall(text))
         span = self.counted_in(unit)
-        if span is None or span.start == span.end or not self.agrees_with(span):
+        if span is None or not text[span.start : span.end].strip() or not self.agrees_with(span):
             return False
-        return bool(self.quoted) or not any(_is_in_word(self.row.text, edge) for edge in span[:2])
+        return bool(self.quoted) or not any(_is_in_word(text, edge) for edge in span[:2])
 
 
 def read_offsets(rows: Sequence[OffsetRow], notes: Notes) -> Iterator[Example]:
@@ -194,7 +206,7 @@ def _nearly_all_fit(unit: str, spans: Sequence[_GivenSpan]) -> bool:
 def _refuse_miscounts(spans: Sequence[_GivenSpan]) -> None:
     """Offsets that count in another way would teach and score the wrong phrases."""
     for unit, cause in _MISCOUNTS.items():
-        moved = _moved_by(unit, spans)
+        moved = spans if unit == _WORDS else _moved_by(unit, spans)
         misfits = [each for each in moved if not any(map(each.fits, OFFSET_UNITS))]
         if len(misfits) > max(len(moved) / 2, 1) and _nearly_all_fit(unit, moved):
             (start, end, _), _, row = misfits[0]
@@ -225,6 +237,8 @@ def _tell_unit(spans: Sequence[_GivenSpan], notes: Notes) -> str:
 
 @lru_cache(4)
 def _character_edges(text: str, unit: str) -> Sequence[int]:
+    if unit == _SHORT_LINE_ENDS and "\r" in text:
+        return [0, *accumulate(character != "\r" for character in text)]
     if text.isascii() or unit not in _WIDER_FROM:
         return range(len(text) + 1)
     code_points = np.frombuffer(text.encode("utf-32-le"), np.uint32)

@@ -193,8 +193,8 @@ class _Layout:
         if not found:
             raise UsageError(
                 f"{self._path} has no column of tags such as O and B-PER. Put a word and its tag "
-                "on each line, with a tab or space between them. If the tags are bare types such "
-                "as CITY, give their column's number with --label-column."
+                "on each line, or mark entities as in [city : Oslo]. If the tags are bare types "
+                "such as CITY, give their column's number with --label-column."
             )
         titles = {i: repr(self.header[i]) if self.header else f"column {i + 1}" for i in found}
         preferred = likeliest_gold([fold(title) for title in titles.values()])

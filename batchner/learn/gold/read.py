@@ -117,7 +117,7 @@ def _lines(file: InputFile, encoding: str) -> list[Line]:
         # The words of CoNLL may be commas, which a guess at the separator would take for one.
         if file.format == "text" or (file.format == "tsv" and ("\t" in head or " " in head)):
             return split_lines(texts, None)
-        return split_lines(texts, separator_of(file, encoding)[0])
+        return split_lines(texts, separator_of(file, encoding))
 
 
 def _has_a_word_on_each_line(lines: Sequence[Line], file: InputFile) -> bool:
@@ -161,7 +161,11 @@ def _records(file: InputFile, encoding: str) -> Iterator[tuple[str, dict[str, An
         for number, values in enumerate(read_table(file).to_pylist(), 1):
             yield f"{file.path}, row {number}", values, None
     elif file.format in ("csv", "tsv"):
-        for header, row in read_csv_records(file, encoding, expected=("text", "label", "tokens")):
+        records = read_csv_records(file, encoding, expected=("text", "label", "tokens"))
+        for number, (header, row) in enumerate(records):
+            # A list of texts with brackets needs no header.
+            if not number and any(map(has_brackets, header.names)):
+                yield f"{file.path}:1", {name: name for name in header.names}, None
             cells = dict(zip(header.names, row.cells, strict=False))
             hint = f" The first line is taken for the header: {', '.join(header.names)[:80]}."
             yield f"{file.path}:{row.line}", cells, row.problem and row.problem + hint
