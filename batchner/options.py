@@ -155,13 +155,14 @@ class Options:
         return self.model
 
     def each_model(self) -> list["Options"]:
-        """The options for each model alone."""
+        """The options for each model alone. By language, any may be the first to read a row."""
+        of_later_ones = _OF_THE_FIRST_MODEL | ({"words": self.words} if self.languages else {})
         return [
             replace(
                 self,
                 model=model,
                 languages=self.languages[number : number + 1],
-                **(_OF_THE_FIRST_MODEL if number else {}),
+                **(of_later_ones if number else {}),
             )
             for number, model in enumerate(self.models)
         ]
