@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,9 +11,11 @@ from click.core import ParameterSource
 from batchner.cli.redact import hiding_options
 from batchner.cli.shared_options import (
     annotator_options,
+    encoding_option,
     json_option,
     list_option,
     stacked,
+    take_fields,
     take_options,
 )
 from batchner.cli.terminal import Command, say, say_json
@@ -51,19 +53,12 @@ gold_options = stacked(
         type=click.Choice(OFFSET_UNITS),
         help="What the gold's offsets count.  [default: detected]",
     ),
-    click.option(
-        "--encoding",
-        metavar="NAME",
-        default="utf-8",
-        show_default=True,
-        help="The encoding of the gold.",
-    ),
+    encoding_option,
 )
 
 
 def take_gold_options(arguments: dict[str, Any]) -> GoldOptions:
-    names = [each.name for each in fields(GoldOptions) if each.name in arguments]
-    return GoldOptions(**{name: arguments.pop(name) for name in names})
+    return GoldOptions(**take_fields(GoldOptions, arguments))
 
 
 def read_and_report(patterns: Sequence[str], options: GoldOptions) -> "Gold":

@@ -208,7 +208,10 @@ annotator_options = stacked(
 )
 
 
+def take_fields(kind: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Remove the fields of a dataclass from a command's arguments."""
+    return {each.name: arguments.pop(each.name) for each in fields(kind) if each.name in arguments}
+
+
 def take_options(arguments: dict[str, Any]) -> Options:
-    """Remove the annotator's options from a command's arguments."""
-    names = [field.name for field in fields(Options) if field.name in arguments]
-    return Options(**{name: arguments.pop(name) for name in names})
+    return Options(**take_fields(Options, arguments))

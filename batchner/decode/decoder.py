@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from batchner.decode.pooling import Pooling
-from batchner.decode.viterbi import join_neighbours, likeliest_path
+from batchner.decode.viterbi import join_neighbours, likeliest_tags
 from batchner.ragged import mask_of, union
 from batchner.text.characters import UNSPACED, Characters
 from batchner.text.preprocessor import Prepared
@@ -75,7 +75,7 @@ class Decoder:
         units, scores = self.pooling(text, tokens, logits)
         opens_text = mask_of(units.text_offsets, len(units))
         if self.search == "viterbi":
-            path, probabilities = likeliest_path(scores, opens_text, tags)
+            path, probabilities = likeliest_tags(scores, opens_text, tags)
             if self.pooling.prefers_words and "entities" in text.cleaning:
                 join_neighbours(path, scores, opens_text, tags)
         else:

@@ -11,7 +11,7 @@ _COST_OF_OPENING_INSIDE = 5.0
 _LEAST_DOUBT = 0.05
 
 
-def likeliest_path(
+def likeliest_tags(
     scores: np.ndarray, starts_text: np.ndarray, tags: TagSet
 ) -> tuple[np.ndarray, np.ndarray]:
     """The tags and their probabilities. A sure I- may stand in for the B- that IOB2 requires."""

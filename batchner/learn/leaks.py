@@ -9,15 +9,17 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from batchner.errors import UsageError
 from batchner.learn.flat_examples import texts_of
 from batchner.learn.gold.examples import Example, Span, types_of
 from batchner.learn.scores import context_of
 from batchner.model.locate import is_gliner, locate
 from batchner.options import PATTERNS, Options
-from batchner.progress import Progress
+from batchner.progress import OnBatch, Progress
 from batchner.redaction.redactor import Redactor
-from batchner.text.pieces import split_into_buffers
 
 
 @dataclass(frozen=True)
@@ -73,13 +75,19 @@ def evaluate_redaction(
     has_gliner = any(map(is_gliner, folders))
     redactor = Redactor(**options, types=types if has_gliner else None)
 
-    hidden, counts = [], Counter[str]()
+    def work(texts: pa.Array, rows: np.ndarray, on_batch: OnBatch) -> tuple[pa.Array, Counter[str]]:
+        found, counts = redactor.hide(texts, rows, on_batch)
+        progress.advance(sum(map(len, texts.to_pylist())), len(texts), counts["tokens"])
+        return redactor.spans_of(found, texts), counts
+
     with closing(Progress(sum(len(each.text) for each in examples), len(examples))) as progress:
-        for texts in split_into_buffers(texts_of(examples)):
-            for spans in redactor.hidden_spans(texts).to_pylist():
-                hidden.append([Span(each["start"], each["end"], each["label"]) for each in spans])
-            counts += redactor.annotator.route(texts).counts
-            progress.advance(sum(map(len, texts.to_pylist())), len(texts), 0)
+        results = redactor.annotator.map_texts(work, texts_of(examples))
+    hidden = [
+        [Span(each["start"], each["end"], each["label"]) for each in spans]
+        for buffer, _ in results
+        for spans in buffer.to_pylist()
+    ]
+    counts = sum((counts for _, counts in results), Counter[str]())
     return score_hiding(examples, hidden, types), counts
 
 

@@ -19,7 +19,7 @@ LANGUAGES = frozenset(eldc.LANGUAGES)
 #: ISO 639's code for a text that is long enough to tell, and like none of them.
 UNDETERMINED = "und"
 #: Before a code, it names the count of the rows in that language that no model is known to read.
-UNREAD = "unread:"
+UNREAD_IN = "unread:"
 #: The count of the rows that no model was given for.
 WITHOUT_MODEL = "without_model"
 
@@ -199,9 +199,9 @@ def is_foreign_letter(code_points: np.ndarray, languages: Iterable[str]) -> np.n
 
 def unread_of(counts: Mapping[str, int]) -> dict[str, int]:
     """Rows by language, the commonest first."""
-    unread = [(key, rows) for key, rows in counts.items() if key.startswith(UNREAD) and rows]
+    unread = [(key, rows) for key, rows in counts.items() if key.startswith(UNREAD_IN) and rows]
     unread.sort(key=lambda pair: (-pair[1], pair[0]))
-    return {key.removeprefix(UNREAD): rows for key, rows in unread}
+    return {key.removeprefix(UNREAD_IN): rows for key, rows in unread}
 
 
 def unread_warning(counts: Mapping[str, int]) -> str | None:

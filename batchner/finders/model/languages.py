@@ -17,7 +17,7 @@ from batchner.text.characters import Characters
 from batchner.text.language import (
     LANGUAGES,
     UNDETERMINED,
-    UNREAD,
+    UNREAD_IN,
     WITHOUT_MODEL,
     guess_languages,
     is_foreign_letter,
@@ -93,7 +93,7 @@ class Routes:
     languages: pa.Array
     #: By text and model, whether that model reads it.
     readers: np.ndarray
-    #: The rows that are `UNREAD`, by language, and those `WITHOUT_MODEL`.
+    #: The rows that are `UNREAD_IN`, by language, and those `WITHOUT_MODEL`.
     counts: Counter[str]
 
     @classmethod
@@ -114,7 +114,7 @@ class Routes:
             readers[is_in_it] = reads
             told_rows = int((is_in_it & guesses.is_told & opens_row).sum())
             if not any(each.knows(language) for each in compress(reaches, reads)):
-                counts[UNREAD + language] = told_rows
+                counts[UNREAD_IN + language] = told_rows
             if not any(reads):
                 counts[WITHOUT_MODEL] += told_rows
                 readers[is_in_it & ~guesses.is_told, 0] = True

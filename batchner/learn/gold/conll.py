@@ -62,7 +62,7 @@ class Line(NamedTuple):
         return any(map(_WORD_HEADING.fullmatch, names)) and any(map(_heads_tags, names))
 
 
-def split_lines(texts: Sequence[str], separator: str | None) -> list[Line]:
+def cut_into_cells(texts: Sequence[str], separator: str | None) -> list[Line]:
     """Without a `separator`, a line is cut at its tabs, or else at its spaces."""
     lines = [Line(n, text, _cells(text, separator)) for n, text in enumerate(texts, 1)]
     _lift_tags_from_attributes([line.cells for line in lines if line.is_plain])

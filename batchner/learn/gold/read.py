@@ -23,9 +23,9 @@ from batchner.corpus.schema import fold
 from batchner.corpus.stream import read_lines
 from batchner.errors import UsageError
 from batchner.learn.gold.character_spans import has_brackets
-from batchner.learn.gold.conll import Line, read_conll, split_lines
+from batchner.learn.gold.conll import Line, cut_into_cells, read_conll
 from batchner.learn.gold.examples import Example, GoldOptions, Notes, as_documents, types_of
-from batchner.learn.gold.tables import GoldTable, Row, column_names
+from batchner.learn.gold.tables import GoldRow, GoldTable, names_in
 
 _CONLL_SUFFIXES = ("conll", "conllu", "iob", "iob1", "iob2", "bio", "bioes", "bilou", "bmes", "ner")
 _GOLD_FORMATS = ("jsonl", "json", "csv", "tsv", "parquet", "arrow", "text")
@@ -99,7 +99,7 @@ def _content(file: InputFile, options: GoldOptions, notes: Notes) -> GoldTable |
         if _has_a_word_on_each_line(lines, file):
             return read_conll(lines, file.path, options, notes)
     if file.format == "text":
-        rows = [Row(f"{file.path}:{line.number}", {"line": line.text}) for line in lines]
+        rows = [GoldRow(f"{file.path}:{line.number}", {"line": line.text}) for line in lines]
     else:
         rows = _read_rows(file, options.encoding, notes)
     return GoldTable(file, rows, options, notes)
@@ -116,8 +116,8 @@ def _lines(file: InputFile, encoding: str) -> list[Line]:
         head = "".join([text for text in texts if not text.startswith("#")][:20])
         # The words of CoNLL may be commas, which a guess at the separator would take for one.
         if file.format == "text" or (file.format == "tsv" and ("\t" in head or " " in head)):
-            return split_lines(texts, None)
-        return split_lines(texts, separator_of(file, encoding))
+            return cut_into_cells(texts, None)
+        return cut_into_cells(texts, separator_of(file, encoding))
 
 
 def _has_a_word_on_each_line(lines: Sequence[Line], file: InputFile) -> bool:
@@ -134,7 +134,7 @@ def _has_a_word_on_each_line(lines: Sequence[Line], file: InputFile) -> bool:
     return bool(plain) and (tagged > 0 or plain[0].has_headings)
 
 
-def _read_rows(file: InputFile, encoding: str, notes: Notes) -> list[Row]:
+def _read_rows(file: InputFile, encoding: str, notes: Notes) -> list[GoldRow]:
     """Plain rows, with whatever a labelling tool wraps around them taken off."""
     with errors_naming(file):
         records = list(_records(file, encoding))
@@ -145,13 +145,13 @@ def _read_rows(file: InputFile, encoding: str, notes: Notes) -> list[Row]:
             raise UsageError(f"{place}: {problem} Mend or remove the row.")
         listed = record.get("annotations")
         pairs = enumerate(map(_spacy_pair, listed if isinstance(listed, list) else []), 1)
-        inner = [Row(f"{place}, pair {n}", dict(_fields(pair))) for n, pair in pairs if pair]
-        rows += inner or [Row(place, dict(_fields(record)))]
-    for name in column_names(rows):
+        inner = [GoldRow(f"{place}, pair {n}", dict(_fields(pair))) for n, pair in pairs if pair]
+        rows += inner or [GoldRow(place, dict(_fields(record)))]
+    for name in names_in(rows):
         _decode_lists(rows, name)
     if any(_results(row, "annotations") or _results(row, "predictions") for row in rows):
         return list(_label_studio_tasks(rows, notes))
-    if {"id", "annotation_id", "annotator"} <= set(column_names(rows)):
+    if {"id", "annotation_id", "annotator"} <= set(names_in(rows)):
         return _label_studio_table(rows, notes)
     return _accepted_in_prodigy(rows, notes)
 
@@ -186,7 +186,7 @@ def _fields(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
             yield from _fields(value, f"{prefix}{fold(name)}.")
 
 
-def _decode_lists(rows: Sequence[Row], column: str) -> None:
+def _decode_lists(rows: Sequence[GoldRow], column: str) -> None:
     """CSV has no lists, so they are spelt out. One text that looks like a list is a text."""
     filled = [row.values for row in rows if row.values.get(column)]
     if all(isinstance(values[column], str) and values[column][0] == "[" for values in filled):
@@ -223,7 +223,7 @@ def _spacy_pair(value: Any) -> dict[str, Any] | None:
     return None
 
 
-def _accepted_in_prodigy(rows: list[Row], notes: Notes) -> list[Row]:
+def _accepted_in_prodigy(rows: list[GoldRow], notes: Notes) -> list[GoldRow]:
     """Prodigy exports the rows that its user turned down, too."""
     answers = [row.values.get("answer") for row in rows]
     if not any(answers) or any(answer and answer not in _PRODIGY_VERDICTS for answer in answers):
@@ -234,7 +234,7 @@ def _accepted_in_prodigy(rows: list[Row], notes: Notes) -> list[Row]:
     return [row for row, answer in zip(rows, answers, strict=True) if answer == "accept"]
 
 
-def _label_studio_tasks(rows: Sequence[Row], notes: Notes) -> Iterator[Row]:
+def _label_studio_tasks(rows: Sequence[GoldRow], notes: Notes) -> Iterator[GoldRow]:
     """Predictions are a model's guesses, so they count only in a file that has nothing else."""
     source = "annotations" if any(_results(row, "annotations") for row in rows) else "predictions"
     if source == "predictions":
@@ -251,12 +251,12 @@ def _label_studio_tasks(rows: Sequence[Row], notes: Notes) -> Iterator[Row]:
         chosen = next((each for each in submitted if each.get("ground_truth")), submitted[-1])
         regions = [region for region in chosen["result"] if _is_span(region)]
         spans = [region["value"] for region in regions]
-        yield Row(place, _task_texts(row, regions) | {"annotations": spans})
+        yield GoldRow(place, _task_texts(row, regions) | {"annotations": spans})
 
 
-def _label_studio_table(rows: Sequence[Row], notes: Notes) -> list[Row]:
+def _label_studio_table(rows: Sequence[GoldRow], notes: Notes) -> list[GoldRow]:
     """Its CSV and JSON-MIN have a row for each annotation, and one for each task without any."""
-    by_task: dict[str, Row] = {}
+    by_task: dict[str, GoldRow] = {}
     for row in rows:
         if row.values.get("annotation_id") in (None, ""):
             notes.add(_UNREAD_TASKS, row.place)
@@ -268,7 +268,7 @@ def _label_studio_table(rows: Sequence[Row], notes: Notes) -> list[Row]:
     return list(by_task.values())
 
 
-def _results(row: Row, column: str) -> list[dict[str, Any]]:
+def _results(row: GoldRow, column: str) -> list[dict[str, Any]]:
     items = row.values.get(column)
     if not (isinstance(items, list) and isinstance(row.values.get("data"), dict)):
         return []
@@ -281,7 +281,7 @@ def _is_span(region: Any) -> bool:
     return isinstance(value, dict) and "start" in value and bool(value.get("labels"))
 
 
-def _task_texts(row: Row, regions: Sequence[dict[str, Any]]) -> dict[str, str]:
+def _task_texts(row: GoldRow, regions: Sequence[dict[str, Any]]) -> dict[str, str]:
     """The task's strings, as `a` and as `data.a`. `text` is the one that was labelled."""
     nested = {
         name: value

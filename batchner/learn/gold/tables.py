@@ -45,7 +45,7 @@ _TEXT_COLUMNS = {
 }
 
 
-class Row(NamedTuple):
+class GoldRow(NamedTuple):
     place: str
     #: By folded column name. A field of a nested object is also there as `a.b`.
     values: dict[str, Any]
@@ -56,7 +56,7 @@ class _Labels(NamedTuple):
     format: str
 
 
-def column_names(rows: Sequence[Row]) -> list[str]:
+def names_in(rows: Sequence[GoldRow]) -> list[str]:
     return list(dict.fromkeys(name for row in rows for name in row.values))
 
 
@@ -64,13 +64,11 @@ class GoldTable:
     """The rows of one file, and which of their columns holds the labels in which format."""
 
     def __init__(
-        self, file: InputFile, rows: Sequence[Row], options: GoldOptions, notes: Notes
+        self, file: InputFile, rows: Sequence[GoldRow], options: GoldOptions, notes: Notes
     ) -> None:
         self._file, self._options, self._notes = file, options, notes
         self._places = [row.place for row in rows]
-        self._columns = {
-            name: [row.values.get(name) for row in rows] for name in column_names(rows)
-        }
+        self._columns = {name: [row.values.get(name) for row in rows] for name in names_in(rows)}
         #: None where no row has a label, so that the file cannot tell.
         self.labels = self._find_labels() if rows else None
 
