@@ -560,6 +560,11 @@ def test_a_table_of_brackets_without_a_header_keeps_its_first_row(read, name, op
     assert [example.text for example in gold.examples] == ["Hi Bo", "in Oslo"]
 
 
+def test_a_space_may_follow_each_comma(read):
+    [example] = read("a.csv", "word, tag\nAda, B-PER\nleft, O\n").examples
+    assert (example.text, phrases(example)) == ("Ada left", [("Ada", "PER")])
+
+
 def spelt(**cells):
     file = io.StringIO()
     csv.writer(file).writerows([cells, cells.values()])

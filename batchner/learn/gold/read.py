@@ -117,7 +117,8 @@ def _lines(file: InputFile, encoding: str) -> list[Line]:
         # The words of CoNLL may be commas, which a guess at the separator would take for one.
         if file.format == "text" or (file.format == "tsv" and ("\t" in head or " " in head)):
             return cut_into_cells(texts, None)
-        return cut_into_cells(texts, separator_of(file, encoding))
+        # Without the space that may follow it.
+        return cut_into_cells(texts, separator_of(file, encoding)[0])
 
 
 def _has_a_word_on_each_line(lines: Sequence[Line], file: InputFile) -> bool:
