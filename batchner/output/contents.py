@@ -2,6 +2,7 @@
 
 import hashlib
 import heapq
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -32,25 +33,30 @@ class Recogniser:
             self._lengths[content.head].add(content.length)
         self._heads = sorted({*_HEAD_LENGTHS, *(content.head_length for content in known)})
 
-    def read(self, file: InputFile) -> tuple[Content, dict[str, int]]:
-        """Its content, and by digest the length of each known one that it is or begins with."""
+    def read(self, file: InputFile, end: int = sys.maxsize) -> tuple[Content, dict[str, int]]:
+        """Its content up to `end`, and by digest the length of each known one that this is or
+        begins with."""
         with errors_naming(file), file.open() as stream:
-            return self.read_stream(stream, file)
+            return self.read_stream(stream, file, end)
 
-    def read_stream(self, stream: pa.NativeFile, file: InputFile) -> tuple[Content, dict[str, int]]:
-        digests = self._digests(stream, file.size)
+    def read_stream(
+        self, stream: pa.NativeFile, file: InputFile, end: int = sys.maxsize
+    ) -> tuple[Content, dict[str, int]]:
+        digests = self._digests(stream, file.size, end)
         length = max(digests)
         head_length = 2 ** length.bit_length() // 2  # the greatest power of two that fits
         content = Content(digests[length], length, digests[head_length], head_length)
         lengths = digests if file.is_appendable else [length]
         return content, {digests[each]: each for each in lengths if digests[each] in self._known}
 
-    def _digests(self, stream: pa.NativeFile, stored_size: int) -> dict[int, str]:
+    def _digests(self, stream: pa.NativeFile, stored_size: int, end: int) -> dict[int, str]:
         """By length: those of the whole, of every head, and wherever a known head leads."""
         running, position = hashlib.sha256(self._salt), 0
         digests = {0: running.hexdigest()[:DIGEST_LENGTH]}
         stops = self._heads.copy()
-        while data := memoryview(stream.read(min(8 * stored_size + 1, BLOCK_BYTES))):
+        while data := memoryview(
+            stream.read(min(8 * stored_size + 1, BLOCK_BYTES, end - position))
+        ):
             while stops[0] <= position + len(data):
                 step = heapq.heappop(stops) - position
                 running.update(data[:step])

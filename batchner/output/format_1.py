@@ -9,10 +9,12 @@ whether today's reader numbers a CSV file's records alike. Until then a source i
 """
 
 import json
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
+from itertools import starmap
 from posixpath import dirname
 from typing import Any
 
@@ -21,8 +23,9 @@ from msgspec import Struct, structs
 
 from batchner.columns import SPANS, WORDS_COLUMN
 from batchner.corpus.input_file import InputFile, format_of
-from batchner.corpus.read import RowReader, errors_naming, survey
+from batchner.corpus.read import RowReader, errors_naming, survey, whole_records
 from batchner.corpus.records import ReadOptions, Survey, unpack_schema
+from batchner.corpus.schema import spellings
 from batchner.errors import BatchnerError, UsageError
 from batchner.output.contents import Recogniser, wait_for_stamps
 from batchner.output.footer import (
@@ -53,10 +56,18 @@ _OF_THE_JOB = ("output_column", "keep_columns", "encoding")
 class _Confirmations(Struct):
     """A note in the state folder. If it is lost, the inputs are compared again."""
 
-    #: By the key that an unconfirmed source has, what it has become.
+    #: By the digest that an unconfirmed source has, what it has become.
     sources: dict[str, Source] = {}
+    #: Today's digests of those whose stored rows the user has agreed to replace.
+    misread: list[str] = []
     #: By path, the stamps of the files that have been compared.
     compared: dict[str, tuple[int, int]] = {}
+    #: A digest of each source's first row, which spares reading its part on every run.
+    first_rows: dict[str, str] = {}
+
+    @classmethod
+    def load(cls, state: State) -> "_Confirmations":
+        return state.load(_UNCONFIRMED, cls) or cls()
 
 
 def footer(text: bytes) -> Footer:
@@ -74,35 +85,34 @@ def as_today(
 ) -> tuple[list[Part], Manifest]:
     """The stored parts and the manifest, with whatever stems from format 1 in today's terms."""
     sources = [segment.source for part in parts for segment in part.footer.segments]
-    if not any(map(_is_old, sources)):
+    if not any(_is_old(source) or _is_unconfirmed(source) for source in sources):
         return parts, manifest or _manifest(state, [])
-    confirmed = _load_confirmations(state).sources
+    note = _Confirmations.load(state)
     # A part that was written since then has the confirmed source under the same id.
     by_id = {source.id: source for source in sources if not _is_unconfirmed(source)}
-    confirmed |= {s.content.key: by_id[s.id] for s in sources if by_id.get(s.id, s) is not s}
+    confirmed = note.sources | {s.content.digest: by_id[s.id] for s in sources if s.id in by_id}
 
     def today(source: Source) -> Source:
-        if not (_is_unconfirmed(source) and (found := confirmed.get(source.content.key))):
+        if not (_is_unconfirmed(source) and (found := confirmed.get(source.content.digest))):
             return source
-        return structs.replace(
-            source, content=found.content, rows=found.rows, dialect=found.dialect
-        )
+        content = structs.replace(found.content, name_digest=source.content.name_digest)
+        return structs.replace(source, content=content, rows=found.rows, dialect=found.dialect)
 
     chains = _chains(filter(_is_old, sources), today)
 
     def segments_of(part: Part) -> Iterator[Segment]:
         for segment in part.footer.segments:
-            if _is_old(segment.source):
-                yield from _split(segment, chains[_lineage(segment.source)])
+            source = today(segment.source)
+            if _is_unconfirmed(segment.source) and source.content.digest in note.misread:
+                # Like those of a trial, its rows stay until a run has made them anew.
+                segment = structs.replace(segment, sample=1.0)
+            if _is_old(source):
+                yield from _split(segment, chains[_lineage(source)])
             else:
-                yield structs.replace(segment, source=today(segment.source))
+                yield structs.replace(segment, source=source)
 
-    parts = [
-        structs.replace(
-            part, footer=structs.replace(part.footer, segments=tuple(segments_of(part)))
-        )
-        for part in parts
-    ]
+    footers = (structs.replace(part.footer, segments=tuple(segments_of(part))) for part in parts)
+    parts = [structs.replace(part, footer=new) for part, new in zip(parts, footers, strict=True)]
     if manifest is None:
         return parts, _manifest(state, [source for chain in chains.values() for source in chain])
     # A confirmed content was last seen where the unconfirmed one was.
@@ -122,30 +132,35 @@ def confirm(
     """Compare the unconfirmed sources with the files. Returns whether any has changed."""
     if not any(_is_unconfirmed(s.source) for part in parts for s in part.footer.segments):
         return False
-    note, stored = _load_confirmations(state), _StoredRows(parts, read_part)
+    note = _Confirmations.load(state)
+    stored = _StoredRows(parts, read_part, note.first_rows)
     found: dict[str, Source] = {}
     files = [file for file in files if note.compared.get(file.path) != (file.size, file.mtime_ns)]
     wait_for_stamps(files)
     for file in files:
-        comparison = _Comparison(file, stored)
         try:
-            sources, is_misread = comparison.confirmed()
+            comparison = _Comparison(file, stored)
+            sources, is_misread = comparison.sources(), comparison.is_misread()
         except BatchnerError:
             continue  # the scan meets the same fault, and reports it
         if not is_misread:
-            found = sources | found
             note.compared[file.path] = file.size, file.mtime_ns
-        elif comparison.is_all_stored():
             found = sources | found
+        elif comparison.is_all_stored():
+            # Its rows may stay as they are for as long as the file does.
+            for digest, source in sources.items():
+                old = stored.by_digest[digest][0]
+                found.setdefault(digest, structs.replace(old, content=source.content))
         elif overwrite:
-            # No file holds these contents, so --overwrite replaces their rows.
-            found |= {key: _disowned(source) for key, source in sources.items()}
+            note.misread = sorted({*note.misread, *(s.content.digest for s in sources.values())})
+            found |= sources
         else:
             raise UsageError(
                 f"{file.path}: batchner 0.1.0 read this file into other rows than it holds, so "
                 "there is no telling where to go on. Add --overwrite to annotate it again."
             )
-    note.sources |= found
+    # A compressed CSV file may be confirmed in two steps: its content, and later its records.
+    note.sources = {old: found.get(s.content.digest, s) for old, s in note.sources.items()} | found
     state.save(_UNCONFIRMED, note)
     return bool(found)
 
@@ -153,17 +168,26 @@ def confirm(
 class _StoredRows:
     """The rows of the unconfirmed sources."""
 
-    def __init__(self, parts: Sequence[Part], read_part: Callable[[Part], pa.Table]) -> None:
+    def __init__(
+        self,
+        parts: Sequence[Part],
+        read_part: Callable[[Part], pa.Table],
+        first_rows: dict[str, str],
+    ) -> None:
         by_name = {part.name: part for part in parts}
         self._read_part = lru_cache(maxsize=1)(lambda name: read_part(by_name[name]))
+        self._first_rows = first_rows
         self._segments: dict[int, list[tuple[Part, Segment]]] = defaultdict(list)
-        self.unconfirmed: dict[str, Source] = {}
         for part in parts:
             for segment in part.footer.segments:
                 self._segments[segment.source.number].append((part, segment))
-                if _is_unconfirmed(segment.source):
-                    self.unconfirmed[segment.source.content.digest] = segment.source
-        self.recogniser = Recogniser(source.content for source in self.unconfirmed.values())
+        sources = {s.source.id: s.source for part in parts for s in part.footer.segments}
+        self._unconfirmed = list(filter(_is_unconfirmed, sources.values()))
+        self.recogniser = Recogniser(source.content for source in self._unconfirmed)
+        #: Identical files are a source each.
+        self.by_digest: dict[str, list[Source]] = defaultdict(list)
+        for source in self._unconfirmed:
+            self.by_digest[source.content.digest].append(source)
 
     def segments_up_to(self, source: Source) -> list[tuple[Part, Segment]]:
         """Its own, and those of the earlier versions of its file."""
@@ -178,11 +202,13 @@ class _StoredRows:
     def compressed_by_first_row(self) -> dict[str, list[Source]]:
         """The last version of each compressed file. This spares comparing it with every input."""
         found = defaultdict(list)
-        for source in self.unconfirmed.values():
+        for source in filter(_was_compressed, self._unconfirmed):
             segments = self.segments_up_to(source)
-            if _was_compressed(source) and len(segments) == len(self._segments[source.number]):
-                part, segment = segments[0]
-                found[_spelt(self.rows(part, segment)[:1], part)].append(source)
+            if len(segments) == len(self._segments[source.number]):
+                part, _ = segments[0]
+                if (key := f"{source.id} {part.checksum}") not in self._first_rows:
+                    self._first_rows[key] = _first_row(starmap(self.rows, segments), part)
+                found[self._first_rows[key]].append(source)
         return found
 
 
@@ -191,75 +217,85 @@ class _Comparison:
 
     def __init__(self, file: InputFile, stored: _StoredRows) -> None:
         self._file, self._stored = file, stored
+        self._is_csv = file.format in ("csv", "tsv")
         self._content, lengths = stored.recogniser.read(file)
-        contents = {each: stored.unconfirmed[each].content for each in lengths}
+        #: By the digest that was stored, what that content is today.
+        self._contents = {digest: stored.by_digest[digest][0].content for digest in lengths}
         if file.compression:
             with errors_naming(file), file.open_raw() as raw:
                 _, sizes = stored.recogniser.read_stream(raw.get_stream(0, file.size), file)
             for digest, size in sizes.items():
-                contents[digest] = Recogniser(()).read(structs.replace(file, size=size))[0]
-        #: By the digest that was stored, what the source's content is today.
-        self._contents = contents
-
-    def confirmed(self) -> tuple[dict[str, Source], bool]:
-        """Those sources by their old keys, and whether their rows differ from the file's."""
-        if not self._contents and self._file.is_appendable:
+                self._contents[digest] = Recogniser(()).read(structs.replace(file, size=size))[0]
+        if not self._contents and file.is_appendable:
             self._find_by_rows()
-        old = [self._stored.unconfirmed[digest] for digest in self._contents]
-        if not old or self._file.format not in ("csv", "tsv"):
-            return {source.content.key: self._today(source, "") for source in old}, False
-        latest = max(old, key=lambda source: source.rows)
-        is_misread = not self._has_rows_of(latest)
-        dialect = latest.dialect if is_misread else self._survey_as(latest).dialect
-        return {source.content.key: self._today(source, dialect) for source in old}, is_misread
+        self._old = [source for digest in self._contents for source in stored.by_digest[digest]]
+
+    def sources(self) -> dict[str, Source]:
+        """By the digest that was stored, such a source in today's terms."""
+        return {source.content.digest: self._today(source) for source in self._old}
+
+    def is_misread(self) -> bool:
+        """Whether their stored rows differ from the file's."""
+        latest = {s.number: s for s in sorted(self._old, key=lambda source: source.first_row)}
+        return self._is_csv and not all(map(self._has_rows_of, latest.values()))
 
     def is_all_stored(self) -> bool:
         """Whether the file is just as it was when its last record was annotated."""
-        for digest, content in self._contents.items():
-            source = self._stored.unconfirmed[digest]
-            records = sum(s.stop - s.start for _, s in self._stored.segments_up_to(source))
-            if content.digest == self._content.digest and records == source.rows:
-                return True
-        return False
+        whole = list(filter(self._is_whole_of, self._old))
+        return bool(whole) and all(
+            sum(s.stop - s.start for _, s in self._stored.segments_up_to(source)) == source.rows
+            for source in whole
+        )
 
-    def _today(self, source: Source, dialect: str) -> Source:
-        content = self._contents[source.content.digest]
-        rows = source.rows
-        is_whole = content.digest == self._content.digest and self._file.is_appendable
-        if is_whole and not dialect.startswith(_UNCONFIRMED):
-            rows = self._survey_as(source).rows
-        content = structs.replace(content, name_digest=source.content.name_digest)
+    def _is_whole_of(self, source: Source) -> bool:
+        return self._contents[source.content.digest].digest == self._content.digest
+
+    def _today(self, source: Source) -> Source:
+        content, rows, dialect = self._contents[source.content.digest], source.rows, ""
+        if self._is_csv:
+            found = self._survey_as(source)
+            rows, dialect = found.rows if self._is_whole_of(source) else rows, found.dialect
         return structs.replace(source, content=content, rows=rows, dialect=dialect)
 
     def _find_by_rows(self) -> None:
-        """A file that was decompressed becomes its source as it is now, however it has grown."""
+        """For a file that was decompressed, or compressed anew."""
         if not (candidates := self._stored.compressed_by_first_row):
             return
         # All sources of an output have the same columns.
         like = next(iter(candidates.values()))[0]
-        part, _ = self._stored.segments_up_to(like)[0]
         with suppress(UsageError), self._reader_as(like) as reader:
-            chunks = reader.read(0, self._survey_as(like).rows)
-            first_row = next((_spelt(c.table[:1], part) for c in chunks if len(c.table)), "")
-            alike = sorted(candidates.get(first_row, ()), key=lambda source: -source.rows)
-            if source := next(filter(self._has_rows_of, alike), None):
-                self._contents[source.content.digest] = self._content
+            tables = (chunk.table for chunk in reader.read(0, self._survey_as(like).rows))
+            first_row = _first_row(tables, self._stored.segments_up_to(like)[0][0])
+            for source in filter(self._has_rows_of, candidates.get(first_row, ())):
+                self._contents[source.content.digest] = self._content_as_long_as(source)
+
+    def _content_as_long_as(self, source: Source) -> Content:
+        """What the file held before it gained more records than the source has."""
+        found = self._survey_as(source)
+        if found.rows <= source.rows:
+            return self._content
+        count = partial(whole_records, self._file, found, self._options_of(source))
+        length = bisect_left(range(self._content.length), source.rows, key=count)
+        return Recogniser(()).read(self._file, length)[0]
 
     def _has_rows_of(self, source: Source) -> bool:
+        found = self._survey_as(source)
+        # Identical files may lie in other partition folders.
+        own = [name for name in found.schema.names if name not in found.partition_columns]
         with self._reader_as(source) as reader:
             for part, segment in self._stored.segments_up_to(source):
-                stored = self._stored.rows(part, segment)
-                if not (chunks := list(reader.read(segment.start, segment.stop))):
+                layout, stored = part.footer.layout, self._stored.rows(part, segment)
+                names = [name for name in layout.inputs.names if spellings(own, name)]
+                chunks = list(reader.read(segment.start, segment.stop))
+                if len(names) < len(own) or not chunks:
                     return False
                 # A last record that was half written is whole by now.
                 rows = pa.concat_tables(chunk.table for chunk in chunks)[: len(stored)]
                 texts = (text for chunk in chunks for text in chunk.texts.to_pylist())
-                entities = stored[part.footer.layout.added[0].name].to_pylist()
-                if _spelt(rows, part) != _spelt(stored, part) or not all(
-                    map(_has, texts, entities)
-                ):
+                has_entities = all(map(_has, texts, stored[layout.added[0].name].to_pylist()))
+                if not has_entities or _spelt(rows, names) != _spelt(stored, names):
                     return False
-            return set(self._survey_as(source).schema.names) <= set(rows.column_names)
+        return True
 
     def _survey_as(self, source: Source) -> Survey:
         return _survey_once(self._file, self._options_of(source))
@@ -276,23 +312,19 @@ class _Comparison:
 _survey_once = lru_cache(maxsize=1)(survey)
 
 
-def _spelt(rows: pa.Table, part: Part) -> str:
+def _spelt(rows: pa.Table, names: list[str]) -> str:
     """Rows are compared by their `repr`, in which NaN equals itself."""
-    return repr(rows.select(part.footer.layout.inputs.names).to_pylist())
+    return repr((len(rows), rows.select(names).to_pylist()))
+
+
+def _first_row(tables: Iterable[pa.Table], part: Part) -> str:
+    first = next((table[:1] for table in tables if len(table)), None)
+    return "" if first is None else digest_of(_spelt(first, part.footer.layout.inputs.names))
 
 
 def _has(text: str | None, entities: Any) -> bool:
     """Where --keep-columns left the text out, its entities are all that is stored of it."""
     return all((text or "")[each["start"] : each["end"]] == each["text"] for each in entities or ())
-
-
-def _disowned(source: Source) -> Source:
-    content = structs.replace(source.content, digest=digest_of(source.content.digest))
-    return structs.replace(source, content=content, dialect="")
-
-
-def _load_confirmations(state: State) -> _Confirmations:
-    return state.load(_UNCONFIRMED, _Confirmations) or _Confirmations()
 
 
 def _is_old(source: Source) -> bool:

@@ -78,6 +78,14 @@ def make():
     append("twins/a.jsonl", lines(0, 2))
     shutil.copy("twins/a.jsonl", "twins/b.jsonl")
     stopped_after(1, "twins-half", source="twins")
+    make_partitioned()
+
+
+def make_partitioned():
+    for day in range(3):
+        append(f"days/day={day}/a.csv", b"key,text\n1,Anna\n2,Bo\n")
+        append(f"days/day={day}/a.jsonl.gz", lines(0, 2))
+    annotate("partitioned", source="days")
 
 
 if __name__ == "__main__":

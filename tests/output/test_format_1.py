@@ -177,3 +177,29 @@ def test_a_csv_file_that_it_misread_stops_the_job_once_it_grows(resume, misread)
         assert "c.csv: batchner 0.1.0 read" in resume("finished", *options, code=2).stderr
     assert resume("finished", "--overwrite").json["documents"] == 3
     assert [key for key in column("key", "finished") if key] == ["c1", "c2", "c3"]
+
+
+@pytest.mark.parametrize("has_state", [True, False])
+def test_misread_rows_are_replaced_wherever_their_file_has_gone(resume, misread, has_state):
+    resume("finished")
+    append("in/renamed.csv.gz", Path("in/c.csv").read_bytes() + b"c3,Cy\n")
+    Path("in/c.csv").unlink()
+    assert resume("finished", "--overwrite").json["documents"] == 3
+    if not has_state:
+        shutil.rmtree("finished.batchner")
+    assert resume("finished").json["documents"] == 0
+    assert [key for key in column("key", "finished") if key] == ["c1", "c2", "c3"]
+
+
+def test_a_file_that_was_decompressed_and_has_grown_may_have_a_shorter_copy(resume):
+    append("in/b.jsonl", lines(10, 17))
+    assert resume("finished").json["documents"] == 2
+    Path("in/b.jsonl.gz").rename("in/old.jsonl.gz")
+    assert resume("finished").json["documents"] == 0
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl.gz"])
+def test_identical_files_in_several_partitions_each_go_on(resume, suffix):
+    append(f"days/day=1/a.{suffix}", b"3,Cy\n" if suffix == "csv" else lines(2, 3))
+    assert resume("partitioned", source="days").json["documents"] == 1
+    assert resume("partitioned", source="days").json["skipped"] == 13
