@@ -116,6 +116,7 @@ def status(output: str, verify: bool, state_dir: str | None, as_json: bool) -> N
     Also shows its rejects, model and options. With the job's --config, OUT may be left out.
     """
     from batchner.job.status import read_status
+    from batchner.output.state import RejectEntry
 
     found = read_status(output, state_dir, verify)
     if as_json:
@@ -129,7 +130,7 @@ def status(output: str, verify: bool, state_dir: str | None, as_json: bool) -> N
     for reason, count in found.reject_reasons.items():
         say(f"  {count:>7,}  {reason}")
     for reject in found.reject_examples:
-        say(f"           {reject['file']}, line {reject['line']}: {reject['reason']}")
+        say(f"           {RejectEntry(**reject).place}: {reject['reason']}")
     for message in found.failed.values():
         say(f"failed     {message}")
     for name, why in islice(found.passed_over.items(), _NAMES_SHOWN):
@@ -138,13 +139,15 @@ def status(output: str, verify: bool, state_dir: str | None, as_json: bool) -> N
         say(f"passed over {counted(more, 'more file')}, which --json lists")
     if found.unread_warning:
         say(f"unread     {found.unread_warning}")
+    if found.partly_read:
+        say(f"unread     {_partly_read_warning(found.partly_read)}")
     if verify:
         say("verified   every part is whole")
     for settings in found.settings:
         say()
         for name, value in settings.items():
             is_unused = settings["model"] == NO_MODEL and name in _FOR_MODELS
-            if value not in (None, []) and not is_unused:
+            if value not in (None, []) and not is_unused and name != "languages":
                 shown = ",".join(value) if isinstance(value, list) else value
                 say(f"{name.replace('_', '-'):<14} {shown}")
 
@@ -224,10 +227,19 @@ def _report_work(job: "Job", summary: "Summary", as_json: bool, describe: Descri
         )
     if warning := unread_warning(summary.counts):
         log.warning("%s", warning)
+    if summary.partly_read:
+        log.warning("%s", _partly_read_warning(summary.partly_read))
     if summary.device_warning:
         log.warning("%s", summary.device_warning)
     if as_json:
         say_json(summary.as_json(job) | more)
+
+
+def _partly_read_warning(documents: int) -> str:
+    return (
+        f"Pages or attachments of {counted(documents, 'document')} were not read. The column "
+        "not_read lists them, if it is kept."
+    )
 
 
 def _list(heading: str, names: Collection[str]) -> None:

@@ -164,7 +164,6 @@ def report(output: str, page: str, state_dir: str | None, as_json: bool) -> None
     least confident entities, rejects, files that were not read, and the model and options.
     """
     log.info("Reading %s.", output)
-    from batchner.job.status import read_status
     from batchner.results.pages import check_page, report_page, save_page
     from batchner.results.reader import Results
     from batchner.results.statistics import compute_statistics
@@ -172,7 +171,7 @@ def report(output: str, page: str, state_dir: str | None, as_json: bool) -> None
     results = Results(output, state_dir)
     target = check_page(page, results.output)
     results.require_entities()
-    status, figures = read_status(output, state_dir), compute_statistics(results)
+    status, figures = results.status(), compute_statistics(results)
     save_page(report_page(results, status, figures), target, results.files)
     entities = counted(figures.entities, "entity", "entities")
     log.info("Wrote %s: %s in %s.", page, entities, counted(status.done, "document"))
@@ -194,6 +193,7 @@ def report(output: str, page: str, state_dir: str | None, as_json: bool) -> None
                 "rejected": status.rejected,
                 "passed_over": status.passed_over,
                 "unread": status.unread,
+                "partly_read": status.partly_read,
                 "types": types,
             }
         )

@@ -4,8 +4,7 @@ It has the parts of the job's own output, under the same names, and is written j
 Rows that it lacks count as not done, and rows that the output drops go from it too.
 """
 
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Iterable
 
 import pyarrow as pa
 from msgspec import structs
@@ -41,9 +40,7 @@ class Audit:
                 f"output {job.output} and its state folder. Choose another place."
             )
 
-    @cached_property
     def _parts(self) -> dict[str, Part]:
-        """As they were when it was first asked."""
         parts = self.output.store.parts()
         settings = {segment.settings for part in parts for segment in part.footer.segments}
         if any(each.salt_check != self._job.privacy.salt_check for each in settings):
@@ -53,18 +50,14 @@ class Audit:
             )
         return {part.name: part for part in parts}
 
-    @cached_property
-    def _segments(self) -> dict[tuple[str, int], Segment]:
-        segments = (s for part in self._parts.values() for s in part.footer.segments)
-        return {(segment.source.id, segment.start): segment for segment in segments}
-
-    def lacks(self, segment: Segment) -> bool:
-        own = self._segments.get((segment.source.id, segment.start))
-        return not (own and _covers(own, segment))
+    def lacking(self, redacted: Iterable[Part]) -> set[tuple[str, int]]:
+        """The source's id and the start of each segment that is not in its part of the audit."""
+        own = self._parts()
+        return {key for part in redacted for key in lacking_in(own.get(part.name), part)}
 
     def follow(self, plan: Plan) -> None:
         """Keep only the rows that the plan keeps, in the columns that it has settled."""
-        parts, layout = list(self._parts.values()), layout_of(plan.layout, plan.settings)
+        parts, layout = list(self._parts().values()), layout_of(plan.layout, plan.settings)
         kept = {part.name: held_in(part, plan.kept.get(part.name, ())) for part in parts}
         empty = plan.empty_part and Part(
             EMPTY_PART, Footer(layout, fates=plan.empty_part.footer.fates)
@@ -94,24 +87,27 @@ def layout_of(redacted: Layout, settings: Settings) -> Layout:
 
 def held_in(part: Part | None, segments: Iterable[Segment]) -> list[Segment]:
     """Those of the redacted segments that a part of the audit holds, as it has them."""
-    stored: Sequence[Segment] = part.footer.segments if part else ()
-    by_start = {(each.source.id, each.start): each for each in stored}
-    pairs = ((by_start.get((each.source.id, each.start)), each) for each in segments)
+    by_start = {_start_of(each): each for each in part.footer.segments} if part else {}
     return [
         structs.replace(each, source=own.source)
-        for own, each in pairs
-        if own and _covers(own, each)
+        for each in segments
+        if (own := by_start.get(_start_of(each))) and _covers(own, each)
     ]
 
 
-def is_audited(redacted: Part, own: Part | None) -> bool:
-    return len(held_in(own, redacted.footer.segments)) == len(redacted.footer.segments)
+def lacking_in(part: Part | None, redacted: Part) -> set[tuple[str, int]]:
+    segments = redacted.footer.segments
+    return set(map(_start_of, segments)) - set(map(_start_of, held_in(part, segments)))
 
 
 def with_real_names(segment: Segment, file: InputFile) -> Segment:
     """The audit is as private as the inputs, so it can say where a row came from."""
     source = structs.replace(segment.source, name=file.name, path=file.path)
     return structs.replace(segment, source=source)
+
+
+def _start_of(segment: Segment) -> tuple[str, int]:
+    return segment.source.id, segment.start
 
 
 def _covers(own: Segment, redacted: Segment) -> bool:

@@ -303,10 +303,7 @@ class _Stages:
         return True
 
     def _record(self, todo: Todo, done: Sequence[_Done], counts: Counter[str]) -> Segment:
-        chunks, unread = (
-            [each.chunk for each in done],
-            sum((each.unread for each in done), Counter[str]()),
-        )
+        chunks = [each.chunk for each in done]
         rejects = [reject for chunk in chunks for reject in chunk.rejects]
         rejected = tuple(reject.row for reject in rejects)
         left_out = todo.segment.stop - todo.segment.start - sum(chunk.rows for chunk in chunks)
@@ -315,14 +312,17 @@ class _Stages:
             settings=self._settings,
             rejected=rejected,
             left_out=left_out,
-            unread=dict(unread),
+            unread=dict(sum((each.unread for each in done), Counter[str]())),
+            partly_read=sum(chunk.partly_read for chunk in chunks),
         )
         if rejects:
-            self._output.rejects.write(segment, rejects, self._job.privacy.keeps_rejected_bytes)
+            with_bytes = self._job.privacy.keeps_rejected_bytes
+            self._output.rejects.write(segment, todo.input.file, rejects, with_bytes)
         for chunk in chunks:
             counts["documents"] += len(chunk.table)
             counts["null_text"] += chunk.texts.null_count
             counts["repaired"] += chunk.repaired
+            counts["partly_read"] += chunk.partly_read
         return segment
 
 
@@ -363,8 +363,8 @@ def _drawn(chunk: Chunk, records: range, file_number: int, share: float) -> Chun
     good = sorted(record for record in chosen.difference(rejected) if record in records)
     rows = [record - records.start - bisect_left(rejected, record) for record in good]
     repaired = tuple(chosen.intersection(chunk.repaired_rows))
-    table, texts = _with_rows(chunk, rows)
-    return Chunk(table, texts, chunk.rejects, repaired)
+    partly_read = tuple(chosen.intersection(chunk.partly_read_rows))
+    return Chunk(*_with_rows(chunk, rows), chunk.rejects, repaired, partly_read)
 
 
 def _with_rows(chunk: Chunk, rows: Sequence[int]) -> tuple[pa.Table, RowTexts]:

@@ -317,9 +317,10 @@ def _settle_layout(
     for each in stored:
         layout = _with_columns_of(each, layout)
 
-    if clash := _clash(stored_schema, layout):
+    if clash := clash_with(stored_schema.names, layout):
         raise UsageError(f"The existing output: {clash}")
-    conflicts |= {at: clash for at, own in enumerate(schemas) if (clash := _clash(own, layout))}
+    clashes = (clash_with(each.names, layout) for each in schemas)
+    conflicts |= {at: clash for at, clash in enumerate(clashes) if clash}
     absent = absent_columns(schema, settings.asked["keep_columns"] or ())
     if absent and inputs and not conflicts:
         raise UsageError(
@@ -344,9 +345,10 @@ def _with_columns_of(stored: Layout, layout: Layout) -> Layout:
     return Layout(layout.inputs, tuple(added))
 
 
-def _clash(schema: pa.Schema, layout: Layout) -> str | None:
+def clash_with(names: Sequence[str], layout: Layout) -> str | None:
+    """What to say if an input with these columns has one that the job adds."""
     for column in layout.added:
-        if not (found := spellings(schema.names, column.name)):
+        if not (found := spellings(names, column.name)):
             continue
         if option := {WORDS: "--words", LANGUAGE: "--model LANGUAGE=NAME"}.get(column.kind):
             return (

@@ -8,6 +8,8 @@ from dataclasses import replace
 from functools import cache, lru_cache, partial
 from itertools import islice
 
+from msgspec import structs
+
 from batchner.corpus.discover import Listing
 from batchner.corpus.read import RowReader, survey
 from batchner.errors import BatchnerError, TooManyRejectsError, UsageError
@@ -162,10 +164,10 @@ def plan_for(
         is_given = as_recorded and recorded
         settings = recorded[0] if is_given else wanted_settings(job, recorded, output.state)
     has_other_settings = outdated(job, settings)
-    audit = Audit(job, output) if job.audit else None
+    unaudited = Audit(job, output).lacking(history.parts) if job.audit else set()
 
     def is_outdated(segment: Segment) -> bool:
-        return has_other_settings(segment) or (audit is not None and audit.lacks(segment))
+        return has_other_settings(segment) or (segment.source.id, segment.start) in unaudited
 
     unfinished = history.unfinished(is_outdated)
     scan = scanner.survey(scan, settings.read_options(), unfinished)
@@ -235,26 +237,25 @@ def _judge_rejects(job: Job, plan: Plan, output: Output, summary: Summary) -> Ba
     summary.rejected_total = sum(len(segment.rejected) for segment in segments)
     if job.allows(len(fresh), records):
         return None
-    return TooManyRejectsError(
-        f"Rejected rows: {len(fresh):,}, more than --max-rejects {job.max_rejects} allows."
-        f"{_examples(fresh, plan, output)} They are listed in {output.rejects.folder}. Mend the "
-        "input and add --overwrite, or run again with a higher --max-rejects."
-    )
+    lines = [
+        f"Rejected rows: {len(fresh):,}, more than --max-rejects {job.max_rejects} allows. They "
+        f"are listed in {output.rejects.folder}. Run again with a higher --max-rejects, or mend "
+        "the input and add --overwrite.",
+        *_examples(fresh, plan, output),
+    ]
+    return TooManyRejectsError("\n".join(lines))
 
 
-def _examples(rejects: Sequence[tuple[Segment, int]], plan: Plan, output: Output) -> str:
+def _examples(rejects: Sequence[tuple[Segment, int]], plan: Plan, output: Output) -> Iterator[str]:
     """The first of each file. The list that a private job stores names no file."""
     firsts: dict[str, tuple[Segment, int]] = {}
     for segment, index in rejects:
         firsts.setdefault(plan.file_of(segment).path, (segment, index))
-    examples = [
-        f"{path}, line {each.line}: {each.reason.rstrip('.')}."
-        for path, (segment, index) in islice(firsts.items(), _FILES_SHOWN)
-        for each in output.rejects.index(segment)[index : index + 1]
-    ]
-    heading = " The first in each file:" if len(firsts) > 1 else " The first:"
-    more = f" And more files: {len(firsts) - _FILES_SHOWN:,}." if len(firsts) > _FILES_SHOWN else ""
-    return f"{heading} {' '.join(examples)}{more}" if examples else ""
+    for path, (segment, index) in islice(firsts.items(), _FILES_SHOWN):
+        for each in output.rejects.index(segment)[index : index + 1]:
+            yield f"{structs.replace(each, file=path).place}: {each.reason}"
+    if len(firsts) > _FILES_SHOWN:
+        yield f"More files have rejects: {len(firsts) - _FILES_SHOWN:,}."
 
 
 def _restore_rejects(job: Job, plan: Plan, segment: Segment, output: Output) -> None:
@@ -267,4 +268,4 @@ def _restore_rejects(job: Job, plan: Plan, segment: Segment, output: Output) -> 
             rejects = [
                 r for chunk in reader.read(segment.start, segment.stop) for r in chunk.rejects
             ]
-        output.rejects.write(segment, rejects, job.privacy.keeps_rejected_bytes)
+        output.rejects.write(segment, file, rejects, job.privacy.keeps_rejected_bytes)

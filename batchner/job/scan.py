@@ -15,7 +15,7 @@ from msgspec import Struct, structs
 
 from batchner.concurrency import CONTEXT, cpu_limit, follow_parent
 from batchner.corpus.discover import Listing, find_inputs
-from batchner.corpus.input_file import InputFile
+from batchner.corpus.input_file import CODECS, InputFile
 from batchner.corpus.read import survey, whole_records
 from batchner.corpus.records import BLOCK_BYTES, ReadOptions, Survey
 from batchner.corpus.schema import spellings
@@ -266,7 +266,8 @@ class Scanner:
         kept = None if file.table else self._job.keep_columns
         pairs = (pair for pair in file.partition if kept is None or spellings(kept, pair[0]))
         folders = (f"{key}={value}" for key, value in pairs)
-        name = file.name if file.is_document else ""
+        # A mailbox is rotated and compressed like any log.
+        name = file.name if file.is_document and not file.is_appendable else ""
         if file.table:
             name = file.path.removeprefix(file.table)
         return name_digest_of("/".join(folders), name, self._privacy.salt)
@@ -281,9 +282,16 @@ class Scanner:
             if is_in_place or was_plain:
                 return source.content.name_digest
         others = [source.content.name_digest for source in alike]
+        if own in others or not others:
+            return own
         # Folders that are left out now may have counted when the rows were made.
-        is_nameless = file.partition and not own
-        return others[0] if is_nameless and others and own not in others else own
+        if file.partition and not own:
+            return others[0]
+        # A document that is compressed or decompressed stays the same.
+        plain = file.name.rpartition(".")[0] if file.compression else file.name
+        names = [plain, *(f"{plain}.{suffix}" for suffix in CODECS)]
+        digests = (self._name_digest(structs.replace(file, name=name)) for name in names)
+        return next(filter(others.__contains__, digests), own)
 
     def _compare_continuations(self, inputs: Iterable[Input]) -> None:
         """Files that go on from one source, as a log and its backup do, may share new records."""

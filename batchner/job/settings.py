@@ -87,7 +87,8 @@ def differences(wanted: Settings, recorded: Settings) -> list[str]:
 
     An option that is given as before is no difference, even where "auto" has changed its meaning.
     """
-    if not _has_same_models(wanted, recorded):
+    has_same_languages = _asked(wanted, "languages") == _asked(recorded, "languages")
+    if not (_has_same_models(wanted, recorded) and has_same_languages):
         return [f"--model is {_model_names(wanted)}, was {_model_names(recorded)}"]
     found = []
     for name in wanted.asked | recorded.asked:
@@ -99,8 +100,6 @@ def differences(wanted: Settings, recorded: Settings) -> list[str]:
             continue
         if name.isupper():  # a secret from the environment, of which only a check value is stored
             found += [] if None in (*now, *before) else [f"{name} holds another key"]
-        elif name == "languages":
-            found.append(f"--model is for the languages {_show(now)}, was for {_show(before)}")
         else:
             found.append(f"--{name.replace('_', '-')} is {_show(now)}, was {_show(before)}")
     return found
@@ -246,11 +245,11 @@ def _in_force(settings: Settings, name: str) -> list[Any]:
 
 
 def _model_names(settings: Settings) -> str:
-    def describe(model: Model) -> str:
+    def describe(name: str, model: Model) -> str:
         revision = (model.revision or "").removeprefix(_LOCAL_REVISION)[:12]
-        return f"{model.name} (revision {revision})" if revision else model.name
+        return f"{name} (revision {revision})" if revision else name
 
-    return " and ".join(map(describe, settings.models)) or "none"
+    return " and ".join(map(describe, settings.model_names(), settings.models)) or "none"
 
 
 def _show(values: list[Any]) -> str:

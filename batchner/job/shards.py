@@ -17,7 +17,7 @@ from batchner.corpus.discover import Listing
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.storage import is_url
 from batchner.errors import BatchnerError
-from batchner.job.audit import Audit, is_audited
+from batchner.job.audit import Audit, lacking_in
 from batchner.job.plan import Plan
 from batchner.job.request import Job, Shard
 from batchner.job.scan import list_inputs
@@ -190,7 +190,7 @@ class Array(Team):
         parts = {part.name: part for part in self._board.store.load(own)}
         if self._job.audit:
             audited = Audit(self._job, self._output).output.store.find
-            parts = {name: part for name, part in parts.items() if is_audited(part, audited(name))}
+            parts = {name: p for name, p in parts.items() if not lacking_in(audited(name), p)}
         tasks, done_rows = [], stored.done_rows
         for task in stored.tasks:
             rows = _finished_rows(task, parts.get(task.name), settings)

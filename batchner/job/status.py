@@ -33,6 +33,8 @@ class Status:
     #: By language, the rows that no model is known to read, and a sentence that says so.
     unread: dict[str, int]
     unread_warning: str | None
+    #: Documents with a page or an attachment that could not be read.
+    partly_read: int
     #: More than one where earlier rows have kept the settings that they were made with.
     settings: list[dict[str, Any]]
 
@@ -43,17 +45,17 @@ def read_status(path: str, state_dir: str | None = None, verify: bool = False) -
         output = Output(path, state_dir)
         if verify and (damaged := output.store.damaged()):
             raise UsageError("\n".join(damaged))
-        return _status_of(output, path)
+        history = History.of(output)
+        last_run = history.last_run
+        if not (history.parts or history.is_complete or last_run.settings or last_run.sources):
+            raise UsageError(f"{path} holds no batchner output. Give the path that followed -o.")
+        return status_of(output, history)
     except OSError as error:
         raise BatchnerError(f"Cannot read the output {path}: {error}. Check access.") from error
 
 
-def _status_of(output: Output, path: str) -> Status:
-    history = History.of(output)
-    manifest = history.last_run
-    if not (history.parts or history.is_complete or manifest.settings or manifest.sources):
-        raise UsageError(f"{path} holds no batchner output. Give the path that followed -o.")
-    segments, remaining = history.segments, history.remaining()
+def status_of(output: Output, history: History) -> Status:
+    segments, remaining, manifest = history.segments, history.remaining(), history.last_run
 
     reasons: Counter[str] = Counter()
     examples: list[dict[str, Any]] = []
@@ -77,5 +79,6 @@ def _status_of(output: Output, path: str) -> Status:
         passed_over=manifest.passed_over,
         unread=unread_of(unread),
         unread_warning=unread_warning(unread),
+        partly_read=sum(segment.partly_read for segment in segments),
         settings=[each.in_force() for each in dict.fromkeys(s.settings for s in segments)],
     )

@@ -23,6 +23,8 @@ class Summary:
     null_text: int = 0
     #: Rows in which a lone surrogate became U+FFFD.
     repaired: int = 0
+    #: Documents with a page or an attachment that could not be read.
+    partly_read: int = 0
     tokens: int = 0
     source_tokens: int = 0
     #: By language, the rows that no model of the job is known to read.
@@ -47,7 +49,7 @@ class Summary:
 
     def note_inputs(self, plan: Plan) -> None:
         sources, holders = plan.verdict.sources, plan.verdict.holders
-        gone = (source for source in sources.leaves() if not plan.verdict.is_held(source))
+        gone = (each for each in sources.leaves() if not plan.verdict.places[each.content.key])
         # A name that is in use again, as a log's is, would be reported for ever.
         present = {each.path for each in plan.scan.inputs} | plan.failures.keys()
         self.removed = list({s.path: s.name for s in gone if s.path not in present}.values())

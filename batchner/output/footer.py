@@ -4,6 +4,7 @@ import hashlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, lru_cache
+from itertools import zip_longest
 from typing import Any, TypeVar
 
 import msgspec
@@ -64,9 +65,10 @@ class Layout(Struct, frozen=True):
     def successor(self, old: Column) -> Column | None:
         """The column that takes over the results in `old`, though it may have a new name."""
         alike = [each for each in self.added if each.kind == old.kind]
+        exact = (each for each in alike if each.text_column == old.text_column)
         same_text = (each for each in alike if fold(each.text_column) == fold(old.text_column))
         same_name = (each for each in alike if each.name == old.name)
-        return next(same_text, None) or next(same_name, None)
+        return next(exact, None) or next(same_text, None) or next(same_name, None)
 
 
 class Content(Struct, frozen=True, omit_defaults=True):
@@ -139,12 +141,17 @@ class Settings(Struct, frozen=True, eq=False):
         # A job that writes its texts anew needs them, whether they are kept or not.
         return ReadOptions(tuple(named), kept, self.asked["encoding"], keeps_texts=self.is_private)
 
+    def model_names(self) -> list[str]:
+        """As `--model` takes them, with their languages."""
+        pairs = zip_longest(self.asked.get("languages") or (), self.models)
+        return [f"{codes}={model.name}" if codes else model.name for codes, model in pairs]
+
     def in_force(self) -> dict[str, Any]:
         """For people: one flat record, in which the first model speaks for all."""
         if not self.models:
             return {"model": "none", **self.asked, "release": self.release}
         return {
-            "model": ", ".join(model.name for model in self.models),
+            "model": ", ".join(self.model_names()),
             "revision": ", ".join(model.revision or "" for model in self.models),
             **self.asked,
             **self.models[0].settled,
@@ -171,6 +178,8 @@ class Segment(Struct, frozen=True, omit_defaults=True):
     left_out: int = 0
     #: The counts of its rows in languages that no model read.
     unread: dict[str, int] = {}
+    #: How many of its documents have a page or an attachment that could not be read.
+    partly_read: int = 0
 
     @property
     def rows(self) -> int:
@@ -292,7 +301,8 @@ def release() -> str:
 
 
 def digest_of(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:DIGEST_LENGTH]
+    # A folder that is looked through may have names that are not UTF-8.
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:DIGEST_LENGTH]
 
 
 def name_digest_of(partition: str, name: str, salt: str = "") -> str:

@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from batchner.corpus.discover import STATE_SUFFIX
+from batchner.corpus.input_file import InputFile
 from batchner.corpus.records import Reject
 from batchner.corpus.storage import SCHEME, is_url
 from batchner.errors import UsageError
@@ -143,6 +144,12 @@ class RejectEntry(Struct, omit_defaults=True):
     #: Where the record's bytes lie in the `.raw` file, if they are kept.
     offset: int | None = None
     size: int | None = None
+    #: For a document, whose bytes stay in its file, the `path` that its row would have had.
+    document: str | None = None
+
+    @property
+    def place(self) -> str:
+        return self.document or f"{self.file}, line {self.line}"
 
 
 class Rejects:
@@ -152,12 +159,15 @@ class Rejects:
         self.folder = state.folder.subfolder("rejects")
         self._may_hold_text = state.may_hold_text
 
-    def write(self, segment: Segment, rejects: Sequence[Reject], with_bytes: bool) -> None:
+    def write(
+        self, segment: Segment, file: InputFile, rejects: Sequence[Reject], with_bytes: bool
+    ) -> None:
         name, offset = _reject_file(segment), 0
         entries = [RejectEntry(segment.source.path, each.line, each.reason) for each in rejects]
         if with_bytes and self._may_hold_text:
             for entry, reject in zip(entries, rejects, strict=True):
                 entry.offset, entry.size = offset, len(reject.raw)
+                entry.document = reject.raw.decode() if file.is_document else None
                 offset += entry.size + 1
             self.folder.write(f"{name}.raw", b"".join(each.raw + b"\n" for each in rejects))
         self.folder.write(f"{name}.jsonl", b"".join(encode(entry) + b"\n" for entry in entries))

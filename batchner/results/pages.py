@@ -85,7 +85,8 @@ def report_page(results: Results, status: Status, statistics: "Statistics") -> s
         skipped=skipped[:_MOST_LISTED],
         skipped_count=len(skipped),
         partly_read=partly_read,
-        partly_read_count=partly_read_count,
+        # Only the footers count them where the column is not kept.
+        partly_read_count=max(partly_read_count, status.partly_read),
         samples=samples,
         least_confident=doubts,
         score_edges=[f"{index / SCORE_BINS:g}" for index in range(SCORE_BINS)],

@@ -13,6 +13,7 @@ from batchner.corpus.column_paths import EVERY_STRING, find_text_paths, name_of
 from batchner.corpus.schema import TypeConflictError, widen_fields
 from batchner.errors import BatchnerError, UsageError
 from batchner.job.history import History
+from batchner.job.status import Status, status_of
 from batchner.options import Options
 from batchner.output.footer import ENTITIES, LANGUAGE, WORDS, Footer, Part
 from batchner.output.location import Output
@@ -31,7 +32,7 @@ class Results:
         self.name = path
         with _reading(path):
             self.output = Output(path, state_dir)
-            history = History.of(self.output)
+            self._history = history = History.of(self.output)
         if not (parts := history.parts):
             raise UsageError(
                 f"{path} holds no finished batchner output. Give the path that followed -o."
@@ -63,6 +64,10 @@ class Results:
         if remaining or not history.is_complete:
             lack = f"It lacks at least {missing}" if remaining else "Rows may be missing"
             log.warning("%s is not complete. %s; batchner status says more.", self.name, lack)
+
+    def status(self) -> Status:
+        with _reading(self.name):
+            return status_of(self.output, self._history)
 
     @property
     def inputs(self) -> pa.Schema:

@@ -109,3 +109,14 @@ def test_it_never_takes_over_another_output(redact, cli):
     assert is_complete("other")
     redact("--audit", "audit")
     assert "rows of another job" in redact("--audit", "audit", "-o", "second", code=2).stderr
+
+
+def test_it_follows_rows_that_were_made_again_in_other_parts(redact):
+    for number in range(100, 220):
+        append(f"in/{number}.jsonl", lines(number, number + 1))
+    redact("--audit", "audit", "--part-rows", 50)
+    for part in Path("out").glob("part-*"):
+        part.unlink()
+    redact("--part-rows", 70)
+    redact("--audit", "audit")
+    assert_in_step()

@@ -466,3 +466,24 @@ def test_a_partition_folder_counts_only_where_it_is_a_column(annotate, kept, row
     Path("in/day=mon").rename("in/day=tue")
     annotate("--keep-columns", kept)
     assert ids() == rows
+
+
+def test_a_compressed_document_and_a_rotated_mailbox_repeat_nothing(annotate):
+    mail = b"From ada@example.org Mon Jan  7 09:00:00 2030\nFrom: ada@example.org\n\nLyon\n\n"
+    append("in/box.mbox", mail)
+    append("in/a.txt", b"Lyon")
+    assert annotate().json["documents"] == 2
+    for old, new in [("in/box.mbox", "in/box.mbox.1.gz"), ("in/a.txt", "in/a.txt.gz")]:
+        append(new, Path(old).read_bytes())
+        Path(old).unlink()
+    assert annotate().json["documents"] == 0
+
+
+@pytest.mark.parametrize("name", ["annotate", "redact"])
+def test_the_rest_of_a_folder_is_no_concern_of_a_run_on_one_file(cli, command, name):
+    append("in/a.jsonl", lines(0, 1))
+    append("in/b.jsonl", lines(1, 2))
+    append("in/caf\udce9.doc", b"")
+    for source in ("in/a.jsonl", "in/b.jsonl"):
+        summary = cli(name, *command("--json", source=source)[1:]).json
+        assert (summary["documents"], summary["removed"]) == (1, [])
