@@ -8,6 +8,7 @@ import atexit
 import ctypes
 import os
 import pickle
+import re
 import resource
 import signal
 import subprocess
@@ -28,6 +29,7 @@ Contents = tuple[list[tuple[str, bool]], list[str]]
 # A scan may bear stamps: long ones in its margins, as in a lawsuit, and a short one across it.
 _MARGIN = 0.1
 _MOST_CHARACTERS_ON_A_SCAN = 100
+_ATTACHED_NUMBER = re.compile(r"(?<=[^\W\d])(?=\d)")
 # Any other end, such as being killed, is not the file's fault.
 _CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGSEGV, signal.SIGTRAP)
 _ONE_AT_A_TIME = threading.Lock()
@@ -109,11 +111,24 @@ def _read_page(pdf: Any, index: int) -> tuple[str, bool]:
             raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY)
     with closing(pdf[index]) as page:
         characters = page.get_textpage()
-        shown, is_scan = characters.get_text_range(), _is_scan(page, characters)
+        shown, is_scan = _shown_text(characters), _is_scan(page, characters)
     text = "\n\n".join([shown, *(comment for comment in comments if comment not in shown)])
     # PDFium joins lines at a hyphen, and leaves this mark for it.
     text = text.replace("\ufffe", "-\n")
     return "\n".join(text.splitlines()).strip(), is_scan
+
+
+def _shown_text(characters: Any) -> str:
+    """With a space before a number in smaller type, such as a footnote's after a name."""
+    from pypdfium2 import raw
+
+    def gap(number: re.Match[str]) -> str:
+        units = len(number.string[: number.start()].encode("utf-16-le")) // 2
+        index = raw.FPDFText_GetCharIndexFromTextIndex(characters, units)
+        before, size = (raw.FPDFText_GetFontSize(characters, at) for at in (index - 1, index))
+        return " " if size < before else ""
+
+    return _ATTACHED_NUMBER.sub(gap, characters.get_text_range())
 
 
 def _comments(page: Any) -> Iterator[str]:

@@ -101,6 +101,11 @@ def test_a_short_letter_with_a_logo_is_no_scan_and_a_filled_form_is_read(tmp_pat
     assert read(write(tmp_path / "a.pdf", content)).texts == ["Name: Ada King"]
 
 
+def test_a_footnotes_number_is_set_off_from_the_name_before_it(tmp_path):
+    page = "BT /F 9 Tf 40 700 Td (A4 of Ada Byron) Tj /F 6 Tf 3 Ts (12) Tj ET"
+    assert read(write(tmp_path / "a.pdf", pdf(page))).texts == ["A4 of Ada Byron 12"]
+
+
 def test_a_scan_that_went_through_ocr_is_read(tmp_path):
     content = pdf(SCAN + " " + lines("Ada Lovelace went to Lyon.\n" * 30))
     assert read(write(tmp_path / "a.pdf", content)).texts[0].count("Lyon") == 30
