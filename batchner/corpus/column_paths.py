@@ -1,6 +1,7 @@
 """What the names in --text-column and --keep-columns mean: paths into a file's columns."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
@@ -32,24 +33,24 @@ def or_default(text_columns: Sequence[str]) -> Sequence[str]:
 def check_text_columns(text_columns: Sequence[str]) -> None:
     if EVERY_STRING in text_columns and text_columns[1:]:
         raise UsageError("--text-column '*' covers every string already. Give it alone.")
-    seen: dict[str, str] = {}
-    for name in text_columns:
+    for name, uses in Counter(text_columns).items():
         if not name.partition(EACH)[0].strip():
             raise UsageError(f"--text-column is {name!r}. Give a column's name.")
-        if other := seen.get(fold(_stem(name))):
-            raise UsageError(
-                f"The text columns {other!r} and {name!r} would add columns of the same name. "
-                "Give only one of them."
-            )
-        seen[fold(_stem(name))] = name
+        if uses > 1:
+            raise UsageError(f"The text column {name!r} occurs twice. Give it once, or rename one.")
 
 
 def added_fields(text_columns: Sequence[str], name: str, kind: pa.DataType) -> list[pa.Field]:
     """For each text column, the column that holds one result of type `kind` for each text."""
-    return [
-        pa.field(f"{_stem(column)}_{name}" if text_columns[1:] else name, in_lists(kind, column))
-        for column in or_default(text_columns)
-    ]
+    if not text_columns[1:]:
+        return [pa.field(name, in_lists(kind, or_default(text_columns)[0]))]
+    fields: dict[str, pa.Field] = {}
+    for position, column in enumerate(text_columns, 1):
+        stem = column.strip().replace(EACH, "").replace(".", "_")
+        while fold(stem) in fields:
+            stem = f"{stem}_{position}"
+        fields[fold(stem)] = pa.field(f"{stem}_{name}", in_lists(kind, column))
+    return list(fields.values())
 
 
 def in_lists(kind: pa.DataType, column: str | Sequence[str]) -> pa.DataType:
@@ -57,10 +58,6 @@ def in_lists(kind: pa.DataType, column: str | Sequence[str]) -> pa.DataType:
     for _ in range(column.count(EACH)):
         kind = pa.list_(kind)
     return kind
-
-
-def _stem(column: str) -> str:
-    return column.strip().replace(EACH, "").replace(".", "_")
 
 
 def possible_paths(column: str) -> list[TextPath]:

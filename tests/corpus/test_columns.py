@@ -101,8 +101,9 @@ def test_added_columns_are_named_after_their_texts_if_there_are_several():
 
     assert names() == names("title") == names("chat[].content") == ["entities"]
     assert names("title", "chat[].content") == ["title_entities", "chat_content_entities"]
-    with pytest.raises(UsageError, match="same name"):
-        ReadOptions(("a.b", "A_b"))
+    assert names("a.b", "A_b") == ["a_b_entities", "A_b_2_entities"]
+    with pytest.raises(UsageError, match="occurs twice"):
+        ReadOptions(("a.b", "a.b"))
 
 
 @pytest.mark.parametrize("name", SAVERS)

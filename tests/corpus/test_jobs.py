@@ -37,3 +37,11 @@ def test_redact_stores_no_name_of_a_file_and_no_header(cli):
     assert pq.read_table("out").to_pydict() == {"text": ["To [LOC]", "[LOC]"]}
     stored = [path for path in Path().glob("out*/**/*") if path.is_file()]
     assert not [path for path in stored if b"tilda" in path.read_bytes().lower()]
+
+
+def test_every_string_is_audited_even_under_keys_that_differ_only_in_case(cli):
+    write(Path("a.jsonl"), '{"chat": [{"say": "Lyon"}]}\n{"chat": [{"Say": "To Lyon"}]}\n')
+    result = cli("redact", "a.jsonl", "-o", "out", "--audit", "seen", "--text-column", "*", *RULES)
+    assert result.code == 0, result.stderr
+    assert "Lyon" not in str(pq.read_table("out").to_pylist())
+    assert pq.read_table("seen")["chat_Say_2_entities"][1].as_py()[0][0]["start"] == 3
