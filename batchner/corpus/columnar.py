@@ -1,10 +1,9 @@
 """Parquet and Arrow files. They declare their types, and their texts may be any bytes."""
 
 import base64
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -43,8 +42,6 @@ from batchner.corpus.schema import (
     storable,
 )
 from batchner.errors import UsageError
-
-T = TypeVar("T")
 
 _FILE_MAGIC = b"ARROW1"
 _FIRST_BATCH_ROWS = 16
@@ -125,25 +122,21 @@ def _open_batches(file: InputFile) -> Iterator[tuple[pa.Schema, Iterator[pa.Reco
         head = stream.read(len(_FILE_MAGIC))
     if head.startswith(b"FEA1"):
         raise UsageError("Version 1 of Feather is not read. Save the file as version 2.")
-    if head != _FILE_MAGIC:
-        with file.open() as stream:
-            reader = _opened(pa.ipc.open_stream, stream)
-            yield reader.schema, iter(reader)
-    elif file.compression:
+    is_stream = head != _FILE_MAGIC
+    if file.compression and not is_stream:
         raise UsageError("An Arrow file is read from its end, so not compressed. Decompress it.")
-    else:
-        with file.open_raw() as raw:
-            reader = _opened(pa.ipc.open_file, raw)
+    with file.open() if is_stream else file.open_raw() as source:
+        try:
+            reader = pa.ipc.open_stream(source) if is_stream else pa.ipc.open_file(source)
+        except pa.ArrowNotImplementedError:
+            raise UsageError(
+                "A column has a type that PyArrow cannot read, such as Int128 of Polars. "
+                "Convert it."
+            ) from None
+        if is_stream:
+            yield reader.schema, iter(reader)
+        else:
             yield reader.schema, map(reader.get_batch, range(reader.num_record_batches))
-
-
-def _opened(open_reader: Callable[[pa.NativeFile], T], source: pa.NativeFile) -> T:
-    try:
-        return open_reader(source)
-    except pa.ArrowNotImplementedError:
-        raise UsageError(
-            "A column has a type that PyArrow cannot read, such as Int128 of Polars. Convert it."
-        ) from None
 
 
 class ParquetReader(FormatReader):

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import islice, starmap, zip_longest
@@ -58,7 +57,7 @@ _ARROW_FROM_BYTES = 4 << 10
 class CsvReader(BlockReader):
     @classmethod
     def survey(cls, file: InputFile, options: ReadOptions, dialect: str) -> Survey:
-        top = read_top(file, options.encoding, or_default(options.text_columns))
+        top = _read_top(file, options.encoding, or_default(options.text_columns))
         if not top.header.names:
             return NO_RECORDS
         if top.rival_line:
@@ -70,7 +69,7 @@ class CsvReader(BlockReader):
             )
         schema = pa.schema([pa.field(name, pa.string()) for name in top.header.names])
         paths = find_text_paths(schema, options.text_columns)
-        scan = scan_csv(file, options.encoding, top, dialect)
+        scan = _chosen_scan(file, options.encoding, top, dialect)
         dialect = f"{scan.header.quoting}:{scan.rows}"
         return Survey(scan.rows, pack_schema(schema), tuple(scan.blocks), paths, dialect=dialect)
 
@@ -93,7 +92,7 @@ class CsvReader(BlockReader):
         if block.regular and suits_arrow:
             return self._chunk(self._parse_with_arrow(data), [])
         good, rejects = [], []
-        records = locate_records(data, self._header, block.line)
+        records = _records_in(data, self._header, block.line)
         for row, (line, record, extent) in enumerate(records, block.first_row):
             if extent.problem:
                 rejects.append(Reject(row, line, extent.problem, record.rstrip("\r\n").encode()))
@@ -145,26 +144,26 @@ def read_csv_records(
     file: InputFile, encoding: str = "utf-8", expected: Sequence[str] = ()
 ) -> Iterator[tuple[Header, CsvRecord]]:
     """The header is the first line, or one below a title that has an `expected` column."""
-    scan = scan_csv(file, encoding, read_top(file, encoding, expected))
+    scan = _chosen_scan(file, encoding, _read_top(file, encoding, expected))
     for record in _records_of(file, encoding, scan):
         yield scan.header, record
 
 
 def separator_of(file: InputFile, encoding: str) -> str:
-    return read_top(file, encoding, ()).header.separator
+    return _read_top(file, encoding, ()).header.separator
 
 
 def _records_of(file: InputFile, encoding: str, scan: "CsvScan") -> Iterator[CsvRecord]:
     header, grammar = scan.header, grammar_of(scan.header)
-    with closing(Utf8Stream(file, encoding)) as stream:
+    with Utf8Stream(file, encoding) as stream:
         for block in scan.blocks:
             stream.seek(block.offset)
-            for line, text, extent in locate_records(stream.read(block.length), header, block.line):
+            for line, text, extent in _records_in(stream.read(block.length), header, block.line):
                 cells = grammar.cells(text, extent.kind is Kind.REGULAR)[: grammar.width]
                 yield CsvRecord(line, text.rstrip("\r\n").encode(), cells, extent.problem)
 
 
-def locate_records(data: bytes, header: Header, line: int) -> Iterator[tuple[int, str, Extent]]:
+def _records_in(data: bytes, header: Header, line: int) -> Iterator[tuple[int, str, Extent]]:
     """The records of one block, each with the line on which it starts."""
     text = decoded(data, line)
     for extent in grammar_of(header).split(text):
@@ -196,8 +195,8 @@ class Top(NamedTuple):
     rival_line: int | None
 
 
-def read_top(file: InputFile, encoding: str, expected: Sequence[str]) -> Top:
-    with closing(Utf8Stream(file, encoding)) as stream:
+def _read_top(file: InputFile, encoding: str, expected: Sequence[str]) -> Top:
+    with Utf8Stream(file, encoding) as stream:
         return _top_of(stream, expected)
 
 
@@ -289,7 +288,7 @@ class CsvScan:
     error: UsageError | None = None
 
 
-def scan_csv(file: InputFile, encoding: str, top: Top, dialect: str = "") -> CsvScan:
+def _chosen_scan(file: InputFile, encoding: str, top: Top, dialect: str = "") -> CsvScan:
     """Under the best quoting, unless that changes the records that `dialect` stands for."""
     scan = _best_scan(file, encoding, top)
     old_quoting, _, old_rows = dialect.partition(":")
@@ -331,7 +330,7 @@ def _scan(file: InputFile, encoding: str, top: Top, quoting: str, enough: float)
     scan = CsvScan(top.header._replace(quoting=quoting))
     grammar = grammar_of(scan.header)
     line, size, is_last = top.line, BLOCK_BYTES, False
-    with closing(Utf8Stream(file, encoding)) as stream:
+    with Utf8Stream(file, encoding) as stream:
         stream.seek(top.offset)
         while not is_last and scan.faults < enough:
             data, is_last = stream.peek_lines(size)
@@ -362,7 +361,7 @@ def _scan(file: InputFile, encoding: str, top: Top, quoting: str, enough: float)
 
 def _never_closes(file: InputFile, encoding: str, offset: int, grammar: Grammar) -> bool:
     """Whether the quote that is open at `offset` is a stray one, and not that of a long cell."""
-    with closing(Utf8Stream(file, encoding)) as stream:
+    with Utf8Stream(file, encoding) as stream:
         stream.seek(offset)
         while data := stream.peek_lines(BLOCK_BYTES)[0] or stream.peek(BLOCK_BYTES):
             cell = '"' + data.decode(errors="replace")

@@ -142,7 +142,7 @@ class _Listed(Bucket):
     def _add(self, path: str, entry: Entry | None, top: str) -> None:
         while path != top:
             # Some tools mark a prefix with an empty object of the same name.
-            if path not in self._names or not self._names[path]:
+            if not self._names.get(path):
                 self._entries[path] = entry
             path, _, name = path.rpartition("/")
             self._entries[path] = entry = Entry(True)

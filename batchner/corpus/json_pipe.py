@@ -18,7 +18,6 @@ from batchner.corpus.json_reader import infer_fields
 from batchner.corpus.json_records import (
     JsonRecord,
     json_text_columns,
-    key_for,
     parse_records,
     row_texts_of,
     split_members,
@@ -35,7 +34,7 @@ from batchner.corpus.records import (
     is_utf8,
     too_long,
 )
-from batchner.corpus.schema import spellings
+from batchner.corpus.schema import key_for, spellings
 from batchner.corpus.stream import RawBlock, split_lines
 from batchner.errors import UsageError
 

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import chain, islice
 from typing import Annotated, Any
@@ -79,7 +79,7 @@ _CHECKED_DEPTH_IN_JSON_TEXT = 5
 class JsonReader(BlockReader):
     @classmethod
     def survey(cls, file: InputFile, options: ReadOptions, dialect: str) -> Survey:
-        with closing(Utf8Stream(file, options.encoding)) as stream:
+        with Utf8Stream(file, options.encoding) as stream:
             scan = _Scan(options, stream.is_seekable)
             layout, raw_blocks = open_blocks(stream)
             for raw_block in raw_blocks:
@@ -372,22 +372,19 @@ def _holds_json_text(field: pa.Field) -> bool:
 
 def _build_array(values: list[Any], field: pa.Field) -> pa.Array:
     if _holds_json_text(field):
-        encode = _encoder(field)
-        values = [None if value is None else encode(value) for value in values]
+        values = list(map(_encoder(field), values))
     return pa.array(values, field.type)
 
 
 def _encoder(field: pa.Field) -> Callable[[Any], Any]:
     """A function that turns into JSON text those parts of a value that are stored so."""
     if is_json_text(field):
-        return _to_json
+        return lambda value: None if value is None else _to_json(value)
     if is_list(field.type):
         encode = _encoder(field.type.value_field)
-        return lambda items: [None if item is None else encode(item) for item in items]
+        return lambda items: items and list(map(encode, items))
     parts = [(child.name, _encoder(child)) for child in field.type if _holds_json_text(child)]
-    return lambda item: (
-        item | {key: encode(item[key]) for key, encode in parts if item.get(key) is not None}
-    )
+    return lambda item: item and item | {key: encode(item.get(key)) for key, encode in parts}
 
 
 def _to_json(value: Any) -> str:

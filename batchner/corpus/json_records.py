@@ -3,8 +3,7 @@
 import codecs
 import json
 import re
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -27,7 +26,7 @@ from batchner.corpus.records import (
     undecodable,
 )
 from batchner.corpus.row_texts import RowTexts
-from batchner.corpus.schema import MAX_NESTING, spellings
+from batchner.corpus.schema import MAX_NESTING, key_for
 from batchner.corpus.stream import RawBlock, Utf8Stream, line_blocks
 from batchner.errors import BatchnerError, UsageError
 
@@ -63,7 +62,7 @@ class JsonRecord(NamedTuple):
 
 
 def read_json_records(file: InputFile, encoding: str = "utf-8") -> Iterator[JsonRecord]:
-    with closing(Utf8Stream(file, encoding)) as stream:
+    with Utf8Stream(file, encoding) as stream:
         for block in open_blocks(stream)[1]:
             yield from parse_records(block)
 
@@ -111,58 +110,53 @@ def parse_records(
 ) -> Iterator[JsonRecord]:
     """One that has other values where texts belong is a reject."""
     for line, raw in zip(block.lines, block.items, strict=True):
-        if len(raw) > MAX_DOCUMENT_BYTES:
-            yield JsonRecord(line, raw, {}, str(too_long("The record")))
-            continue
+        value, repaired = {}, False
         try:
-            value, problem, repaired = _decode(raw), None, False
-        except (ValueError, RecursionError):
-            if is_blank(raw):
-                continue
-            value, problem, repaired = _parse_leniently(raw.removeprefix(codecs.BOM_UTF8))
-        if type(value) is not dict:
-            value, problem, repaired = {}, problem or "Not a JSON object.", False
-        elif raw.count(b"{") + raw.count(b"[") > MAX_NESTING and _is_too_deep(value):
-            value, problem, repaired = {}, _TOO_DEEP, False
-        try:
+            if len(raw) > MAX_DOCUMENT_BYTES:
+                raise _BadRecordError(too_long("The record"))
+            try:
+                parsed = _decode(raw)
+            except (ValueError, RecursionError):
+                if is_blank(raw):
+                    continue
+                parsed, repaired = _parse_leniently(raw.removeprefix(codecs.BOM_UTF8))
+            if type(parsed) is not dict:
+                raise _BadRecordError("Not a JSON object.")
+            if raw.count(b"{") + raw.count(b"[") > MAX_NESTING and _is_too_deep(parsed):
+                raise _BadRecordError(_TOO_DEEP)
+            value = parsed
             texts = [column.texts_in(value) for column in columns]
-        except _NotTextError as error:
-            problem, texts = str(error), []
-        yield JsonRecord(line, raw, value, problem, repaired, texts)
+        except _BadRecordError as error:
+            yield JsonRecord(line, raw, value, str(error))
+        else:
+            yield JsonRecord(line, raw, value, None, repaired, texts)
 
 
 def parse_regular(block: RawBlock) -> list[dict[str, Any]]:
     """The values of records that are known to need no rejecting or repairing."""
-    values = []
-    for raw in filter(None, block.items):
-        try:
-            values.append(_decode(raw))
-        except ValueError:
-            alone = block._replace(items=[raw], lines=[0])
-            values += [record.value for record in parse_records(alone)]
-    return values
-
-
-def _parse_leniently(raw: bytes) -> tuple[Any, str | None, bool]:
-    """The standard library also takes NaN, Infinity and half a surrogate pair, and writes them."""
     try:
-        value = json.loads(raw.decode())
-        if b"\\ud" in raw or b"\\uD" in raw:
-            mended = without_escaped_surrogates(raw.decode())
-            return json.loads(mended), None, mended != raw.decode()
+        return list(map(_decode, filter(None, block.items)))
+    except ValueError:  # as for NaN, or a line of spaces
+        return [record.value for record in parse_records(block)]
+
+
+def _parse_leniently(raw: bytes) -> tuple[Any, bool]:
+    """The standard library also takes NaN and Infinity. Says whether the record was repaired."""
+    try:
+        written = raw.decode()
+        value = json.loads(written)
+        if "\\ud" in written.lower() and (mended := without_escaped_surrogates(written)) != written:
+            return json.loads(mended), True
+        return value, False
     except UnicodeDecodeError:
-        return None, f"Not UTF-8. {ENCODING_REMEDY}", False
+        problem = f"Not UTF-8. {ENCODING_REMEDY}"
     except json.JSONDecodeError as error:
-        return (
-            None,
-            f"Not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}.",
-            False,
-        )
+        problem = f"Not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}."
     except ValueError:
-        return None, "An integer has too many digits.", False
+        problem = "An integer has too many digits."
     except RecursionError:
-        return None, _TOO_DEEP, False
-    return value, None, False
+        problem = _TOO_DEEP
+    raise _BadRecordError(problem)
 
 
 def _is_too_deep(value: dict[str, Any]) -> bool:
@@ -179,7 +173,7 @@ def _is_too_deep(value: dict[str, Any]) -> bool:
     return True
 
 
-class _NotTextError(Exception):
+class _BadRecordError(Exception):
     """Its message is the reason for a reject."""
 
 
@@ -204,7 +198,7 @@ class JsonTextColumn:
             return [self._texts_at(item, steps[1:]) for item in value]
         if steps and steps[0] != EACH and type(value) is dict:
             return self._texts_at(value.get(key_for(steps[0], value)), steps[1:])
-        raise _NotTextError(self.problem)
+        raise _BadRecordError(self.problem)
 
 
 class _EveryString(JsonTextColumn):
@@ -218,11 +212,6 @@ def json_text_columns(text_columns: Sequence[str]) -> list[JsonTextColumn]:
     if EVERY_STRING in text_columns:
         return [_EveryString(EVERY_STRING + EACH)]
     return list(map(JsonTextColumn, or_default(text_columns)))
-
-
-def key_for(name: str, keys: Collection[str]) -> str:
-    """The name as these keys spell it."""
-    return name if name in keys else next(iter(spellings(keys, name)), name)
 
 
 def strings_in(value: Any, at: TextPath = ()) -> Iterator[tuple[TextPath, str]]:

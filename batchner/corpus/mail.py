@@ -5,7 +5,7 @@ import email.policy
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from contextlib import closing, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from datetime import datetime
 from email.errors import CloseBoundaryNotFoundDefect, InvalidBase64LengthDefect
 from email.message import Message
@@ -82,7 +82,7 @@ class MailReader(BlockReader):
     def survey(cls, file: InputFile, options: ReadOptions, dialect: str) -> Survey:
         blocks: list[Block] = []
         rows, number = 0, 1
-        with closing(Utf8Stream(file, cls.stream_encoding)) as stream:
+        with Utf8Stream(file, cls.stream_encoding) as stream:
             for offset, data in cls._whole_messages(stream):
                 seekable, size = stream.is_seekable or not blocks, min(len(data), BLOCK_BYTES)
                 block = Block(rows, size, seekable, offset, len(data), number)

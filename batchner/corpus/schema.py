@@ -7,7 +7,7 @@ Delta table's log, so that the files alone give another.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 
 import pyarrow as pa
@@ -44,6 +44,11 @@ def fold(name: str) -> str:
 def spellings(names: Iterable[str], wanted: str) -> list[str]:
     folded = fold(wanted)
     return [name for name in names if fold(name) == folded]
+
+
+def key_for(name: str, keys: Collection[str]) -> str:
+    """The name as these keys spell it."""
+    return name if name in keys else next(iter(spellings(keys, name)), name)
 
 
 def is_string(kind: pa.DataType) -> bool:
@@ -198,10 +203,7 @@ def far_times_marked(schema: pa.Schema, batch: pa.RecordBatch) -> pa.Schema:
         try:
             converted(column, map_fields(field, _in_nanoseconds).type)
         except pa.ArrowInvalid:
-            name = (
-                field.name if field.name in schema.names else spellings(schema.names, field.name)[0]
-            )
-            index = schema.get_field_index(name)
+            index = schema.get_field_index(key_for(field.name, schema.names))
             schema = schema.set(index, map_fields(schema.field(index), _marked_far))
     return schema
 

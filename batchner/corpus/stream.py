@@ -5,7 +5,6 @@ import dataclasses
 from abc import abstractmethod
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
@@ -82,7 +81,10 @@ class Utf8Stream:
         while self.position < offset and self.read(min(offset - self.position, BLOCK_BYTES)):
             pass
 
-    def close(self) -> None:
+    def __enter__(self) -> "Utf8Stream":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
         self._stream.close()
         if self._raw is not None:
             self._raw.close()
@@ -124,7 +126,7 @@ def line_blocks(stream: Utf8Stream, longest: int = MAX_DOCUMENT_BYTES) -> Iterat
 
 def read_lines(file: InputFile, encoding: str) -> list[str]:
     """All the lines, without their ends."""
-    with closing(Utf8Stream(file, encoding)) as stream:
+    with Utf8Stream(file, encoding) as stream:
         refuse_utf16(stream.peek(4))
         return [
             decoded(raw, line).removeprefix("\ufeff")
@@ -187,7 +189,7 @@ class BlockReader(FormatReader):
 
     @cached_property
     def _stream(self) -> Utf8Stream:
-        stream = self.opened.enter_context(closing(Utf8Stream(self.file, self._encoding)))
+        stream = self.opened.enter_context(Utf8Stream(self.file, self._encoding))
         self.begin(stream)
         return stream
 
