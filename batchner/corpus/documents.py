@@ -44,8 +44,8 @@ MAX_FILE_BYTES = 256 << 20
 MAX_UNPACKED_BYTES = 128 << 20
 
 PATH_AND_TEXT = {"path": pa.string(), "text": pa.string()}
-NOT_READ = {"not_read": pa.list_(pa.string())}
-PAGE_COLUMNS = {"page_starts": pa.list_(pa.int32())} | NOT_READ
+_NOT_READ_COLUMN = {"not_read": pa.list_(pa.string())}
+PAGE_COLUMNS = {"page_starts": pa.list_(pa.int32())} | _NOT_READ_COLUMN
 #: A document's values by column.
 Values = dict[str, Any]
 
@@ -70,7 +70,7 @@ class UnreadableError(Exception):
     """Its message is the reason for a reject, and quotes nothing."""
 
 
-class Document(NamedTuple):
+class PendingRow(NamedTuple):
     """A row, or a reject, once it is read."""
 
     path: str
@@ -107,7 +107,7 @@ class DocumentReader(FormatReader):
         return survey_of(cls.columns, options, 1, [Block(0, size, seekable=True)])
 
     def chunk_holding(self, row: int) -> tuple[int, Chunk]:
-        return 0, chunk_of(self, 0, [Document(self.file.name, self._values)])
+        return 0, chunk_of(self, 0, [PendingRow(self.file.name, self._values)])
 
     def _values(self) -> Values:
         if self.file.size <= MAX_FILE_BYTES:
@@ -127,7 +127,7 @@ def survey_of(columns: pa.Schema, options: ReadOptions, rows: int, blocks: list[
     return Survey(rows, pack_schema(columns), tuple(blocks), paths)
 
 
-def chunk_of(reader: FormatReader, first_row: int, documents: Iterable[Document]) -> Chunk:
+def chunk_of(reader: FormatReader, first_row: int, documents: Iterable[PendingRow]) -> Chunk:
     """In place of a whole file, a reject holds the document's path."""
     rows, rejects = {}, []
     for row, (path, read, line) in enumerate(documents, first_row):
@@ -320,7 +320,7 @@ _OLE_SIGNATURE = b"\xd0\xcf\x11\xe0"
 
 
 class WordReader(DocumentReader):
-    columns = pa.schema(PATH_AND_TEXT | NOT_READ)
+    columns = pa.schema(PATH_AND_TEXT | _NOT_READ_COLUMN)
     library = "lxml"
 
     @staticmethod

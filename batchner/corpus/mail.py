@@ -20,8 +20,8 @@ from batchner.corpus.documents import (
     MAX_FILE_BYTES,
     PAGE_COLUMNS,
     PATH_AND_TEXT,
-    Document,
     DocumentReader,
+    PendingRow,
     UnreadableError,
     Values,
     chunk_of,
@@ -75,7 +75,7 @@ class MailReader(BlockReader):
         return [(0, data)]
 
     @staticmethod
-    def documents(raw: bytes, name: str, number: int, encoding: str) -> list[Document]:
+    def documents(raw: bytes, name: str, number: int, encoding: str) -> list[PendingRow]:
         return _documents_in(raw, name, encoding)
 
     @classmethod
@@ -132,7 +132,7 @@ class MailboxReader(MailReader):
         return [(start, raw) for start, end in pairwise(edges) if (raw := data[start:end]).strip()]
 
     @staticmethod
-    def documents(raw: bytes, name: str, number: int, encoding: str) -> list[Document]:
+    def documents(raw: bytes, name: str, number: int, encoding: str) -> list[PendingRow]:
         return _documents_in(_ESCAPED_FROM.sub(b"", raw), f"{name}#{number}", encoding)
 
 
@@ -147,12 +147,12 @@ class _PlainHeaders(email.policy.Compat32):
             return " ".join(raw.decode("cp1252", "replace").split())
 
 
-def _documents_in(raw: bytes, path: str, encoding: str) -> list[Document]:
+def _documents_in(raw: bytes, path: str, encoding: str) -> list[PendingRow]:
     """Their number must not depend on what is installed, nor on whether they can be read."""
     try:
         return list(_documents_of(_parsed(raw), path, encoding))
     except (RecursionError, ValueError, TypeError):
-        return [Document(path, partial(_refuse, "The message is broken."))]
+        return [PendingRow(path, partial(_refuse, "The message is broken."))]
 
 
 def _parsed(raw: bytes) -> Message:
@@ -169,21 +169,21 @@ def _attached_message(part: Message) -> Message:
     return _parsed(part.get_payload(decode=True) or b"")  # type: ignore[arg-type]
 
 
-def _documents_of(message: Message, path: str, encoding: str) -> Iterator[Document]:
+def _documents_of(message: Message, path: str, encoding: str) -> Iterator[PendingRow]:
     attachments = [part for part in _leaves(message) if not _is_body(part)]
     names = [_name_of(part) or f"attachment-{n}" for n, part in enumerate(attachments, 1)]
     formats = list(map(_format_of, attachments, names))
     not_read = [name for name, format in zip(names, formats, strict=True) if not format]
     if _has_defect(message, CloseBoundaryNotFoundDefect):
         not_read.append("the end, which is missing")
-    yield Document(path, partial(_body_values, message, not_read, encoding))
+    yield PendingRow(path, partial(_body_values, message, not_read, encoding))
     for number, (part, name, format) in enumerate(zip(attachments, names, formats, strict=True), 1):
         if format == "mail":
             yield from _documents_of(_attached_message(part), f"{path}/{name}", encoding)
         elif format and issubclass(reader := reader_of(format), DocumentReader):
             reader.check_library()
             read = partial(_attachment_values, message, part, number, reader, encoding)
-            yield Document(f"{path}/{name}", read)
+            yield PendingRow(f"{path}/{name}", read)
 
 
 def _parts(part: Message) -> list[Message]:
