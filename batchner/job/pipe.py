@@ -12,8 +12,8 @@ from batchner.corpus.column_paths import or_default
 from batchner.corpus.json_pipe import JsonPipe
 from batchner.corpus.json_records import JsonRecord
 from batchner.corpus.records import ReadOptions
-from batchner.corpus.schema import spellings
 from batchner.errors import TooManyRejectsError, UsageError
+from batchner.job.plan import clash_with
 from batchner.job.request import Job
 from batchner.job.summary import Summary, UnfinishedError
 from batchner.output.footer import Layout
@@ -95,16 +95,8 @@ def _burst(pipe: JsonPipe, layout: Layout) -> Iterator[list[JsonRecord]]:
             if record.problem:
                 log.warning("Rejected line %d of stdin: %s", record.line, record.problem)
         if good := [record for record in records if not record.problem]:
-            _refuse_clashes(pipe.kept_keys(good), layout)
+            if clash := clash_with(pipe.kept_keys(good), layout):
+                raise UsageError(f"stdin: {clash}")
             yield good
         if pipe.is_pausing():
             return
-
-
-def _refuse_clashes(keys: list[str], layout: Layout) -> None:
-    for column in layout.added:
-        if clashing := spellings(keys, column.name):
-            raise UsageError(
-                f"stdin: It already has a key {clashing[0]!r}. Name the new one with "
-                "--output-column, or leave it out with --keep-columns."
-            )
