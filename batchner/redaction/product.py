@@ -55,7 +55,7 @@ class Redaction(Product):
         redactor = Redactor.of(annotator, self.options, self.options.key())
         texts, rows = texts_of(chunks)
         captions = [name for chunk in chunks for name in captions_of(chunk.row_texts)]
-        hidden, counts = redactor.hide(texts, rows, captions, on_batch)
+        hidden, counts = redactor.hide(texts, rows, on_batch, captions)
         redacted = redactor.texts_of(hidden, texts)
         tables, start = [], 0
         for chunk in chunks:

@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchner.annotator.annotator import Annotator
-from batchner.annotator.frames import as_strings, with_columns
+from batchner.annotator.frames import as_strings, text_columns_of, with_columns
 from batchner.columns import entities_type
-from batchner.corpus.column_paths import EACH, check_text_columns
+from batchner.corpus.column_paths import EACH
 from batchner.corpus.row_texts import RowTexts
 from batchner.errors import UsageError
 from batchner.finders.finder import NO_ENTITY, Leaning
@@ -31,7 +31,6 @@ from batchner.redaction.options import DEFAULT_CAUTION, DEFAULT_MODELS, STYLES, 
 from batchner.redaction.ordinary import is_skimmed
 from batchner.redaction.styles import Hidden
 from batchner.text.characters import Characters
-from batchner.text.pieces import buffers_of_documents
 from batchner.text.spans import Spans
 
 T = TypeVar("T")
@@ -56,7 +55,8 @@ _TYPES = {
 _IMPERSONAL = ("ORG", "MISC")
 #: privacy-filter is far surer of "no entity" than other models, which lean by this share.
 _LESSER_LEANING = 0.25
-_NAMES_OF_PROSE = ("text", "content", "body", "message", "subject", "title")
+#: Names of fields that say nothing of what is in them.
+_EMPTY_NAMES = ("id", "text", "content", "body", "message", "subject", "title")
 #: In characters, and in bytes.
 _LONGEST_CAPTION, _LONGEST_FIELD = 40, 4000
 
@@ -106,17 +106,15 @@ class Redactor:
 
     def __call__(self, data: T, text_column: str | Sequence[str] | None = None) -> T:
         """Redact the text columns of a frame, an Arrow table or a batch of `datasets.map`."""
-        text_columns = [text_column] if isinstance(text_column, str) else list(text_column or ())
-        check_text_columns(text_columns)
 
         def make(table: pa.Table, texts: RowTexts) -> pa.Table:
             redacted = self._for_buffers(texts.flat, self.texts_of, pa.large_string(), texts)
             return texts.replaced_in(table, redacted)
 
-        return with_columns(data, text_columns, make)
+        return with_columns(data, text_columns_of(text_column), make)
 
     def hide(
-        self, texts: pa.Array, rows: np.ndarray, captions: Sequence[str], on_batch: OnBatch
+        self, texts: pa.Array, rows: np.ndarray, on_batch: OnBatch, captions: Sequence[str] = ()
     ) -> tuple[Hidden, Counter[str]]:
         """For texts that fit in memory together. `rows` has the row of each."""
         content = Content.of(Characters.of(texts), captions)
@@ -181,12 +179,12 @@ class Redactor:
         numbers = np.arange(len(texts)) if table is None else table.rows
         captions = [] if table is None else captions_of(table)
 
-        def work(part: slice, check: Callable[[], None]) -> pa.Array:
-            hidden, _ = self.hide(texts[part], numbers[part], captions[part], lambda *_: check())
-            return result_of(hidden, texts[part])
+        def work(part: pa.Array, rows: np.ndarray, on_batch: OnBatch) -> pa.Array:
+            first = np.searchsorted(numbers, rows[0])
+            hidden, _ = self.hide(part, rows, on_batch, captions[first : first + len(part)])
+            return result_of(hidden, part)
 
-        buffers = buffers_of_documents(texts, numbers, self.annotator.buffer_bytes)
-        results = list(self.annotator.map_buffers(work, buffers))
+        results = self.annotator.map_texts(work, texts, numbers)
         return pa.chunked_array(results, kind).combine_chunks()
 
 
@@ -199,7 +197,7 @@ def captions_of(texts: RowTexts) -> list[str]:
         name = next(step for step in reversed(path) if step != EACH)
         while not pa.types.is_integer(numbers.type):
             numbers = numbers.flatten()
-        if name.lower() not in _NAMES_OF_PROSE:
+        if name.lower() not in _EMPTY_NAMES:
             captions[numbers.to_numpy()] = re.sub(r"[\W_]+", " ", name)[-_LONGEST_CAPTION:]
     lengths = pc.binary_length(texts.flat).fill_null(0).to_numpy()
     return np.where((lengths > 0) & (lengths <= _LONGEST_FIELD), captions, "").tolist()

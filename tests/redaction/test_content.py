@@ -120,7 +120,8 @@ def test_brackets_stay_in_pairs_and_a_namespace_stays():
 
 
 def test_a_model_reads_the_fields_of_a_packed_record_apart():
-    assert redacted("PID|1||VOSS^KARL|M", PER="VOSS KARL") == "PID|1||[PER]^[PER]|M"
+    assert redacted("PV1|1||VOSS^KARL|M", PER="VOSS KARL") == "PV1|1||[PER]^[PER]|M"
+    assert redacted("PID|1||7731||19700102") == "PID|1||[ACCOUNT]||[ACCOUNT]"
 
 
 def test_a_key_is_hidden_only_if_it_is_found_by_itself():
