@@ -560,9 +560,18 @@ def test_a_table_of_brackets_without_a_header_keeps_its_first_row(read, name, op
     assert [example.text for example in gold.examples] == ["Hi Bo", "in Oslo"]
 
 
-def test_a_space_may_follow_each_comma(read):
-    [example] = read("a.csv", "word, tag\nAda, B-PER\nleft, O\n").examples
-    assert (example.text, phrases(example)) == ("Ada left", [("Ada", "PER")])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "word, tag\nAda, B-PER\nleft, O\n\nNo, O\n",
+        "sep=;\nword;tag\nAda;B-PER\nleft;O\n;\nNo;O\n",
+        "Labels of May,\n,\nword,tag\nAda,B-PER\nleft,O\n,\nNo,O\n",
+        ",word,tag\n0,Ada,B-PER\n1,left,O\n2,,\n3,No,O\n",
+    ],
+)
+def test_a_word_on_each_row_of_a_spreadsheet(read, content):
+    found = [(each.text, phrases(each)) for each in read("a.csv", content).examples]
+    assert found == [("Ada left", [("Ada", "PER")]), ("No", [])]
 
 
 def spelt(**cells):

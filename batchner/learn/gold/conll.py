@@ -105,8 +105,17 @@ def read_conll(
 ) -> list[Example]:
     if not any(line.is_plain for line in lines):
         return []
+    lines = _without_title(lines)
     layout = _Layout(lines, path, options, notes)
     return list(examples_of(list(_sentences(lines, path, layout)), options.strict))
+
+
+def _without_title(lines: Sequence[Line]) -> Sequence[Line]:
+    """A spreadsheet may have a title above its header, or Excel's `sep=;`."""
+    first = next((line for line in lines if line.has_headings or line.is_tagged), None)
+    if first is None or first.is_tagged:
+        return lines
+    return [line for line in lines if line.number >= first.number or not line.is_plain]
 
 
 class _Layout:
@@ -235,6 +244,9 @@ def _sentences(lines: Sequence[Line], path: str, layout: _Layout) -> Iterator[Se
     sentence_name = ""
     for line in [*lines, Line(0, "", [])]:
         cells, place = line.cells, f"{path}:{line.number}"
+        # A spreadsheet's blank row may still have its number.
+        if len(cells) == layout.width and not (cells[layout.word] or cells[layout.tag]):
+            cells = []
         opens_document = _NEW_DOCUMENT.match(line.text.lstrip())
         is_word = bool(cells) and not opens_document and _is_word(line, layout, place)
         name = " ".join(cells[index] for index in layout.sentence).strip() if is_word else ""
