@@ -156,7 +156,9 @@ class Options:
 
     def each_model(self) -> list["Options"]:
         """The options for each model alone. By language, any may be the first to read a row."""
-        of_later_ones = _OF_THE_FIRST_MODEL | ({"words": self.words} if self.languages else {})
+        of_later_ones: dict[str, Any] = _OF_THE_FIRST_MODEL | {
+            "words": self.words and bool(self.languages)
+        }
         return [
             replace(
                 self,

@@ -196,6 +196,11 @@ def test_what_needs_a_tag_for_each_word_is_refused(tiny, run, tmp_path):
         load(folder).words(["Ada"])
 
 
+def test_words_are_refused_before_a_row_of_its_language_comes(tiny, tiny_model):
+    with pytest.raises(UsageError, match="Drop --words"):
+        Annotator({"en": tiny_model(), "other": tiny()[1]}, types="a", words=True)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -49,8 +49,14 @@ class ModelFinder(ABC):
         name = "=".join([*options.languages, *options.models])
         return (
             f"{name} on {options.device} in {options.precision} ({self.engine}), "
-            f"reading {options.reading}, aggregation {options.aggregation}, "
-            f"scheme {options.scheme}, windows of {options.window} tokens"
+            f"{self.way_of_reading}, windows of {options.window} tokens"
+        )
+
+    @property
+    def way_of_reading(self) -> str:
+        options = self.options
+        return (
+            f"reading {options.reading}, aggregation {options.aggregation}, scheme {options.scheme}"
         )
 
     @property

@@ -101,12 +101,11 @@ class GlinerFinder(ModelFinder):
         self._runner = Runner(self._encode, hardware)
 
     @property
-    def description(self) -> str:
-        options, groups = self.options, len(self._prompts)
+    def way_of_reading(self) -> str:
+        groups = len(self._prompts)
         return (
-            f"{options.model} on {options.device} in {options.precision} ({self.engine}), "
             f"GLiNER for {', '.join(self.types)}{f' in {groups} groups' * (groups > 1)}, "
-            f"minimum score {options.min_score}, windows of {options.window} tokens"
+            f"minimum score {self.options.min_score}"
         )
 
     def find_each(
