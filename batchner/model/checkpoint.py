@@ -232,10 +232,11 @@ def loading(model: str) -> Iterator[None]:
                 f"The model {model} needs its own code, which batchner never runs. "
                 "Choose an architecture that transformers includes."
             ) from None
-        cause = str(error).strip().partition("\n")[0]
+        # What follows the first sentence is advice for programmers, and some of it is unsafe.
+        cause = re.split(r"\.(?:\s|$)|\n", str(error).strip())[0]
         raise UsageError(
-            f"The model {model} cannot be loaded for token classification: {cause} "
-            "Check that its files are whole and that transformers knows its architecture."
+            f"The model {model} cannot be loaded: {cause}. Check that its files are whole "
+            "(git needs git-lfs), and that transformers knows its architecture."
         ) from error
 
 
