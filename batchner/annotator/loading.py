@@ -10,8 +10,8 @@ from batchner.corpus.input_file import InputFile
 from batchner.errors import UsageError
 from batchner.finders.finder import Finder
 from batchner.model.locate import checkpoint_files, is_gliner, is_local, locate
-from batchner.options import OTHER_LANGUAGES, ModelDefaults, Options
-from batchner.startup import collection_paused, expanded
+from batchner.options import OTHER_LANGUAGES, ModelDefaults, Options, absolute
+from batchner.startup import collection_paused
 from batchner.text.language import LANGUAGES, told_as
 
 if TYPE_CHECKING:
@@ -61,9 +61,9 @@ class Origin:
         """One that names the same models and term lists from any folder and on any day."""
         options = replace(
             self.options,
-            model=tuple(map(_absolute, self.options.models)),
-            draft=self.options.draft and _absolute(self.options.draft),
-            terms=tuple(map(_absolute, self.options.terms)),
+            model=tuple(map(absolute, self.options.models)),
+            draft=self.options.draft and absolute(self.options.draft),
+            terms=tuple(map(absolute, self.options.terms)),
         )
         local = [*options.models, options.draft]
         folders = [Path(name) for name in local if name and is_local(name)]
@@ -120,9 +120,3 @@ def _load_model(options: Options, defaults: ModelDefaults | None) -> "ModelFinde
     model = Kind(replace(options, revision=commit), defaults)
     model.options = replace(model.options, revision=options.revision)
     return model
-
-
-def _absolute(name: str) -> str:
-    """Hub names and URLs stay as they are."""
-    path = expanded(name)
-    return str(path.resolve()) if path.exists() else name

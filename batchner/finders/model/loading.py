@@ -60,9 +60,9 @@ def load_draft(folder: str, full: Network) -> tuple[Runner, Routing]:
 
 def _load(options: Options, hardware: Hardware, checkpoint: "Checkpoint | None" = None) -> Network:
     folder = locate_tagger(options.models[0], options.revision)
-    entry_now = partial(cache.entry_for, folder, hardware.precision, options.labels)
+    choices = hardware.precision, options.labels
     # A card and its driver are checked anew each time.
-    if hardware.on_gpu or not (entry := entry_now()):
+    if hardware.on_gpu or not (entry := cache.entry_for(folder, *choices)):
         return _prepare(options, hardware, checkpoint)
 
     known = None
@@ -77,8 +77,9 @@ def _load(options: Options, hardware: Hardware, checkpoint: "Checkpoint | None" 
         cache.discard(entry)
 
     network = _prepare(options, hardware, checkpoint, known)
+    is_news = network.facts != known and not _is_forked()
     # The files may have been replaced while they were being read.
-    if network.facts != known and not _is_forked() and entry_now() == entry:
+    if is_news and cache.entry_for(network.folder, *choices) == entry:
         if known:
             cache.discard(entry)
         cache.store(entry, partial(_write, network))
