@@ -286,7 +286,8 @@ class Scanner:
             return own
         # Folders that are left out now may have counted when the rows were made.
         if file.partition and not own:
-            return others[0]
+            name = self._privacy.path(file.name)
+            return next((s.content.name_digest for s in alike if s.name == name), others[0])
         # A document that is compressed or decompressed stays the same.
         plain = file.name.rpartition(".")[0] if file.compression else file.name
         names = [plain, *(f"{plain}.{suffix}" for suffix in CODECS)]

@@ -47,6 +47,8 @@ from batchner.output.state import Manifest, State
 
 #: The dialect of an unconfirmed source begins with this. No reader knows it.
 _UNCONFIRMED = "format-1"
+#: After this it has the number of identical files that arrived together.
+_TWINS = " of "
 _HEAD_BYTES = 1024
 _LINEAGE_LENGTH = 24
 _AS_GIVEN = ("labels", "decode", "words", "types", "min_score")
@@ -86,7 +88,7 @@ def as_today(
     """The stored parts and the manifest, with whatever stems from format 1 in today's terms."""
     sources = [segment.source for part in parts for segment in part.footer.segments]
     if not any(_is_old(source) or _is_unconfirmed(source) for source in sources):
-        return parts, manifest or _manifest(state, [])
+        return parts, manifest or _manifest(state, [], [])
     note = _Confirmations.load(state)
     # A part that was written since then has the confirmed source under the same id.
     by_id = {source.id: source for source in sources if not _is_unconfirmed(source)}
@@ -114,7 +116,8 @@ def as_today(
     footers = (structs.replace(part.footer, segments=tuple(segments_of(part))) for part in parts)
     parts = [structs.replace(part, footer=new) for part, new in zip(parts, footers, strict=True)]
     if manifest is None:
-        return parts, _manifest(state, [source for chain in chains.values() for source in chain])
+        versions = [source for chain in chains.values() for source in chain]
+        return parts, _manifest(state, versions, list(map(today, _missing_twins(sources))))
     # A confirmed content was last seen where the unconfirmed one was.
     keys = {source.content.key: today(source).content.key for source in manifest.sources}
     places = manifest.places | {keys.get(key, key): paths for key, paths in manifest.places.items()}
@@ -341,7 +344,8 @@ def _file_named(name: str) -> InputFile:
 
 
 def _was_compressed(source: Source) -> bool:
-    return _is_old(source) and bool(_file_named(source.name).compression)
+    """A twin that was awaited has the bare lineage for its id."""
+    return len(source.id) >= _LINEAGE_LENGTH and bool(_file_named(source.name).compression)
 
 
 def _is_unconfirmed(source: Source) -> bool:
@@ -377,12 +381,23 @@ def _split(segment: Segment, chain: list[Source]) -> Iterator[Segment]:
             yield structs.replace(segment.between(start, stop), source=source)
 
 
-def _manifest(state: State, sources: Sequence[Source]) -> Manifest:
+def _missing_twins(sources: Iterable[Source]) -> Iterator[Source]:
+    """For each file that was not begun, an identical one that arrived with it."""
+    begun: dict[str, dict[str, Source]] = defaultdict(dict)
+    for source in sources:
+        begun[source.content.key][_lineage(source)] = source
+    for twins in begun.values():
+        source = next(iter(twins.values()))
+        _, _, arrivals = source.dialect.partition(_TWINS)
+        yield from [source] * (int(arrivals or 0) - len(twins))
+
+
+def _manifest(state: State, sources: Sequence[Source], twins: Sequence[Source]) -> Manifest:
     """From the notes of format 1, if there are any."""
     accepted = {key.replace("-", ""): row for key, row in _note(state, "accepted").items()}
     last_run = _note(state, "inputs")
     listed = {key.replace("-", ""): rows for key, rows in last_run.get("rows", {}).items()}
-    awaited = list(_awaited(sources, listed))
+    awaited = list(_awaited(sources, twins, listed))
     return Manifest(
         awaited,
         [source.id for source in awaited],
@@ -391,11 +406,15 @@ def _manifest(state: State, sources: Sequence[Source]) -> Manifest:
     )
 
 
-def _awaited(sources: Sequence[Source], listed: dict[str, int]) -> Iterator[Source]:
+def _awaited(
+    sources: Sequence[Source], twins: Sequence[Source], listed: dict[str, int]
+) -> Iterator[Source]:
     """Sources for the records that the last run counted, and did not begin."""
     latest = {_lineage(source): source for source in sources}
-    # Identical files that arrived together share the second half of their lineage's name.
-    by_half = {source.id[12:_LINEAGE_LENGTH]: source for source in sources if not source.base}
+    # Identical files share the second half of their lineage's name.
+    by_half = defaultdict(list)
+    for twin in twins:
+        by_half[_lineage(twin)[12:]].append(twin)
     first_free = max((source.number for source in sources), default=0) + 1
     for number, (lineage, rows) in enumerate(listed.items(), first_free):
         # No file holds this content, so it serves `status` and the next run forgets it.
@@ -403,8 +422,8 @@ def _awaited(sources: Sequence[Source], listed: dict[str, int]) -> Iterator[Sour
         if begun := latest.get(lineage):
             if begun.rows < rows:
                 yield structs.replace(counted, base=begun.id, first_row=begun.rows)
-        elif twin := by_half.get(lineage[12:]):
-            yield structs.replace(twin, id=lineage, number=number)
+        elif alike := by_half[lineage[12:]]:
+            yield structs.replace(alike.pop(), id=lineage, number=number)
         else:
             yield counted
 
@@ -473,7 +492,7 @@ def _segment(stored: dict[str, Any], settings: Settings) -> Segment:
         (old["size"], old["mtime_ns"]),
         content,
         old["rows"],
-        dialect=_UNCONFIRMED,
+        dialect=f"{_UNCONFIRMED}{_TWINS}{1 if file.is_document else old['twins']}",
     )
     rejected = tuple(stored["rejected"])
     reject_file = f"{old['id']}-{old['digest'][:8]}-{start}-{stop}" if rejected else ""

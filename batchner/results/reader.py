@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import accumulate
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -87,7 +88,10 @@ class Results:
     def files(self) -> list[str]:
         """Whoever cannot read all of these must not read what is made from them."""
         path = str(self.output.path)
-        return [path] if self.output.is_file else [f"{path}/{part.name}" for part in self.parts]
+        if not self.output.is_file:
+            return [f"{path}/{part.name}" for part in self.parts]
+        # Until its first run ends, a single file's parts wait in the state folder.
+        return [path if Path(path).exists() else self.output.state.path]
 
     def has(self, field: pa.Field) -> bool:
         """Whether there is an input column of this name and type."""

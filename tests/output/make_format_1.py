@@ -86,6 +86,7 @@ def make_partitioned():
         append(f"days/day={day}/a.csv", b"key,text\n1,Anna\n2,Bo\n")
         append(f"days/day={day}/a.jsonl.gz", lines(0, 2))
     annotate("partitioned", source="days")
+    stopped_after(1, "partitioned-half", source="days")
 
 
 if __name__ == "__main__":

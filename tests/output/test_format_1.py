@@ -203,3 +203,12 @@ def test_identical_files_in_several_partitions_each_go_on(resume, suffix):
     append(f"days/day=1/a.{suffix}", b"3,Cy\n" if suffix == "csv" else lines(2, 3))
     assert resume("partitioned", source="days").json["documents"] == 1
     assert resume("partitioned", source="days").json["skipped"] == 13
+
+
+def test_a_file_that_awaits_its_turn_in_another_partition_is_no_twin(resume):
+    assert resume("partitioned-half", source="days").json["documents"] == 10
+
+
+def test_a_single_file_that_was_never_merged_can_be_exported(cli):
+    assert cli("export", "half.parquet", "-o", "rows.jsonl").code == 0
+    assert len(Path("rows.jsonl").read_text().splitlines()) == 5
