@@ -75,12 +75,14 @@ _STRUCTURE = re.compile(
       </?(?P<tag>{_NAME})(?P<attributes>(?:\s++{_NAME}(?:\s*+=\s*+(?:{_VALUE}))?)*+)\s*+/?>
     | (?P<marker><!--|-->|<!\[CDATA\[|\]\]>|<(?i:!doctype|\?xml)\b[^<>]*+>)
     | (?P<link>\]\((?:[^\s()]++|\([^\s()]*+\))++\))
+    | (?P<cell>"[\[{{]++""(?:[^"]++|"")*+")
     | [\[{{] | \A"
     """,
     re.VERBOSE,
 )
 #: Far quicker to look for.
 _BRACKET = re.compile(r"[<\[{]")
+_DOUBLED_QUOTE = re.compile('""')
 _CELL_TAGS = ("td", "th", "dt", "dd")
 
 #: In RE2's syntax. A Windows path is matched only to be passed over: C:\nancy has no line break.
@@ -320,6 +322,11 @@ def _structure_edits(text: str) -> Iterator[_Edit]:
             yield _Edit(position - 1, position, Role.JOINT, ")")
         elif match["marker"]:
             yield _Edit(start, position, Role.WALL, "\n")
+        elif match["cell"]:
+            # CSV doubles the quotes of JSON in a cell.
+            for quote in _DOUBLED_QUOTE.finditer(text, start + 1, position - 1):
+                yield _Edit(*quote.span(), Role.CONTENT, '"')
+            yield from (_Edit(at, at + 1, Role.WALL) for at in (start, position - 1))
         elif match["link"]:
             yield _Edit(start, start + 2, Role.WALL, "] (")
             yield _Edit(position - 1, position, Role.WALL)

@@ -49,6 +49,9 @@ class Hidden:
         elif style == "tag":
             tags = [f"[{name}]" for name in pieces.label_names]
             new = pa.array(tags, pa.string()).take(pieces.labels)
+            # Of two keys that were the same, a reader of JSON would keep only one.
+            if (is_key := self.content.roles[pieces.starts] == Role.KEY).any():
+                new = pc.if_else(is_key, pa.array(self._numbered()).take(owners), new)
         elif style == "numbered":
             new = pa.array(self._numbered(), pa.string()).take(owners)
         elif style == "pseudonym":

@@ -124,9 +124,20 @@ def test_a_model_reads_the_fields_of_a_packed_record_apart():
     assert redacted("PID|1||7731||19700102") == "PID|1||[ACCOUNT]||[ACCOUNT]"
 
 
+def test_hidden_keys_stay_apart():
+    text = '{"a@example.org": "a@example.org", "b@example.org": 2}'
+    assert json.loads(redacted(text)) == {"[EMAIL_1]": "[EMAIL]", "[EMAIL_2]": 2}
+
+
+def test_json_in_a_cell_still_parses():
+    text = f'''id,data\n1,"{{""pan"": {CARD}, ""note"": """"}}"'''
+    [_, [_, cell]] = csv.reader(io.StringIO(redacted(text)))
+    assert json.loads(cell) == {"pan": "[CARD]", "note": ""}
+
+
 def test_a_key_is_hidden_only_if_it_is_found_by_itself():
     text = '{"first": "Ann", "last": "Lee", "zq@example.org": 1, "city": 2}'
-    expected = '{"first": "[PER]", "last": "[PER]", "[EMAIL]": 1, "city": 2}'
+    expected = '{"first": "[PER]", "last": "[PER]", "[EMAIL_1]": 1, "city": 2}'
     assert redacted(text, PER="Ann.*Lee", ADDRESS="city") == expected
 
 
