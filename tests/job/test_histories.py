@@ -29,7 +29,7 @@ def begins_with(rows, other):
 
 
 def text_of(id):
-    return f"Lyon {id}"
+    return f"Row {id} is about Lyon"
 
 
 def encoded(suffix, rows):

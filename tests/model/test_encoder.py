@@ -109,9 +109,13 @@ def test_other_models_run_as_they_are(tiny_model, caplog, family, config, reason
     assert any(annotator.annotate(SAMPLE_TEXTS).to_pylist())
 
 
-def test_the_stock_model_takes_over_when_the_encoder_disagrees(tiny_model, caplog, monkeypatch):
+def test_the_stock_model_takes_over_when_the_encoder_disagrees(
+    tiny_model, caplog, monkeypatch, tmp_path
+):
     options = {"device": "cpu", "precision": "fp32"}
     expected = Annotator(tiny_model("roberta"), **options).words(SAMPLE_TEXTS).flatten()
+    # The cache remembers that the unbroken encoder passed.
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(Batch, "positions", property(lambda batch: np.zeros(len(batch.ids), int)))
     annotator = Annotator(tiny_model("roberta"), **options)
     assert annotator.models[0].engine == "stock model"
