@@ -84,6 +84,10 @@ _STRUCTURE = re.compile(
 _BRACKET = re.compile(r"[<\[{]")
 _DOUBLED_QUOTE = re.compile('""')
 _CELL_TAGS = ("td", "th", "dt", "dd")
+#: With the text that it opens, which may be in further tags, such as <b>.
+_TABLE_TAG = re.compile(
+    r"(?i)<(table|tr|th|td)\b[^<>]*+>(?=(?:\s*+<(?!/|t[dhr]\b)[^<>]*+>){0,3}([^<>]*+))"
+)
 
 #: In RE2's syntax. A Windows path is matched only to be passed over: C:\nancy has no line break.
 _ESCAPES = "|".join(
@@ -310,12 +314,12 @@ def _structure_edits(text: str) -> Iterator[_Edit]:
     """The outermost JSON, tags and Markdown links."""
     if not (_BRACKET.search(text) or text[0] == '"'):
         return
-    closed = set(_CLOSING_TAG.findall(text))
+    closed, column_names = set(_CLOSING_TAG.findall(text)), _html_column_names(text)
     position = 0
     while match := _STRUCTURE.search(text, position):
         start, position = match.span()
         if match["tag"] and _is_tag(match, closed):
-            yield from _tag_edits(match)
+            yield from _tag_edits(match, column_names.get(start))
         elif match["tag"]:
             # The finders' own cleaning must not take it for a tag either.
             yield _Edit(start, start + 1, Role.JOINT, "(")
@@ -337,26 +341,35 @@ def _structure_edits(text: str) -> Iterator[_Edit]:
 
 def _json_edits(text: str, start: int) -> tuple[list[_Edit], int]:
     """As far as the JSON goes, for it may be cut off; and where to search on."""
-    edits, position, depth, has_string = [], start, 0, False
+    edits, position, has_string, key = [], start, False, ""
+    # For each open bracket, what is read before its strings: a list's key is a cue for them all.
+    captions: list[str] = []
     while token := _JSON_TOKEN.match(text, position):
         kind, position = token.lastgroup, token.end()
         first = token.start(kind if kind in ("key", "string", "number", "opening") else 0)
         if kind in ("key", "string"):
             has_string = True
-            edits.append(_Edit(first, first + 1, Role.WALL))
+            caption = captions[-1] + text[first] if captions and captions[-1] else None
+            edits.append(_Edit(first, first + 1, Role.WALL, caption))
             if kind == "key":
+                key = token["key"][1:-1]
                 edits.append(_Edit(first, position, Role.KEY))
             for escape in _JSON_ESCAPE.finditer(text, first, position):
                 edits.append(_Edit(*escape.span(), Role.CONTENT, _meaning_of(escape[0])))
             edits.append(_Edit(position - 1, position, Role.WALL))
         else:
             edits.append(_Edit(first, position, Role.NUMBER if kind == "number" else Role.WALL))
-        depth += (kind == "opening") - (kind == "closing")
-        if not depth:
+        if kind == "opening":
+            is_named_list = text[first] == "[" and key and _COLUMN_NAME.fullmatch(key)
+            captions.append(f"{key}: " if is_named_list else "")
+        elif kind == "closing":
+            captions.pop()
+            key = ""
+        if not captions:
             break
     # Not so are the footnote [12], and a quotation that opens a text.
     is_all = (
-        not depth and start == len(text) - len(text.lstrip()) and position == len(text.rstrip())
+        not captions and start == len(text) - len(text.lstrip()) and position == len(text.rstrip())
     )
     if is_all or (has_string and text[start] != '"'):
         return edits, position
@@ -370,12 +383,28 @@ def _is_tag(match: re.Match[str], closed: set[str]) -> bool:
     return is_known or name in closed or "=" in attributes or match[0].endswith("/>")
 
 
-def _tag_edits(match: re.Match[str]) -> Iterator[_Edit]:
+def _html_column_names(text: str) -> dict[int, str]:
+    """By the position of each <td> that has a <th> above it."""
+    names, header, column = {}, dict[int, str](), 0
+    for tag in _TABLE_TAG.finditer(text):
+        kind, words = tag[1].lower(), tag[2].strip()
+        if kind == "table":
+            header.clear()
+        elif kind == "th":
+            header[column] = words if _COLUMN_NAME.fullmatch(words) else ""
+        elif kind == "td" and header.get(column):
+            names[tag.start()] = header[column]
+        column = column + 1 if kind in _CELL_TAGS else 0
+    return names
+
+
+def _tag_edits(match: re.Match[str], column_name: str | None) -> Iterator[_Edit]:
     """The tag reads as what it does to the text around it, and its attributes as asides."""
     text, (start, end) = match.string, match.span()
     attributes = list(_ATTRIBUTE.finditer(text, *match.span("attributes")))
     position = match.end("tag") if attributes else end
-    yield _Edit(start, position, *_effect_of(match))
+    effect = (Role.WALL, f"\n{column_name}: ") if column_name else _effect_of(match)
+    yield _Edit(start, position, *effect)
     for number, attribute in enumerate(attributes):
         first, last = attribute.span("value")
         if text[first] in "\"'":

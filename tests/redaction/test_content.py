@@ -103,6 +103,18 @@ def test_a_table_keeps_its_cells_and_rows(style, separator, header):
             'mrn,note,pin\n448812,"a, b\nc",4412\n448813,x,9911,',
             'mrn,note,pin\n[ACCOUNT],"a, b\nc",[SECRET]\n[ACCOUNT],x,[SECRET],',
         ),
+        (
+            "<table><tr><th>Qty</th><th><b>MRN</b></th><th>PIN</th></tr>\n"
+            '<tr><td>4412000</td><td class="n">448812</td><td>9911</td></tr></table>'
+            "<table><tr><td>a</td><td>448813</td></tr></table>",
+            "<table><tr><th>Qty</th><th><b>MRN</b></th><th>PIN</th></tr>\n"
+            '<tr><td>4412000</td><td class="n">[ACCOUNT]</td><td>[SECRET]</td></tr></table>'
+            "<table><tr><td>a</td><td>448813</td></tr></table>",
+        ),
+        (
+            '{"mrn": [\n "448812",\n "448813"\n], "sku": ["448814"], "pin": 1234}',
+            '{"mrn": [\n "[ACCOUNT]",\n "[ACCOUNT]"\n], "sku": ["448814"], "pin": "[SECRET]"}',
+        ),
         ('{"v": NaN, "pin": 1234}', '{"v": NaN, "pin": "[SECRET]"}'),
         ("MRN:&nbsp;448812, MRN:\n448813", "MRN:&nbsp;[ACCOUNT], MRN:\n[ACCOUNT]"),
         ("<Password>heron7</Password>", "<Password>[SECRET]</Password>"),
