@@ -15,12 +15,11 @@ from batchner.corpus.schema import spellings
 from batchner.errors import UsageError
 from batchner.job.plan import Plan
 from batchner.job.product import Entities
-from batchner.job.request import Job
 from batchner.job.settings import differences
 from batchner.job.tasks import make_repairs, needed_repairs
 from batchner.options import Options
 from batchner.output.footer import Footer, Layout, Part, Segment, Settings
-from batchner.output.location import Output, is_within
+from batchner.output.location import Output
 from batchner.output.state import Manifest
 from batchner.output.store import EMPTY_PART
 
@@ -28,50 +27,27 @@ from batchner.output.store import EMPTY_PART
 _COLUMN_NAMES = ("entities", "hidden_entities")
 
 
-class Audit:
-    def __init__(self, job: Job, redacted: Output) -> None:
-        assert job.audit is not None
-        self._job, self.output = job, Output(job.audit, job.state_dir)
-        own = (self.output.path, self.output.state.path)
-        others = (redacted.path, redacted.state.path)
-        if any(is_within(a, b) or is_within(b, a) for a in own for b in others):
-            raise UsageError(
-                f"--audit {job.audit} holds the original texts, so it must lie apart from the "
-                f"output {job.output} and its state folder. Choose another place."
-            )
-
-    def _parts(self) -> dict[str, Part]:
-        parts = self.output.store.parts()
-        settings = {segment.settings for part in parts for segment in part.footer.segments}
-        if any(each.salt_check != self._job.privacy.salt_check for each in settings):
-            raise UsageError(
-                f"--audit {self._job.audit} holds the rows of another job. Choose a new or empty "
-                "folder, or delete that one."
-            )
-        return {part.name: part for part in parts}
-
-    def lacking(self, redacted: Iterable[Part]) -> set[tuple[str, int]]:
-        """The source's id and the start of each segment that is not in its part of the audit."""
-        own = self._parts()
-        return {key for part in redacted for key in lacking_in(own.get(part.name), part)}
-
-    def follow(self, plan: Plan) -> None:
-        """Keep only the rows that the plan keeps, in the columns that it has settled."""
-        parts, layout = list(self._parts().values()), layout_of(plan.layout, plan.settings)
-        kept = {part.name: held_in(part, plan.kept.get(part.name, ())) for part in parts}
-        empty = plan.empty_part and Part(
-            EMPTY_PART, Footer(layout, fates=plan.empty_part.footer.fates)
+def lacking(audit: Output, redacted: Iterable[Part], settings: Settings) -> set[tuple[str, int]]:
+    """The source's id and the start of each segment that is not in its part of the audit."""
+    own = {part.name: part for part in audit.store.parts()}
+    segments = (segment for part in own.values() for segment in part.footer.segments)
+    if any(segment.settings.salt_check != settings.salt_check for segment in segments):
+        raise UsageError(
+            f"--audit {audit.path} holds the rows of another job. Choose a new or empty folder, "
+            "or delete that one."
         )
-        # By its manifest, any job knows the audit for an output, and does not take it for input.
-        self.output.state.save(
-            "manifest", Manifest(passed_over=dict(plan.scan.listing.passed_over))
-        )
-        self.output.store.mark_incomplete()
-        make_repairs(list(needed_repairs(parts, kept, [], layout, empty)), self.output.store)
+    return {key for part in redacted for key in lacking_in(own.get(part.name), part)}
 
-    def finish(self, is_complete: bool) -> None:
-        self.output.store.parts()  # a single file learns by this what it holds
-        self.output.store.finish(is_complete)
+
+def follow(audit: Output, plan: Plan) -> None:
+    """Keep only the rows that the plan keeps, in the columns that it has settled."""
+    parts, layout = audit.store.parts(), layout_of(plan.layout, plan.settings)
+    kept = {part.name: held_in(part, plan.kept.get(part.name, ())) for part in parts}
+    empty = plan.empty_part and Part(EMPTY_PART, Footer(layout, fates=plan.empty_part.footer.fates))
+    # By its manifest, any job knows the audit for an output, and does not take it for input.
+    audit.state.save("manifest", Manifest(passed_over=dict(plan.scan.listing.passed_over)))
+    audit.store.mark_incomplete()
+    make_repairs(list(needed_repairs(parts, kept, [], layout, empty)), audit.store)
 
 
 def layout_of(redacted: Layout, settings: Settings) -> Layout:

@@ -23,7 +23,6 @@ from batchner.job.scan import list_inputs
 from batchner.job.summary import Summary
 from batchner.job.tasks import Todo
 from batchner.output.footer import Footer
-from batchner.output.location import Output
 from batchner.output.store import COMPRESSION
 from batchner.text.pieces import split_into_buffers
 
@@ -56,7 +55,7 @@ class _Trial(NamedTuple):
 
 def preview_plan(job: Job, summary: Summary) -> Plan:
     """The plan that a run would make now. It changes no output, and binds no later run."""
-    output = Output(job.output, job.state_dir)
+    output = job.open_output()
     log.info("Scanning the inputs.")
     listing = list_inputs(job, output)
     paths = [file.path for file in listing.files]

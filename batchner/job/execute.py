@@ -168,9 +168,8 @@ class _Stages:
         self._read_options = worker.settings.read_options()
         self._failures: dict[str, BatchnerError] = {}
         self._long_text_lock = threading.Lock()
-        self._audit = audit.Audit(job, output).output.store if job.audit else None
+        self._audit = output.audit.store if output.audit else None
         if self._audit:
-            self._audit.parts()  # a single file learns by this what it holds
             self._audit_layout = audit.layout_of(layout, self._settings)
 
     def run(self, tasks: Iterable[Task], on_progress: OnProgress) -> Outcome:

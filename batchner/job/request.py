@@ -10,6 +10,7 @@ from batchner.errors import UsageError
 from batchner.job.privacy import Privacy, privacy_for
 from batchner.job.product import Entities, Product
 from batchner.options import DEFAULT_PART_ROWS, Options
+from batchner.output.location import Output
 
 
 class Shard(NamedTuple):
@@ -70,6 +71,10 @@ class Job:
     @property
     def privacy(self) -> Privacy:
         return privacy_for(self.product.is_private, self.salt)
+
+    def open_output(self) -> Output:
+        """A run opens it once, since it remembers who may read a single file that is to come."""
+        return Output(self.output, self.state_dir, self.audit)
 
     def on_devices(self, names: str) -> "Job":
         """`names` is one device, or several with commas between."""

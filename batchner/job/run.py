@@ -13,7 +13,7 @@ from msgspec import structs
 from batchner.corpus.discover import Listing
 from batchner.corpus.read import RowReader, survey
 from batchner.errors import BatchnerError, TooManyRejectsError, UsageError
-from batchner.job.audit import Audit
+from batchner.job import audit
 from batchner.job.history import History
 from batchner.job.plan import Plan, make_plan
 from batchner.job.request import Job
@@ -36,7 +36,7 @@ _survey_once = lru_cache(maxsize=1)(survey)
 
 def run_job(job: Job, started: float | None = None) -> Summary:
     """Annotate what the output still lacks. `started` is a `time.monotonic()` to count from."""
-    output = Output(job.output, job.state_dir)
+    output = job.open_output()
     started = time.monotonic() if started is None else started
     listing = cache(partial(list_inputs, job, output))
     with _holding(job, output, listing, shared=bool(job.shard)):
@@ -107,14 +107,14 @@ class _Run:
             )
         output.state.save("manifest", plan.manifest)
         is_complete = plan.is_complete and self._problem is None
-        if job.audit:
-            Audit(job, output).finish(is_complete)
+        if output.audit:
+            output.audit.store.finish(is_complete)
         output.store.finish(is_complete)
         return plan
 
     def _repair(self, plan: Plan) -> None:
-        if self._job.audit:
-            Audit(self._job, self._output).follow(plan)
+        if self._output.audit:
+            audit.follow(self._output.audit, plan)
         make_repairs(plan.repairs, self._output.store)
 
     def outcome(self, is_complete: bool) -> Summary:
@@ -129,7 +129,7 @@ class _Run:
 
 def fix_plan(job: Job, summary: Summary) -> Plan:
     """Plan a job, and fix its files for the shards that follow. Files that fail are only noted."""
-    output = Output(job.output, job.state_dir)
+    output = job.open_output()
     listing = cache(partial(list_inputs, job, output))
     with _holding(job, output, listing, shared=True), output.locks.turn(lambda: True):
         # A call that says nothing of the model leaves judging it to the shards.
@@ -164,7 +164,7 @@ def plan_for(
         is_given = as_recorded and recorded
         settings = recorded[0] if is_given else wanted_settings(job, recorded, output.state)
     has_other_settings = outdated(job, settings)
-    unaudited = Audit(job, output).lacking(history.parts) if job.audit else set()
+    unaudited = audit.lacking(output.audit, history.parts, settings) if output.audit else set()
 
     def is_outdated(segment: Segment) -> bool:
         return has_other_settings(segment) or (segment.source.id, segment.start) in unaudited
@@ -189,15 +189,14 @@ def failure_of(errors: Iterable[BatchnerError]) -> BatchnerError | None:
 def _holding(
     job: Job, output: Output, listing: Callable[[], Listing], shared: bool
 ) -> Iterator[None]:
-    outputs = [output, Audit(job, output).output] if job.audit else [output]
-    if single := next((each for each in outputs if shared and each.is_file), None):
+    if single := next((each for each in output.with_audit if shared and each.is_file), None):
         raise UsageError(
             f"The output {single.path} is one file, which shards cannot share. "
             "Give a folder: a name that does not end in .parquet."
         )
     log.info("Scanning the inputs.")
     with ExitStack() as held:
-        for each in outputs:
+        for each in output.with_audit:
             held.enter_context(
                 each.writing(job.inputs, lambda: (f.path for f in listing().files), shared)
             )

@@ -131,8 +131,7 @@ class _LastSettings(Struct):
 def list_inputs(job: Job, output: Output, may_be_empty: bool = False) -> Listing:
     # An inbox that was emptied is a night without news, not a wrong call.
     may_be_empty = may_be_empty or output.is_begun()
-    outputs = [output, Output(job.audit, job.state_dir)] if job.audit else [output]
-    exclude = [place for each in outputs for place in (str(each.path), each.state.path)]
+    exclude = [path for each in output.with_audit for path in each.own_paths]
     text_columns = job.text_columns
     if (
         not text_columns

@@ -17,7 +17,7 @@ from batchner.corpus.discover import Listing
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.storage import is_url
 from batchner.errors import BatchnerError
-from batchner.job.audit import Audit, lacking_in
+from batchner.job.audit import lacking_in
 from batchner.job.plan import Plan
 from batchner.job.request import Job, Shard
 from batchner.job.scan import list_inputs
@@ -188,8 +188,8 @@ class Array(Team):
         settings = self._wanted(self._posted)
         own = sorted(written & {task.name for task in stored.tasks})
         parts = {part.name: part for part in self._board.store.load(own)}
-        if self._job.audit:
-            audited = Audit(self._job, self._output).output.store.find
+        if self._output.audit:
+            audited = self._output.audit.store.find
             parts = {name: p for name, p in parts.items() if not lacking_in(audited(name), p)}
         tasks, done_rows = [], stored.done_rows
         for task in stored.tasks:

@@ -3,6 +3,7 @@
 import errno
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import product
 from pathlib import Path
 
 from batchner.corpus.input_file import InputFile, format_of
@@ -22,11 +23,11 @@ _OTHER_FORMATS = dict.fromkeys(
 
 
 class Output:
-    def __init__(self, path: str, state_dir: str | None = None) -> None:
+    def __init__(self, path: str, state_dir: str | None = None, audit: str | None = None) -> None:
         self.path = _absolute(path)
         self.is_file = path.rstrip("/").lower().endswith(".parquet")
         self.state = State(self.path, _absolute(state_dir) if state_dir else None)
-        if is_within(self.state.path, self.path):
+        if _is_within(self.state.path, self.path):
             raise UsageError(f"--state-dir lies inside the output {path}. Choose another place.")
         self.rejects = Rejects(self.state)
         self.store: Store
@@ -41,6 +42,25 @@ class Output:
         else:
             self.store = PartFolder(Folder(self.path))
             self.locks = Leases(self.state.folder.subfolder("claims"))
+        #: The second output of `redact --audit`.
+        self.audit = Output(audit, state_dir) if audit else None
+        if self.audit and self.audit._overlaps(self):
+            raise UsageError(
+                f"--audit {audit} holds the original texts, so it must lie apart from the "
+                f"output {path} and its state folder. Choose another place."
+            )
+
+    @property
+    def with_audit(self) -> list["Output"]:
+        return [self, self.audit] if self.audit else [self]
+
+    @property
+    def own_paths(self) -> list[str]:
+        return [str(self.path), self.state.path]
+
+    def _overlaps(self, other: "Output") -> bool:
+        pairs = product(self.own_paths, other.own_paths)
+        return any(_is_within(a, b) or _is_within(b, a) for a, b in pairs)
 
     def _open_on_disk(self, path: Path) -> None:
         if path.exists() and path.is_dir() == self.is_file:
@@ -81,7 +101,7 @@ class Output:
     def _check_name(self, inputs: Sequence[str]) -> None:
         """Refuse an output that would cover an input, or be taken for another format."""
         for name in inputs:
-            if is_within(_absolute(name), self.path):
+            if _is_within(_absolute(name), self.path):
                 raise UsageError(
                     f"The output {self.path} would overwrite the input {name}. Choose another -o."
                 )
@@ -172,5 +192,5 @@ def _absolute(path: str) -> Path | str:
     return path.rstrip("/") if is_url(path) else expanded(path).resolve()
 
 
-def is_within(inner: Path | str, outer: Path | str) -> bool:
+def _is_within(inner: Path | str, outer: Path | str) -> bool:
     return f"{inner}/".startswith(f"{outer}/")

@@ -97,6 +97,24 @@ def test_it_is_as_private_as_the_inputs_and_is_no_input(redact):
     assert stat.S_IMODE(Path("in/audit").stat().st_mode) == 0o700
 
 
+def test_as_one_file_it_is_as_private_as_the_inputs_too(redact):
+    Path().chmod(0o755)
+    Path("in/a.jsonl").chmod(0o600)
+    redact("--audit", "audit.parquet")
+    assert stat.S_IMODE(Path("audit.parquet").stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize("audit", ["audit", "audit.parquet"])
+def test_several_workers_keep_it_in_step(redact, audit):
+    for number in range(100, 220):
+        append(f"in/{number}.jsonl", lines(number, number + 1))
+    redact("--audit", audit, "--part-rows", 50)
+    for number in (107, 207):
+        Path(f"in/{number}.jsonl").write_bytes(lines(5 * number, 5 * number + 1))
+    assert redact("--audit", audit, "--overwrite", "--device", "cpu,cpu").json["documents"] == 2
+    assert_in_step(audit)
+
+
 @pytest.mark.parametrize("audit", ["out", "out/audit", "out.batchner/audit", "."])
 def test_it_must_lie_apart_from_the_output(redact, audit):
     assert "must lie apart" in redact("--audit", audit, code=2).stderr
