@@ -130,7 +130,7 @@ def evaluate(
     from batchner.annotator.annotator import Annotator
     from batchner.learn.evaluate import evaluate
 
-    result = evaluate(Annotator(**vars(options)), examples, compare, reading.strict)
+    result = evaluate(Annotator.of(options), examples, compare, reading.strict)
     for note in result.notes:
         log.warning("%s", note)
     notes = [*labelled.notes.lines(), *result.notes]

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from batchner.corpus.column_paths import TextPath, field_at, find_text_paths
 from batchner.corpus.input_file import InputFile
-from batchner.corpus.nested import converted, with_leaves, without_unused_entries
+from batchner.corpus.nested import converted, rows_at, with_leaves, without_unused_entries
 from batchner.corpus.records import (
     BLOCK_BYTES,
     ENCODING_REMEDY,
@@ -427,14 +427,12 @@ def _checked_chunk(
                 rejects.setdefault(index, Reject(row, row + 1, str(problem), raw))
                 decoded.append(None)
         columns += texts.nest(pa.array(decoded, pa.large_string()))
+    row_texts = RowTexts(tuple(paths), tuple(columns))
     if not rejects:
-        return Chunk(table, RowTexts(tuple(paths), tuple(columns)))
+        return Chunk(table, row_texts)
     bad = sorted(rejects)
-    starts = [0, *(index + 1 for index in bad)]
-    runs = [slice(*edges) for edges in zip(starts, [*bad, len(table)], strict=True)]
-    good = pa.concat_tables(table[run] for run in runs)  # view types cannot be filtered
-    good_texts = tuple(pa.concat_arrays([column[run] for run in runs]) for column in columns)
-    return Chunk(good, RowTexts(tuple(paths), good_texts), tuple(rejects[index] for index in bad))
+    good = np.delete(np.arange(len(table)), bad)
+    return Chunk(rows_at(table, good), row_texts.take(good), tuple(rejects[index] for index in bad))
 
 
 def _are_sound(texts: pa.Array) -> bool:

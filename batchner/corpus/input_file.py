@@ -89,6 +89,11 @@ class InputFile(msgspec.Struct, frozen=True, omit_defaults=True):
         return cls(path, path, *storage_of(path).stamp(path), format)
 
     @property
+    def stamp(self) -> tuple[int, int]:
+        """While it stays the same, the file is taken to be unchanged."""
+        return self.size, self.mtime_ns
+
+    @property
     def is_remote(self) -> bool:
         return is_url(self.path)
 
@@ -119,12 +124,10 @@ class InputFile(msgspec.Struct, frozen=True, omit_defaults=True):
         return any(map(_ROTATION.search, names))
 
     def is_unchanged(self) -> bool:
-        """Whether size and time are still those of the listing."""
         try:
-            now = InputFile.at(self.path)
+            return InputFile.at(self.path).stamp == self.stamp
         except OSError:
             return False
-        return (now.size, now.mtime_ns) == (self.size, self.mtime_ns)
 
     def is_growing(self) -> bool:
         """Whether it is longer than when listed. A writer that was just active gets a moment."""

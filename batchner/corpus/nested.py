@@ -104,6 +104,12 @@ def lengths_of(lists: pa.Array) -> np.ndarray:
     return pc.list_value_length(_unmapped(lists)).fill_null(0).to_numpy()
 
 
+def rows_at(table: pa.Table, rows: np.ndarray) -> pa.Table:
+    """Arrow cannot take rows from every type, but it can slice them all."""
+    runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
+    return pa.concat_tables(table.slice(run[0] if len(run) else 0, len(run)) for run in runs)
+
+
 def without_unused_entries(values: pa.Array) -> pa.Array:
     """A dictionary with only the values that occur, in their order. Other arrays stay."""
     if not types.is_dictionary(values.type):

@@ -44,6 +44,9 @@ class RowTexts:
     def slice(self, offset: int, length: int) -> "RowTexts":
         return RowTexts(self.paths, tuple(column.slice(offset, length) for column in self.columns))
 
+    def take(self, rows: np.ndarray) -> "RowTexts":
+        return RowTexts(self.paths, tuple(column.take(rows) for column in self.columns))
+
     def nest(self, results: pa.Array | pa.ChunkedArray) -> list[pa.Array]:
         """From a result for each of the flat texts, a column of the same shape for each path."""
         results = _whole(results)

@@ -19,9 +19,9 @@ import pyarrow.compute as pc
 from msgspec import structs
 
 from batchner.concurrency import ordered_map
+from batchner.corpus.nested import rows_at
 from batchner.corpus.read import RowReader
 from batchner.corpus.records import Chunk, ReadOptions
-from batchner.corpus.row_texts import RowTexts
 from batchner.errors import BatchnerError
 from batchner.job import audit
 from batchner.job.product import Made, with_results
@@ -360,19 +360,14 @@ def _drawn(chunk: Chunk, records: range, file_number: int, share: float) -> Chun
     chosen = {int((run + random.Random(f"{file_number} {run}").random()) / share) for run in runs}
     rejected = [reject.row for reject in chunk.rejects]
     good = sorted(record for record in chosen.difference(rejected) if record in records)
-    rows = [record - records.start - bisect_left(rejected, record) for record in good]
+    rows = np.array(
+        [record - records.start - bisect_left(rejected, record) for record in good], int
+    )
     repaired = tuple(chosen.intersection(chunk.repaired_rows))
     partly_read = tuple(chosen.intersection(chunk.partly_read_rows))
-    return Chunk(*_with_rows(chunk, rows), chunk.rejects, repaired, partly_read)
-
-
-def _with_rows(chunk: Chunk, rows: Sequence[int]) -> tuple[pa.Table, RowTexts]:
-    # Arrow cannot take rows from every type. The copy lets go of the rest of the chunk.
-    slices = [chunk.table.slice(0, 0), *(chunk.table.slice(row, 1) for row in rows)]
-    table = pa.concat_tables(slices).combine_chunks()
-    indices = pa.array(rows, pa.int64())
-    columns = tuple(column.take(indices) for column in chunk.row_texts.columns)
-    return table, RowTexts(chunk.row_texts.paths, columns)
+    # The copy lets go of the rest of the chunk.
+    table = rows_at(chunk.table, rows).combine_chunks()
+    return Chunk(table, chunk.row_texts.take(rows), chunk.rejects, repaired, partly_read)
 
 
 def _long_document(chunk: Chunk, first_record: int, path: str) -> BatchnerError | None:

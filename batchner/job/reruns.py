@@ -235,7 +235,7 @@ class _NewSources:
             number,
             each.name,
             each.path,
-            (each.file.size, each.file.mtime_ns),
+            each.file.stamp,
             each.content,
             each.rows,
             dialect=each.survey.dialect,

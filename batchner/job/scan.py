@@ -206,13 +206,13 @@ class Scanner:
     def _inodes_of_lookalikes(self, files: dict[str, InputFile]) -> dict[str, int]:
         """Files of one size that were written within one tick of the clock share a stamp, and a
         rotation may move one to the other's path."""
-        stamps = {(path, _stamp(file)) for path, file in files.items()}
+        stamps = {(path, file.stamp) for path, file in files.items()}
         stamps |= {(path, memo.stamp) for path, memo in self._saved.items()}
         stamps |= {(source.path, source.stamp) for source in self._sources}
         uses = Counter(stamp for _, stamp in stamps)
         inodes = {}
         for path, file in files.items():
-            if uses[_stamp(file)] > 1 and not file.is_remote:
+            if uses[file.stamp] > 1 and not file.is_remote:
                 with suppress(OSError):  # reading it meets the same fault
                     inodes[path] = os.stat(file.path).st_ino  # noqa: PTH116 (a Path takes longer)
         return inodes
@@ -220,7 +220,7 @@ class Scanner:
     def _recall(self, files: dict[str, InputFile], inodes: dict[str, int]) -> None:
         recorded = {(source.path, source.stamp): source.content for source in self._sources}
         for path, file in files.items():
-            stamp, memo = _stamp(file), self._saved.get(path)
+            stamp, memo = file.stamp, self._saved.get(path)
             if path in inodes and not (memo and memo.inode == inodes[path]):
                 continue
             if memo and memo.stamp == stamp:
@@ -251,7 +251,7 @@ class Scanner:
             lengths.pop(content.digest, None)
             prefixes = {digest + name_digest: length for digest, length in lengths.items()}
             self._memos[path] = _Memo(
-                _stamp(file), structs.replace(content, name_digest=name_digest), prefixes
+                file.stamp, structs.replace(content, name_digest=name_digest), prefixes
             )
 
         wait_for_stamps(files.values())
@@ -354,10 +354,6 @@ class Scanner:
             else:
                 self._memos[path].survey, self._memos[path].rows_within = answer
         return failures
-
-
-def _stamp(file: InputFile) -> tuple[int, int]:
-    return file.size, file.mtime_ns
 
 
 class _SurveyRequest(NamedTuple):

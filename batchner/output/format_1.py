@@ -138,7 +138,7 @@ def confirm(
     note = _Confirmations.load(state)
     stored = _StoredRows(parts, read_part, note.first_rows)
     found: dict[str, Source] = {}
-    files = [file for file in files if note.compared.get(file.path) != (file.size, file.mtime_ns)]
+    files = [file for file in files if note.compared.get(file.path) != file.stamp]
     wait_for_stamps(files)
     for file in files:
         try:
@@ -147,7 +147,7 @@ def confirm(
         except BatchnerError:
             continue  # the scan meets the same fault, and reports it
         if not is_misread:
-            note.compared[file.path] = file.size, file.mtime_ns
+            note.compared[file.path] = file.stamp
             found = sources | found
         elif comparison.is_all_stored():
             # Its rows may stay as they are for as long as the file does.

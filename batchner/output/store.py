@@ -170,8 +170,7 @@ class SingleFile(Store):
 
     def parts(self) -> list[Part]:
         self._load_merged()
-        waiting = self._waiting.load(self._waiting.names())
-        parts = self._merged | {part.name: part for part in waiting}
+        parts = self._merged | {part.name: part for part in self._waiting.parts()}
         return [parts[name] for name in sorted(parts) if not _is_deletion(parts[name])]
 
     def find(self, name: str) -> Part | None:

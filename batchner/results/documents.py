@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from batchner.columns import SPANS
 from batchner.corpus.column_paths import EACH, TextPath
-from batchner.corpus.nested import lengths_of
+from batchner.corpus.nested import lengths_of, rows_at
 from batchner.corpus.row_texts import RowTexts
 from batchner.corpus.schema import conform, fold, is_string, plain
 from batchner.ragged import offsets_of, ranges
@@ -169,10 +169,7 @@ class Documents:
         return joined.take(np.argsort(rows, kind="stable"))
 
     def take(self, rows: np.ndarray) -> "Documents":
-        # Arrow cannot take rows from every type, but it can slice them all.
-        runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
-        slices = [self.table.slice(run[0] if len(run) else 0, len(run)) for run in runs]
-        table = pa.concat_tables(slices).combine_chunks()
+        table = rows_at(self.table, rows).combine_chunks()
         return Documents(table, self.text_columns, self.indices[rows], self.sources.take(rows))
 
     def entities(self, columns: Iterable[str]) -> dict[str, pa.Array | np.ndarray]:

@@ -150,7 +150,7 @@ def try_texts(options: Options, texts: Sequence[str]) -> Documents:
     from batchner.annotator.annotator import Annotator
     from batchner.annotator.frames import as_strings
 
-    annotator = Annotator(**vars(options))
+    annotator = Annotator.of(options)
     strings = as_strings(texts)
     columns = {"text": strings, ENTITIES: annotator.annotate(strings)}
     if options.words:
