@@ -165,7 +165,9 @@ def _describe(schema: pa.Schema, most: int = 40) -> str:
 
 
 def name_of(path: TextPath) -> str:
-    return ".".join(path).replace(f".{EACH}", EACH)
+    # Brackets in a key, as web forms have them, must not pass for a list.
+    steps = (step if step == EACH else step.replace(EACH, "[ ]") for step in path)
+    return ".".join(steps).replace(f".{EACH}", EACH)
 
 
 def leaves(fields: Iterable[pa.Field], at: TextPath = ()) -> Iterator[tuple[TextPath, pa.Field]]:

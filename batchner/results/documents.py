@@ -10,10 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchner.columns import SPANS
-from batchner.corpus.column_paths import EACH, TextPath
+from batchner.corpus.column_paths import EACH, TextPath, field_at
 from batchner.corpus.nested import lengths_of, rows_at
+from batchner.corpus.records import is_utf8
 from batchner.corpus.row_texts import RowTexts
-from batchner.corpus.schema import conform, fold, is_string, plain
+from batchner.corpus.schema import conform, fold, is_binary, is_string, plain
 from batchner.ragged import offsets_of, ranges
 
 #: Where an entity stands: its document's row in the output, from 0; its text's place in that
@@ -76,9 +77,9 @@ class TextColumn(NamedTuple):
 
 
 def has_several_texts(columns: Sequence[TextColumn]) -> bool:
-    """Whether a document may have more than one text, so that each needs its place."""
+    """Whether a document may have other than just one text, so that each needs its place."""
     names = {column.name for column in columns}
-    return len(names) > 1 or any(EACH in name for name in names)
+    return len(names) != 1 or any(EACH in name for name in names)
 
 
 @dataclass(frozen=True)
@@ -131,13 +132,13 @@ class Documents:
     #: Each one's `Document.index` and `Document.source`.
     indices: np.ndarray
     sources: pa.Array
+    #: Of the texts that are stored as bytes.
+    encoding: str = "utf-8"
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def __iter__(self) -> Iterator[Document]:
-        if not len(self):
-            return  # an empty output of `redact` does not even name its text columns
         texts = self.texts
         naming = list(filter(_is_naming, self.table.schema))
         for row, index in enumerate(self.indices.tolist()):
@@ -161,6 +162,9 @@ class Documents:
     @cached_property
     def texts(self) -> Texts:
         each = [self._texts_in(column) for column in self.text_columns]
+        if not each:  # '*' found no string, or an output of `redact` is empty
+            none = (pa.nulls(0, kind) for kind in (pa.string(), pa.large_string(), SPANS, SPANS))
+            return Texts(np.zeros(0, int), *none)
         if len(each) == 1:
             return each[0]
         rows = np.concatenate([texts.rows for texts in each])
@@ -170,7 +174,9 @@ class Documents:
 
     def take(self, rows: np.ndarray) -> "Documents":
         table = rows_at(self.table, rows).combine_chunks()
-        return Documents(table, self.text_columns, self.indices[rows], self.sources.take(rows))
+        return replace(
+            self, table=table, indices=self.indices[rows], sources=self.sources.take(rows)
+        )
 
     def entities(self, columns: Iterable[str]) -> dict[str, pa.Array | np.ndarray]:
         """A row for each entity. The columns are its fields, `INDEX`, `PLACE` or `NUMBER`."""
@@ -202,11 +208,20 @@ class Documents:
         """An input column in the type that it has over all the parts."""
         return conform(self.table, pa.schema([field])).column(0).combine_chunks()
 
+    def strings_at(self, path: TextPath) -> pa.Array:
+        """For each document, its texts on this path."""
+        found = RowTexts.of(self.table, [path])
+        if is_utf8(self.encoding) or not is_binary(plain(field_at(self.table.schema, path).type)):
+            return found.columns[0]
+        stored = found.flat.view(pa.large_binary()).to_pylist()
+        decoded = [None if raw is None else raw.decode(self.encoding, "replace") for raw in stored]
+        return found.nest(pa.array(decoded, pa.large_string()))[0]
+
     def _texts_in(self, column: TextColumn) -> Texts:
         names = self.table.column_names
         texts = entities = words = None
         if column.path and column.path[0] in names:
-            (texts,) = RowTexts.of(self.table, [column.path]).columns
+            texts = self.strings_at(column.path)
         if column.entities in names:
             entities = self.table[column.entities].combine_chunks()
         if column.words in names:

@@ -96,7 +96,7 @@ def document_lines(documents: Documents) -> pa.Buffer:
     for path in (column.path for column in documents.text_columns):
         if path and len(path) == 1:
             position = table.schema.get_field_index(path[0])
-            table = table.set_column(position, path[0], table[position].cast(pa.large_string()))
+            table = table.set_column(position, path[0], documents.strings_at(path))
     return json_lines(table)
 
 

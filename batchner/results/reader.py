@@ -142,6 +142,7 @@ class Results:
             _text_columns(footer),
             self._firsts[part.name] + np.arange(len(table)),
             pa.DictionaryArray.from_arrays(segments[: len(table)], names),
+            footer.segments[0].settings.asked["encoding"] if footer.segments else "utf-8",
         )
 
 
@@ -173,11 +174,13 @@ def _text_columns(footer: Footer) -> list[TextColumn]:
     inputs = footer.layout.inputs
     added = {(each.text_column, each.kind): each.name for each in footer.layout.added}
     asked = footer.segments[0].settings.asked["text_column"] if footer.segments else []
-    # A name alone does not lead to all that '*' finds, such as a column of JSON text.
-    found = find_text_paths(inputs, asked) if EVERY_STRING in asked else ()
-    paths = {name_of(path): path for path in found}
+    paths = {}
+    if EVERY_STRING in asked:
+        # A name alone does not lead to all that '*' finds, such as a column of JSON text.
+        paths = {name_of(path): path for path in find_text_paths(inputs, asked)}
+        asked = list(paths)
     columns = []
-    for name in [name for name, kind in added if kind == ENTITIES] or paths or asked:
+    for name in [name for name, kind in added if kind == ENTITIES] or asked:
         with suppress(UsageError):
             paths[name] = paths.get(name) or find_text_paths(inputs, [name])[0]
         entities, words = added.get((name, ENTITIES)), added.get((name, WORDS))

@@ -122,7 +122,9 @@ def _ranked(documents: Documents) -> Iterator[tuple[int, float, int]]:
 
 def _check_types(results: Results, types: tuple[str, ...]) -> None:
     """A slip of the hand must not look like a type that has no entities."""
-    recorded = {each.settings.types for part in results.parts for each in part.footer.segments}
+    settings = {each.settings for part in results.parts for each in part.footer.segments}
+    # `redact` has more types than its finders, such as those of its cues.
+    recorded = {None if each.is_private else each.types for each in settings}
     known = {name for names in recorded for name in names or ()}
     is_certain = None not in recorded
     if not is_certain:

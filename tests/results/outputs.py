@@ -92,7 +92,7 @@ def write_output(path, /, documents=DOCUMENTS, part_rows=2, name="in.jsonl", **c
 
 
 def write_parts(path, parts, name):
-    asked = {"text_column": ["text"], "aggregation": "first"}
+    asked = {"text_column": ["text"], "encoding": "utf-8", "aggregation": "first"}
     settings = Settings(asked, (Model(name, None, None),), types=("LOC", "MISC", "PER"))
     output, start = Output(str(path)), 0
     rows = sum(len(entities) for _, entities in parts)

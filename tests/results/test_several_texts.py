@@ -3,6 +3,7 @@
 import csv
 import json
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -127,3 +128,41 @@ def test_every_string_of_an_audit_can_be_read_and_stays_private(cli, tmp_path, m
     assert sentences == ["Hi a@b.org", '"c@d.org"']
     for name in ("report.html", "x.parquet"):
         assert not (tmp_path / name).stat().st_mode & 0o077
+
+
+def test_an_audit_can_be_searched_for_a_type_that_only_a_cue_gives(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in.jsonl").write_text('{"text": "Date of birth: 1980-02-03"}')
+    assert cli("redact", "in.jsonl", "-o", "safe", "--model", "none", "--audit", "audit").code == 0
+    assert "[DATE : 1980-02-03]" in cli("show", "audit", "--types", "DATE").stdout
+
+
+@pytest.mark.parametrize("command", [["annotate"], ["redact", "--audit", "audit"]])
+def test_every_string_may_be_none_or_under_a_key_with_brackets(cli, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    options = ["-o", "out", "--model", "none", "--patterns", "EMAIL", "--text-column", "*"]
+    options += ["--keep-columns", "id"]
+    source = tmp_path / "in.jsonl"
+    source.write_text('{"id": 1}\n')
+    assert cli(*command, "in.jsonl", *options).code == 0
+    assert cli("show", "out", "--json").json["documents"][0]["texts"] == []
+    assert cli("export", "out", "-o", "out.jsonl", "--json").json["documents"] == 1
+
+    source.write_text('{"id": 1}\n{"id": 2, "to[]": ["a@b.org"]}\n')
+    assert cli(*command, "in.jsonl", *options).code == 0
+    assert "[EMAIL" in cli("show", "out").stdout
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_text_that_is_stored_as_bytes_is_read_in_its_encoding(
+    cli, tmp_path, monkeypatch, encoding
+):
+    monkeypatch.chdir(tmp_path)
+    texts = ["Été à Lyon".encode(encoding), None]
+    pq.write_table(pa.table({"text": texts}), "in.parquet")
+    rules = ["--model", "none", "--pattern", "LOC=Lyon"]
+    assert cli("annotate", "in.parquet", "-o", "out", *rules, "--encoding", encoding).code == 0
+    assert "Été à [LOC : Lyon]" in cli("show", "out").stdout
+    assert '"Été à Lyon"' in cli("export", "out", "-o", "-", "--format", "jsonl").stdout
+    assert cli("report", "out").code == 0
+    assert scan_entities("out").collect()["document_text"].to_list() == texts[:1]
