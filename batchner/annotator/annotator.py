@@ -237,7 +237,7 @@ class Annotator:
         )
 
     def find_by_rules(self, characters: Characters) -> list[Spans]:
-        return [rule.find(characters, lambda *_: None).entities for rule in self._loaded.rules]
+        return [rule.find(characters) for rule in self._loaded.rules]
 
     def merge(self, of_rules: Sequence[Spans], of_models: Sequence[Spans]) -> Spans:
         """Flat entities of the types that were asked for."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from batchner.corpus.input_file import InputFile
 from batchner.errors import UsageError
-from batchner.finders.finder import Finder
+from batchner.finders.finder import RuleFinder
 from batchner.model.locate import checkpoint_files, is_gliner, is_local, locate
 from batchner.options import OTHER_LANGUAGES, ModelDefaults, Options, absolute
 from batchner.startup import collection_paused
@@ -22,7 +22,7 @@ _TYPES_SHOWN = 40
 
 @dataclass(frozen=True)
 class Loaded:
-    rules: list[Finder]
+    rules: list[RuleFinder]
     models: "list[ModelFinder]"
     #: The labels that they can give.
     types: tuple[str, ...]
@@ -48,7 +48,7 @@ class Origin:
             _load_model(replace(options, revision=revision or options.revision), defaults)
             for options, defaults, revision in asked
         ]
-        finders: list[Finder] = [*models, *rules]
+        finders: list[ModelFinder | RuleFinder] = [*models, *rules]
         types = tuple(dict.fromkeys(name for finder in finders for name in finder.types))
         if unknown := set(self.options.types or ()) - set(types):
             raise UsageError(
@@ -90,9 +90,9 @@ def _check_languages(options: Options) -> None:
             )
 
 
-def _load_rules(options: Options) -> list[Finder]:
+def _load_rules(options: Options) -> list[RuleFinder]:
     """Where two give the very same span, the earlier wins: the user's own before the built-in."""
-    rules: list[Finder] = []
+    rules: list[RuleFinder] = []
     if options.terms:
         from batchner.finders.terms.finder import TermFinder
         from batchner.finders.terms.term_list import read_terms

@@ -1,4 +1,4 @@
-"""What a model, a term list and a pattern have in common, and how their spans are merged."""
+"""What a model, a term list and a pattern each give, and how their spans are merged."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,8 @@ NO_LEANING: Leaning = {}
 
 @dataclass(frozen=True)
 class Findings:
-    #: Those of a model never overlap. Those of terms and patterns may, until they are merged.
+    """What one model found. Its entities never overlap."""
+
     entities: Spans
     words: Spans | None = None
     #: `tokens` that a model computed, and `source_tokens` in the texts.
@@ -38,12 +39,13 @@ class Candidates:
     counts: Counter[str]
 
 
-class Finder(Protocol):
-    """Safe to share between threads."""
+class RuleFinder(Protocol):
+    """A term list or patterns. Safe to share between threads."""
 
     types: tuple[str, ...]
 
-    def find(self, characters: Characters, on_batch: OnBatch, words: bool = False) -> Findings: ...
+    def find(self, characters: Characters) -> Spans:
+        """They may overlap, until they are merged."""
 
 
 def scaled(on_batch: OnBatch, part: float) -> OnBatch:

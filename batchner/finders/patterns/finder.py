@@ -7,10 +7,9 @@ from itertools import chain
 import numpy as np
 
 from batchner.errors import UsageError
-from batchner.finders.finder import NO_ENTITY, Findings
+from batchner.finders.finder import NO_ENTITY
 from batchner.finders.patterns.catalogue import BUILT_IN
 from batchner.finders.patterns.pattern import Pattern, Sieve, matches_of, syntax_error
-from batchner.progress import OnBatch
 from batchner.text.characters import DIGIT, LETTER, Characters, classes_of
 from batchner.text.spans import Spans
 
@@ -30,17 +29,17 @@ class RegexFinder:
         self._label, self._regex = label, regex
         self.types: tuple[str, ...] = () if label == NO_ENTITY else (label,)
 
-    def find(self, characters: Characters, on_batch: OnBatch, words: bool = False) -> Findings:
+    def find(self, characters: Characters) -> Spans:
         offsets = characters.text_offsets
         starts, ends = matches_of(self._regex, characters, offsets[:-1], offsets[1:] - 1)
-        return Findings(Spans.labelled(self._label, starts, ends))
+        return Spans.labelled(self._label, starts, ends)
 
 
 class BuiltInFinder:
     def __init__(self, labels: Sequence[str]) -> None:
         self.types = tuple(label for label in BUILT_IN if label in labels)
 
-    def find(self, characters: Characters, on_batch: OnBatch, words: bool = False) -> Findings:
+    def find(self, characters: Characters) -> Spans:
         sieve, found = Sieve(characters.code_points), []
         parted = _parted_at_underscores(characters)
         for label in self.types:
@@ -53,7 +52,7 @@ class BuiltInFinder:
                 else:
                     starts, ends = matches_of(pattern.regex, characters, starts, ends)
                 found.append(Spans.labelled(label, starts, ends))
-        return Findings(Spans.joined(found))
+        return Spans.joined(found)
 
 
 def _parted_at_underscores(characters: Characters) -> Characters:

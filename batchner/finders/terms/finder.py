@@ -16,8 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
-from batchner.finders.finder import NO_ENTITY, Findings
-from batchner.progress import OnBatch
+from batchner.finders.finder import NO_ENTITY
 from batchner.ragged import offsets_of, ranges, union
 from batchner.text.characters import (
     CAPITAL,
@@ -91,7 +90,7 @@ class TermFinder:
             implementation=Implementation.ContiguousNFA,
         )
 
-    def find(self, characters: Characters, on_batch: OnBatch, words: bool = False) -> Findings:
+    def find(self, characters: Characters) -> Spans:
         found, length = [np.zeros((3, 0), int)], len(characters.code_points)
         for first, end in pairwise([*self._stretch_starts(characters), length]):
             origin = max(first - _SLACK, 0)
@@ -102,7 +101,7 @@ class TermFinder:
         # Of terms that match the same words, the merge keeps the first: "Apple" before "apple".
         terms, starts, ends = matches[:, np.lexsort((terms, ~self._is_cased[terms], starts))]
         scores, names = np.ones(len(terms), np.float32), self._names.take(terms)
-        return Findings(Spans(starts, ends, self._labels[terms], scores, self._label_names, names))
+        return Spans(starts, ends, self._labels[terms], scores, self._label_names, names)
 
     def _stretch_starts(self, characters: Characters) -> list[int]:
         """Only a long text is cut, and where it is cut does not depend on the texts beside it."""
