@@ -60,15 +60,14 @@ def plan(as_json: bool, estimate: bool, **arguments: Any) -> None:
     Takes the options of annotate. It also stores the list of files, so that the shards of a job
     array all work on the same ones. With --estimate it loads the model, and stores no list.
     """
-    from batchner.job.estimate import estimate_of, preview_plan
+    from batchner.job.estimate import estimate_of
     from batchner.job.pipe import is_pipe
-    from batchner.job.run import fix_plan
-    from batchner.job.summary import Summary
+    from batchner.job.run import fix_plan, preview_plan
 
-    job, summary = job_from(arguments), Summary()
+    job = job_from(arguments)
     if is_pipe(job):
         raise UsageError("A pipe cannot be planned. Give files, and an output.")
-    planned = (preview_plan if estimate else fix_plan)(job, summary)
+    planned, summary = preview_plan(job) if estimate else fix_plan(job)
     _report_inputs(job, summary)
     for message in summary.failed.values():
         log.warning("%s", message)

@@ -18,13 +18,10 @@ from batchner.annotator.annotator import Annotations, Annotator
 from batchner.job.execute import OpenFile
 from batchner.job.plan import Plan
 from batchner.job.request import Job
-from batchner.job.run import failure_of, plan_for
-from batchner.job.scan import list_inputs
-from batchner.job.summary import Summary
 from batchner.job.tasks import Todo
 from batchner.output.footer import Footer
 from batchner.output.store import COMPRESSION
-from batchner.text.pieces import split_into_buffers
+from batchner.progress import OnBatch
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -51,21 +48,6 @@ class _Trial(NamedTuple):
     tokens: int
     seconds: float
     stored_bytes: int
-
-
-def preview_plan(job: Job, summary: Summary) -> Plan:
-    """The plan that a run would make now. It changes no output, and binds no later run."""
-    output = job.open_output()
-    log.info("Scanning the inputs.")
-    listing = list_inputs(job, output)
-    paths = [file.path for file in listing.files]
-    with output.writing(job.inputs, lambda: paths, shared=output.is_begun()):
-        plan = plan_for(job, output, listing)
-    if not plan.tasks and (problem := failure_of(plan.failures.values())):
-        raise problem
-    summary.note_inputs(plan)
-    summary.note_failures(plan.failures)
-    return plan
 
 
 def estimate_of(job: Job, plan: Plan) -> Estimate:
@@ -132,11 +114,11 @@ def _longest_trial(annotator: Annotator, passages: Sequence[str], words: bool) -
 
 
 def _try_out(annotator: Annotator, passages: Sequence[str], words: bool) -> _Trial:
-    def work(texts: pa.Array, check: Callable[[], None]) -> Annotations:
-        return annotator.annotate_buffer(texts, lambda *_: check(), words)
+    def work(texts: pa.Array, _: object, on_batch: OnBatch) -> Annotations:
+        return annotator.annotate_buffer(texts, on_batch, words)
 
-    buffers = split_into_buffers(pa.array(passages, pa.large_string()))
-    results, seconds = _timed(lambda: list(annotator.map_buffers(work, buffers)))
+    texts = pa.array(passages, pa.large_string())
+    results, seconds = _timed(lambda: annotator.map_texts(work, texts))
     columns = ([each.entities for each in results], [each.words for each in results if words])
     tables = (pa.table({"spans": pa.chunked_array(column)}) for column in columns if column)
     return _Trial(

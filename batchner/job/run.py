@@ -38,8 +38,7 @@ def run_job(job: Job, started: float | None = None) -> Summary:
     """Annotate what the output still lacks. `started` is a `time.monotonic()` to count from."""
     output = job.open_output()
     started = time.monotonic() if started is None else started
-    listing = cache(partial(list_inputs, job, output))
-    with _holding(job, output, listing, shared=bool(job.shard)):
+    with _holding(job, output, shared=bool(job.shard)) as listing:
         if job.privacy.is_private:
             job = replace(job, salt=_salt(output, listing))
         team = Array(job, output, job.shard) if job.shard else Alone(output, listing())
@@ -49,7 +48,7 @@ def run_job(job: Job, started: float | None = None) -> Summary:
             run.work(share)
             team.finish(run.close, has_failed=bool(run.failures))
         is_complete = output.store.is_complete()
-    return run.outcome(is_complete)
+    return run.summary(is_complete)
 
 
 class _Run:
@@ -69,7 +68,8 @@ class _Run:
     def open(self, listing: Listing) -> Plan:
         """Plan, load the models, and make the repairs."""
         plan = plan_for(self._job, self._output, listing)
-        _announce(plan, self._output, self._summary)
+        self._summary.note_inputs(plan)
+        _announce(plan, self._output)
         # Before any stored row is dropped, in case the model does not load.
         settings = self.pool.start(plan.settings, len(plan.tasks))
         self._repair(plan)
@@ -117,30 +117,47 @@ class _Run:
             audit.follow(self._output.audit, plan)
         make_repairs(plan.repairs, self._output.store)
 
-    def outcome(self, is_complete: bool) -> Summary:
+    def summary(self, is_complete: bool) -> Summary:
         summary = self._summary
         summary.complete, summary.device_warning = is_complete, self.pool.device_warning
         summary.note_failures(self.failures)
         summary.seconds = time.monotonic() - self._started
-        if problem := failure_of(self.failures.values()) or self._problem:
+        if problem := _failure_of(self.failures.values()) or self._problem:
             raise UnfinishedError(problem, summary)
         return summary
 
 
-def fix_plan(job: Job, summary: Summary) -> Plan:
-    """Plan a job, and fix its files for the shards that follow. Files that fail are only noted."""
+def fix_plan(job: Job) -> tuple[Plan, Summary]:
+    """Plan a job, and fix its files for the shards that follow."""
     output = job.open_output()
-    listing = cache(partial(list_inputs, job, output))
-    with _holding(job, output, listing, shared=True), output.locks.turn(lambda: True):
+    with _holding(job, output, shared=True) as listing, output.locks.turn(lambda: True):
         # A call that says nothing of the model leaves judging it to the shards.
         is_silent = job.options == Options() and not job.overwrite
         plan = plan_for(job, output, listing(), as_recorded=is_silent)
-        _announce(plan, output, summary)
+        _announce(plan, output)
         Board(job, output).fix_listing(listing())
-    if not plan.tasks and (problem := failure_of(plan.failures.values())):
+    return plan, _summary_of(plan)
+
+
+def preview_plan(job: Job) -> tuple[Plan, Summary]:
+    """The plan that a run would make now. It changes no output, and binds no later run."""
+    output = job.open_output()
+    log.info("Scanning the inputs.")
+    listing = list_inputs(job, output)
+    paths = [file.path for file in listing.files]
+    with output.writing(job.inputs, lambda: paths, shared=output.is_begun()):
+        plan = plan_for(job, output, listing)
+    return plan, _summary_of(plan)
+
+
+def _summary_of(plan: Plan) -> Summary:
+    """Files that fail are only noted, as long as there is other work."""
+    if not plan.tasks and (problem := _failure_of(plan.failures.values())):
         raise problem
+    summary = Summary()
+    summary.note_inputs(plan)
     summary.note_failures(plan.failures)
-    return plan
+    return summary
 
 
 def plan_for(
@@ -174,7 +191,7 @@ def plan_for(
     return make_plan(job, settings, scan, history, is_outdated)
 
 
-def failure_of(errors: Iterable[BatchnerError]) -> BatchnerError | None:
+def _failure_of(errors: Iterable[BatchnerError]) -> BatchnerError | None:
     """One error for many files. It is worth a retry if any of them is."""
     if not (errors := list(errors)):
         return None
@@ -186,21 +203,21 @@ def failure_of(errors: Iterable[BatchnerError]) -> BatchnerError | None:
 
 
 @contextmanager
-def _holding(
-    job: Job, output: Output, listing: Callable[[], Listing], shared: bool
-) -> Iterator[None]:
+def _holding(job: Job, output: Output, shared: bool) -> Iterator[Callable[[], Listing]]:
+    """Gives the inputs, listed at the first call: a shard that joins a plan may never need them."""
     if single := next((each for each in output.with_audit if shared and each.is_file), None):
         raise UsageError(
             f"The output {single.path} is one file, which shards cannot share. "
             "Give a folder: a name that does not end in .parquet."
         )
     log.info("Scanning the inputs.")
+    listing = cache(partial(list_inputs, job, output))
     with ExitStack() as held:
         for each in output.with_audit:
             held.enter_context(
                 each.writing(job.inputs, lambda: (f.path for f in listing().files), shared)
             )
-        yield
+        yield listing
 
 
 def _salt(output: Output, listing: Callable[[], Listing]) -> str:
@@ -211,9 +228,8 @@ def _salt(output: Output, listing: Callable[[], Listing]) -> str:
     return output.state.salt()
 
 
-def _announce(plan: Plan, output: Output, summary: Summary) -> None:
-    """Say what the plan found, and withdraw the claim to be complete."""
-    summary.note_inputs(plan)
+def _announce(plan: Plan, output: Output) -> None:
+    """Store what the plan found, and withdraw the claim to be complete."""
     output.state.save("manifest", plan.manifest)
     if plan.repairs or not plan.is_complete:
         output.store.mark_incomplete()
