@@ -10,7 +10,7 @@ import click
 
 from batchner.options import CHOICES, DEFAULT_MODEL, PATTERNS, Options
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+Callback = TypeVar("Callback", bound=Callable[..., Any])
 
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object on stdout."
@@ -39,10 +39,10 @@ encoding_option = click.option(
 )
 
 
-def stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+def stacked(*options: Callable[[Any], Any]) -> Callable[[Callback], Callback]:
     """Several options as one decorator. The help lists them in this order."""
 
-    def decorate(command: Command) -> Command:
+    def decorate(command: Callback) -> Callback:
         for option in reversed(options):
             command = option(command)
         return command
@@ -59,7 +59,7 @@ def _comma_separated(
     return tuple(name.strip() for name in ",".join(values).split(",") if name.strip())
 
 
-def list_option(name: str, metavar: str, help: str) -> Callable[[Command], Command]:
+def list_option(name: str, metavar: str, help: str) -> Callable[[Callback], Callback]:
     """It takes names with commas between them, and all count if it is repeated."""
     return click.option(name, metavar=metavar, multiple=True, callback=_comma_separated, help=help)
 
@@ -73,7 +73,7 @@ def _read_labels(context: click.Context, option: click.Parameter, path: str | No
         raise click.BadParameter(f"{path} is not a readable JSON file: {error}") from None
 
 
-def _choice(name: str, text: str) -> Callable[[Command], Command]:
+def _choice(name: str, text: str) -> Callable[[Callback], Callback]:
     kind = click.Choice(CHOICES[name], case_sensitive=False)
     return click.option(
         f"--{name}", type=kind, default=CHOICES[name][0], show_default=True, help=text
@@ -163,7 +163,7 @@ model_options = stacked(
 )
 
 
-def finder_options(models: Sequence[str], patterns: str) -> Callable[[Command], Command]:
+def finder_options(models: Sequence[str], patterns: str) -> Callable[[Callback], Callback]:
     """What to find with, and the command's defaults for that."""
     return stacked(
         click.option(

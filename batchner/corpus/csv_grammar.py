@@ -51,7 +51,7 @@ class Extent(NamedTuple):
     problem: str | None = None  # why it is a reject
 
 
-def column_names(cells: list[str]) -> tuple[str, ...]:
+def header_names(cells: list[str]) -> tuple[str, ...]:
     """Every column gets a name of its own. Separators at the end of the header make no column."""
     while cells and not cells[-1].strip():
         cells = cells[:-1]
@@ -140,7 +140,7 @@ class Grammar:
 
     def _repeated_header(self, record: str) -> list[str] | None:
         """Its folded names, if they are the header's, as in files that were joined end to end."""
-        spelt = column_names(self.cells(record.removeprefix("\ufeff")))
+        spelt = header_names(self.cells(record.removeprefix("\ufeff")))
         if self.width == 1 and spelt != self.header.names:
             return None  # below `text`, "Text" is a document
         names = list(map(fold, spelt))

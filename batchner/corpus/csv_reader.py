@@ -22,8 +22,8 @@ from batchner.corpus.csv_grammar import (
     Grammar,
     Header,
     Kind,
-    column_names,
     grammar_of,
+    header_names,
 )
 from batchner.corpus.input_file import InputFile
 from batchner.corpus.records import (
@@ -253,7 +253,7 @@ def _as_header(text: str, start: int, delimiters: str, expected: Sequence[str]) 
     if later and all(cell.startswith(" ") for cell in later):
         separator += " "
     cells, _, end = cut(separator)
-    return _HeaderLine(Header(separator, DOUBLED, column_names(cells)), start, end)
+    return _HeaderLine(Header(separator, DOUBLED, header_names(cells)), start, end)
 
 
 def _is_title(lines: Sequence[re.Match[str]], below: _HeaderLine, text: str) -> bool:

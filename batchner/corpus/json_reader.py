@@ -80,12 +80,13 @@ class JsonReader(BlockReader):
     @classmethod
     def survey(cls, file: InputFile, options: ReadOptions, dialect: str) -> Survey:
         with Utf8Stream(file, options.encoding) as stream:
-            scan = _Scan(options, stream.is_seekable)
-            layout, raw_blocks = open_blocks(stream)
+            surveyor = _Surveyor(options, stream.is_seekable)
+            framing, raw_blocks = open_blocks(stream)
             for raw_block in raw_blocks:
-                scan.add(raw_block)
-        packed = pack_schema(pa.schema(scan.fields))
-        return Survey(scan.rows, packed, tuple(scan.blocks), scan.text_paths(), (layout,))
+                surveyor.add(raw_block)
+        packed = pack_schema(pa.schema(surveyor.fields))
+        blocks, paths = tuple(surveyor.blocks), surveyor.text_paths()
+        return Survey(surveyor.rows, packed, blocks, paths, (framing,))
 
     def parse(self, data: bytes, block: Block) -> Chunk:
         if block.regular and self._fields_with_texts:
@@ -182,7 +183,7 @@ def _text_field(path: TextPath) -> pa.Field:
     return pa.field(path[0], kind)
 
 
-class _Scan:
+class _Surveyor:
     """The types and blocks of a file, so far."""
 
     def __init__(self, options: ReadOptions, is_seekable: bool) -> None:

@@ -1,4 +1,4 @@
-"""JSON records one by one, each with its line and its texts, whatever the file's layout."""
+"""JSON records one by one, each with its line and its texts, however the file frames them."""
 
 import codecs
 import json
@@ -68,7 +68,7 @@ def read_json_records(file: InputFile, encoding: str = "utf-8") -> Iterator[Json
 
 
 def open_blocks(stream: Utf8Stream) -> tuple[str, Iterator[RawBlock]]:
-    """The file's layout, told by how it opens, and its raw records."""
+    """How the file frames its records, told by how it opens, and those records."""
     stream.skip_byte_order_mark()
     head = stream.peek(BLOCK_BYTES)
     if _UTF16.match(head):

@@ -83,7 +83,7 @@ class Entities(Product):
     def make(
         self, annotator: "Annotator", chunks: Sequence[Chunk], layout: Layout, on_batch: OnBatch
     ) -> Made:
-        texts, rows = texts_of(chunks)
+        texts, rows = all_texts(chunks)
         found = annotator.annotate_buffer(texts, on_batch, annotator.options.words, rows)
         results = [found.entities] if found.words is None else [found.entities, found.words]
         languages = None
@@ -115,7 +115,7 @@ def with_results(
     return tables
 
 
-def texts_of(chunks: Sequence[Chunk]) -> tuple[pa.Array, np.ndarray]:
+def all_texts(chunks: Sequence[Chunk]) -> tuple[pa.Array, np.ndarray]:
     """All the texts of the chunks, and for each the number of its row among them."""
     firsts = np.cumsum([0, *(len(chunk.table) for chunk in chunks)])
     rows = [chunk.row_texts.rows + first for chunk, first in zip(chunks, firsts, strict=False)]

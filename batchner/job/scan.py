@@ -24,7 +24,7 @@ from batchner.errors import BatchnerError
 from batchner.job.history import History, Sources
 from batchner.job.request import Job
 from batchner.output.contents import Recogniser, wait_for_stamps
-from batchner.output.footer import Content, Settings, Source, digest_of, name_digest_of, release
+from batchner.output.footer import FileContent, Settings, Source, digest_of, name_digest_of, release
 from batchner.output.location import Output
 from batchner.output.state import State
 
@@ -41,7 +41,7 @@ class Input(Struct, frozen=True, omit_defaults=True):
     #: Its path and its name, as the output stores them.
     path: str
     name: str
-    content: Content
+    content: FileContent
     #: By key, the shorter contents that it begins with, and how many of its bytes each takes.
     prefixes: dict[str, int] = {}
     #: Only a file with work left is surveyed.
@@ -106,7 +106,7 @@ class _Memo(Struct, omit_defaults=True):
     """What is known of a file for as long as it keeps its stamp."""
 
     stamp: tuple[int, int]
-    content: Content
+    content: FileContent
     prefixes: dict[str, int] = {}
     survey: Survey | None = None
     #: Stands for the options of that survey.

@@ -14,7 +14,7 @@ from batchner.corpus.input_file import InputFile
 from batchner.corpus.read import errors_naming
 from batchner.corpus.records import BLOCK_BYTES
 from batchner.errors import BatchnerError
-from batchner.output.footer import DIGEST_LENGTH, Content, digest_of
+from batchner.output.footer import DIGEST_LENGTH, FileContent, digest_of
 from batchner.output.state import State
 
 # A head is the longest of these that a file has room for, so unrelated files seldom share one.
@@ -24,7 +24,7 @@ _HEAD_LENGTHS = [1 << power for power in range(48)]
 class Recogniser:
     """Finds, in one pass over a file, which of many known contents it begins with."""
 
-    def __init__(self, known: Iterable[Content], salt: str = "") -> None:
+    def __init__(self, known: Iterable[FileContent], salt: str = "") -> None:
         known = list(known)
         self._salt = salt.encode()
         self._known = {content.digest for content in known}
@@ -33,7 +33,7 @@ class Recogniser:
             self._lengths[content.head].add(content.length)
         self._heads = sorted({*_HEAD_LENGTHS, *(content.head_length for content in known)})
 
-    def read(self, file: InputFile, end: int = sys.maxsize) -> tuple[Content, dict[str, int]]:
+    def read(self, file: InputFile, end: int = sys.maxsize) -> tuple[FileContent, dict[str, int]]:
         """Its content up to `end`, and by digest the length of each known one that this is or
         begins with."""
         with errors_naming(file), file.open() as stream:
@@ -41,11 +41,11 @@ class Recogniser:
 
     def read_stream(
         self, stream: pa.NativeFile, file: InputFile, end: int = sys.maxsize
-    ) -> tuple[Content, dict[str, int]]:
+    ) -> tuple[FileContent, dict[str, int]]:
         digests = self._digests(stream, file.size, end)
         length = max(digests)
         head_length = 2 ** length.bit_length() // 2  # the greatest power of two that fits
-        content = Content(digests[length], length, digests[head_length], head_length)
+        content = FileContent(digests[length], length, digests[head_length], head_length)
         lengths = digests if file.is_appendable else [length]
         return content, {digests[each]: each for each in lengths if digests[each] in self._known}
 
@@ -89,7 +89,7 @@ def files_digest(files: Sequence[InputFile], state: State) -> str:
     return digest_of("".join(known[stamp] for stamp in stamps))
 
 
-def check_content(file: InputFile, content: Content, salt: str) -> None:
+def check_content(file: InputFile, content: FileContent, salt: str) -> None:
     """Fail unless the file still begins with the bytes that it had when it was listed."""
     if file.is_unchanged():
         return

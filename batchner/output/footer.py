@@ -71,7 +71,7 @@ class Layout(Struct, frozen=True):
         return next(exact, None) or next(same_text, None) or next(same_name, None)
 
 
-class Content(Struct, frozen=True, omit_defaults=True):
+class FileContent(Struct, frozen=True, omit_defaults=True):
     """What a file held, after decompression."""
 
     digest: str
@@ -97,7 +97,7 @@ class Source(Struct, frozen=True, omit_defaults=True):
     path: str
     #: The file's stored size and its time, which spare later runs from reading it.
     stamp: tuple[int, int]
-    content: Content
+    content: FileContent
     rows: int
     #: The id of the source that it was found to begin with, which has the earlier records.
     base: str | None = None
@@ -306,7 +306,7 @@ def digest_of(text: str) -> str:
 
 
 def name_digest_of(partition: str, name: str, salt: str = "") -> str:
-    """For `Content.name_digest`."""
+    """For `FileContent.name_digest`."""
     return digest_of(f"{salt}{partition} {name}")[:16] if partition or name else ""
 
 

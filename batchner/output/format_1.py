@@ -32,7 +32,7 @@ from batchner.output.footer import (
     ENTITIES,
     WORDS,
     Column,
-    Content,
+    FileContent,
     Footer,
     Layout,
     Model,
@@ -272,7 +272,7 @@ class _Comparison:
             for source in filter(self._has_rows_of, candidates.get(first_row, ())):
                 self._contents[source.content.digest] = self._content_as_long_as(source)
 
-    def _content_as_long_as(self, source: Source) -> Content:
+    def _content_as_long_as(self, source: Source) -> FileContent:
         """What the file held before it gained more records than the source has."""
         found = self._survey_as(source)
         if found.rows <= source.rows:
@@ -418,7 +418,7 @@ def _awaited(
     first_free = max((source.number for source in sources), default=0) + 1
     for number, (lineage, rows) in enumerate(listed.items(), first_free):
         # No file holds this content, so it serves `status` and the next run forgets it.
-        counted = Source(lineage, number, "", "", (0, 0), Content(lineage, 0, "", 0), rows)
+        counted = Source(lineage, number, "", "", (0, 0), FileContent(lineage, 0, "", 0), rows)
         if begun := latest.get(lineage):
             if begun.rows < rows:
                 yield structs.replace(counted, base=begun.id, first_row=begun.rows)
@@ -477,7 +477,7 @@ def _settings(text: str) -> Settings:
 def _segment(stored: dict[str, Any], settings: Settings) -> Segment:
     old, start, stop = stored["source"], stored["start"], stored["stop"]
     file = _file_named(old["name"])
-    content = Content(
+    content = FileContent(
         old["digest"],
         old["size"],
         old["head"],

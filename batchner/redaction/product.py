@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from batchner.corpus.records import Chunk
 from batchner.errors import UsageError
-from batchner.job.product import Made, Product, texts_of
+from batchner.job.product import Made, Product, all_texts
 from batchner.options import Options
 from batchner.output.footer import Column, Layout
 from batchner.progress import OnBatch
@@ -53,7 +53,7 @@ class Redaction(Product):
         if _key_check(self.options) != self.key_check:
             raise UsageError(f"A worker has another {KEY_VARIABLE} than the job. Give all one key.")
         redactor = Redactor.of(annotator, self.options, self.options.key())
-        texts, rows = texts_of(chunks)
+        texts, rows = all_texts(chunks)
         captions = [name for chunk in chunks for name in captions_of(chunk.row_texts)]
         hidden, counts = redactor.hide(texts, rows, on_batch, captions)
         redacted = redactor.texts_of(hidden, texts)

@@ -13,7 +13,7 @@ from batchner.job.request import Job
 from batchner.job.scan import Input, Scan
 from batchner.job.settings import outdated
 from batchner.job.shards import assign
-from batchner.output.footer import Content, Footer, Part, Settings
+from batchner.output.footer import FileContent, Footer, Part, Settings
 from batchner.output.state import Manifest
 
 
@@ -25,7 +25,7 @@ def file(name, records, *prefixes, columns=("text",), groups=(0,)):
         InputFile(name, name, len(records), 0, name.split(".")[1]),
         name,
         name,
-        Content(records, len(records), "", 0),
+        FileContent(records, len(records), "", 0),
         {prefix: len(prefix) for prefix in prefixes},
         survey,
         {prefix: len(prefix) for prefix in prefixes},

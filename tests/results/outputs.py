@@ -8,7 +8,7 @@ from batchner.columns import SPANS
 from batchner.output.footer import (
     ENTITIES,
     Column,
-    Content,
+    FileContent,
     Footer,
     Layout,
     Model,
@@ -96,7 +96,7 @@ def write_parts(path, parts, name):
     settings = Settings(asked, (Model(name, None, None),), types=("LOC", "MISC", "PER"))
     output, start = Output(str(path)), 0
     rows = sum(len(entities) for _, entities in parts)
-    source = Source("a1", 0, name, name, (0, 0), Content("d", 0, "d", 0), rows)
+    source = Source("a1", 0, name, name, (0, 0), FileContent("d", 0, "d", 0), rows)
     with output.writing([], list):
         for inputs, entities in parts:
             segment = Segment(source, start, start + len(entities), settings)

@@ -106,8 +106,8 @@ def read_conll(
     if not any(line.is_plain for line in lines):
         return []
     lines = _without_title(lines)
-    layout = _Layout(lines, path, options, notes)
-    return list(examples_of(list(_sentences(lines, path, layout)), options.strict))
+    roles = _Roles(lines, path, options, notes)
+    return list(examples_of(list(_sentences(lines, path, roles)), options.strict))
 
 
 def _without_title(lines: Sequence[Line]) -> Sequence[Line]:
@@ -118,7 +118,7 @@ def _without_title(lines: Sequence[Line]) -> Sequence[Line]:
     return [line for line in lines if line.number >= first.number or not line.is_plain]
 
 
-class _Layout:
+class _Roles:
     """Which column holds what, judged by the lines that are certainly words."""
 
     def __init__(
@@ -238,18 +238,18 @@ def _are_entity_tags(column: Sequence[str]) -> bool:
     return are_tags(column) and "B-NP" not in column and "I-NP" not in column
 
 
-def _sentences(lines: Sequence[Line], path: str, layout: _Layout) -> Iterator[Sentence]:
+def _sentences(lines: Sequence[Line], path: str, roles: _Roles) -> Iterator[Sentence]:
     current: Sentence | None = None
     text = document = None
     sentence_name = ""
     for line in [*lines, Line(0, "", [])]:
         cells, place = line.cells, f"{path}:{line.number}"
         # A spreadsheet's blank row may still have its number.
-        if len(cells) == layout.width and not (cells[layout.word] or cells[layout.tag]):
+        if len(cells) == roles.width and not (cells[roles.word] or cells[roles.tag]):
             cells = []
         opens_document = _NEW_DOCUMENT.match(line.text.lstrip())
-        is_word = bool(cells) and not opens_document and _is_word(line, layout, place)
-        name = " ".join(cells[index] for index in layout.sentence).strip() if is_word else ""
+        is_word = bool(cells) and not opens_document and _is_word(line, roles, place)
+        name = " ".join(cells[index] for index in roles.sentence).strip() if is_word else ""
         if current and (opens_document or not cells or name not in ("", sentence_name)):
             yield current
             current = text = None
@@ -258,30 +258,30 @@ def _sentences(lines: Sequence[Line], path: str, layout: _Layout) -> Iterator[Se
             document = place
         elif is_word:
             current = current or Sentence([], [], place, text, document)
-            current.words.append(cells[layout.word] or " ")  # an editor may have trimmed it
-            current.tags.append(cells[layout.tag])
+            current.words.append(cells[roles.word] or " ")  # an editor may have trimmed it
+            current.tags.append(cells[roles.tag])
         elif match := _RAW_TEXT.match(line.text):
             text = match[1].strip()
 
 
-def _is_word(line: Line, layout: _Layout, place: str) -> bool:
+def _is_word(line: Line, roles: _Roles, place: str) -> bool:
     cells = line.cells
-    if cells == layout.header or _is_comment(cells, layout):
+    if cells == roles.header or _is_comment(cells, roles):
         return False
-    if layout.is_numbered and cells[0][:1].isdigit() and not cells[0].isdigit():
+    if roles.is_numbered and cells[0][:1].isdigit() and not cells[0].isdigit():
         return False  # "1-2" repeats the words below it
-    is_short = len(cells) <= max(layout.word, layout.tag, *layout.sentence)
-    if is_short or (len(cells) > layout.width and "\t" not in line.text):
+    is_short = len(cells) <= max(roles.word, roles.tag, *roles.sentence)
+    if is_short or (len(cells) > roles.width and "\t" not in line.text):
         raise UsageError(
             f"{place}: {line.text.strip()!r} has {len(cells)} columns, and most lines have "
-            f"{layout.width}. Give each word its tag, and start a comment with #."
+            f"{roles.width}. Give each word its tag, and start a comment with #."
         )
     return True
 
 
-def _is_comment(cells: list[str], layout: _Layout) -> bool:
+def _is_comment(cells: list[str], roles: _Roles) -> bool:
     if not cells[0].startswith("#"):
         return False
-    if layout.word or len(cells) != layout.width:
+    if roles.word or len(cells) != roles.width:
         return True
-    return not (is_tag(cells[layout.tag]) or cells[layout.tag] in layout.tags)
+    return not (is_tag(cells[roles.tag]) or cells[roles.tag] in roles.tags)
