@@ -3,7 +3,7 @@
 import heapq
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain, compress
@@ -115,7 +115,7 @@ class Array(Team):
     def __init__(self, job: Job, output: Output, shard: Shard) -> None:
         self._job, self._output, self._shard = job, output, shard
         self._board = Board(job, output)
-        #: The id of a plan that counts on a part that has been lost since.
+        #: The id of a plan that has lost its tasks, or a part that it counts on.
         self._broken: str | None = None
 
     def start(self, open_job: Step) -> Share:
@@ -125,7 +125,7 @@ class Array(Team):
                     self._open(open_job)
             stored = self._board.share(self._posted, self._shard)
             written = set(self._board.store.names())
-            if stored.counted_on <= written:
+            if stored and stored.counted_on <= written:
                 share = self._left_to_do(stored, written)
                 self._to_write, self._has_tasks = stored.to_write, bool(share.tasks)
                 return share
@@ -282,9 +282,12 @@ class Board:
         has_same_files = posted.listed is None or posted.listed == self._digest(self._own_listing)
         return has_same_files and posted.shape == self._shape
 
-    def share(self, posted: PostedPlan, shard: Shard) -> StoredShare:
-        with self._folder.open(f"{posted.id}.parquet") as stream:
+    def share(self, posted: PostedPlan, shard: Shard) -> StoredShare | None:
+        """None if the table of tasks is lost or damaged."""
+        name = f"{posted.id}.parquet"
+        with suppress(FileNotFoundError, pa.ArrowInvalid), self._folder.open(name) as stream:
             return _read_share(stream, shard)
+        return None
 
     def readable(self, task: Task) -> Task:
         """A task of a share, with the real paths of its files."""

@@ -173,8 +173,11 @@ class Rejects:
         self.folder.write(f"{name}.jsonl", b"".join(encode(entry) + b"\n" for entry in entries))
 
     def index(self, segment: Segment) -> list[RejectEntry]:
+        """Like a note, it is empty if it is missing or damaged."""
         text = self.folder.read(f"{_reject_file(segment)}.jsonl") if segment.rejected else None
-        return [decode(line, RejectEntry) for line in (text or b"").splitlines()]
+        with suppress(msgspec.MsgspecError):
+            return [decode(line, RejectEntry) for line in (text or b"").splitlines()]
+        return []
 
     def missing(self, segments: Iterable[Segment]) -> list[Segment]:
         names = set(self.folder.names())

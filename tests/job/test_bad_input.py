@@ -52,6 +52,13 @@ def test_the_first_reject_of_each_file_is_named(annotate, with_rejects):
     assert "b.jsonl, line 2" in message
 
 
+def test_a_damaged_list_of_rejects_does_not_stop_status(annotate, cli):
+    append("in/a.jsonl", lines(0, 2) + b"bad\n")
+    annotate(*RULES, "--max-rejects", 1)
+    append(next(Path("out.batchner/rejects").glob("*.jsonl")), b"looked at\n")
+    assert cli("status", "out", "--json").json["rejected"] == 1
+
+
 def test_a_truncated_file_fails_alone_until_it_is_whole(annotate):
     whole = gzip.compress(lines(0, 50))
     append("in/b.jsonl", lines(50, 52))

@@ -283,6 +283,15 @@ def test_an_unfinished_array_makes_up_an_older_part_that_was_lost(annotate, arra
     assert ids() == list(range(100, 116))
 
 
+@pytest.mark.parametrize("harm", [Path.unlink, partial(Path.write_bytes, data=b"PAR1")])
+def test_a_plan_that_has_lost_its_tasks_is_made_again(array, harm):
+    append("in/a.jsonl", lines(0, 12))
+    array(2, *RULES, only=[1])
+    harm(next(Path("out.batchner/plans").glob("*.parquet")))
+    array(2, *RULES, only=[0])
+    assert (ids(), is_complete()) == (list(range(12)), True)
+
+
 def test_shards_share_out_documents_and_a_mailbox_that_grows(annotate, array):
     def message(number):
         return f"From x Mon Jan  4 10:00:00 2027\nSubject: {number}\n\nLyon {number}\n\n".encode()
