@@ -10,7 +10,7 @@ from batchner.decode.pooling import Pooling
 from batchner.decode.viterbi import join_neighbours, likeliest_tags
 from batchner.ragged import mask_of, union
 from batchner.text.characters import UNSPACED, Characters
-from batchner.text.preprocessor import Prepared
+from batchner.text.preprocessor import Preprocessed
 from batchner.text.spans import Spans
 from batchner.text.tokens import Tokens
 from batchner.text.words import SUBWORD, WORD
@@ -38,7 +38,7 @@ class Decoder:
         return replace(self, pooling=replace(self.pooling, aggregation="first"))
 
     def __call__(
-        self, text: Prepared, tokens: Tokens, logits: np.ndarray, words: bool = False
+        self, text: Preprocessed, tokens: Tokens, logits: np.ndarray, words: bool = False
     ) -> tuple[Spans, Spans | None]:
         """The entities and, if asked for, the tagged words."""
         tags = self.pooling.tags
@@ -68,7 +68,7 @@ class Decoder:
         return entities, text.view.to_stored(self._as_words(text, tokens, units))
 
     def _tagged_units(
-        self, text: Prepared, tokens: Tokens, logits: np.ndarray
+        self, text: Preprocessed, tokens: Tokens, logits: np.ndarray
     ) -> tuple[Spans, np.ndarray, np.ndarray]:
         """The units that are not blank, which of them open a span, and where each text's begin."""
         tags, view = self.pooling.tags, text.view
@@ -96,7 +96,7 @@ class Decoder:
         spans.labels[moved] = tags.as_last[spans.labels[moved]]
         return spans, opens_inked, np.searchsorted(inked, units.text_offsets)
 
-    def _as_words(self, text: Prepared, tokens: Tokens, units: Spans) -> Spans:
+    def _as_words(self, text: Preprocessed, tokens: Tokens, units: Spans) -> Spans:
         """A unit may hold several tokens, and in Chinese or Thai a token several words."""
         tags = self.pooling.tags
         if self.pooling.aggregation == "token":

@@ -7,7 +7,7 @@ import numpy as np
 from batchner.ragged import run_ends
 from batchner.tags import TagSet
 from batchner.text.characters import CAPITAL, LETTER, Characters, classes_of, is_hangul
-from batchner.text.preprocessor import Prepared
+from batchner.text.preprocessor import Preprocessed
 from batchner.text.tokens import Tokens
 from batchner.text.words import HYPHENS, JOINT, SUBWORD, WORD
 
@@ -36,7 +36,7 @@ class Pooling:
     def _ties_letters(self) -> bool:
         return self.aggregation == "token" and self.prefers_words and not self.tags.marks_ends
 
-    def tokens_needed(self, text: Prepared) -> np.ndarray:
+    def tokens_needed(self, text: Preprocessed) -> np.ndarray:
         """The tokens whose logits it reads; call it with `tokens.merged` of these, or of more."""
         tokens = text.tokens
         if self.aggregation != "first" or self._reads_last_token:
@@ -47,7 +47,7 @@ class Pooling:
         return np.flatnonzero(is_needed)
 
     def __call__(
-        self, text: Prepared, tokens: Tokens, logits: np.ndarray
+        self, text: Preprocessed, tokens: Tokens, logits: np.ndarray
     ) -> tuple[Tokens, np.ndarray]:
         """The units, and each one's log-probability for every label."""
         if self.aggregation == "token":
@@ -89,7 +89,7 @@ class Pooling:
             begins[inner] = _chance_of_an_edge(before, after, self.tags) > _SURE_OF_AN_EDGE
         return np.flatnonzero(begins)
 
-    def _word_firsts(self, text: Prepared, tokens: Tokens, logits: np.ndarray) -> np.ndarray:
+    def _word_firsts(self, text: Preprocessed, tokens: Tokens, logits: np.ndarray) -> np.ndarray:
         """Where words begin. One splits at a joint if joining would hide a name: "anti-|Trump"."""
         begins = tokens.boundaries == WORD
         joints = np.flatnonzero(tokens.boundaries == JOINT)
@@ -109,7 +109,7 @@ class Pooling:
         return np.flatnonzero(begins)
 
     def _parted_joints(
-        self, text: Prepared, tokens: Tokens, logits: np.ndarray, joints: np.ndarray
+        self, text: Preprocessed, tokens: Tokens, logits: np.ndarray, joints: np.ndarray
     ) -> np.ndarray:
         """Those after a name and punctuation outside it, where the model is sure what follows."""
         tags, joiners = self.tags, joints - 1

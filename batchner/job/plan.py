@@ -327,6 +327,11 @@ def _settle_layout(
             f"--keep-columns names {', '.join(absent)}, but no input has such a column. Check the "
             "spelling."
         )
+    if inputs and not conflicts and not layout.schema.names:
+        raise UsageError(
+            "No input has a string for --text-column '*', so there is nothing to write. Check the "
+            "inputs, or name a column in --keep-columns."
+        )
     return layout, {
         inputs[at].path: UsageError(f"{inputs[at].file.path}: {reason}")
         for at, reason in conflicts.items()

@@ -76,7 +76,7 @@ class HeldBack:
     def __init__(self, documents: list[str], exact: Tagger) -> None:
         self._decoder = exact.decoder()
         characters = Characters.of(pa.array(documents, pa.large_string()))
-        self.work = exact.prepare(characters, [self._decoder])
+        self.work = exact.workload(characters, [self._decoder])
         self.logits = exact.network.score(self.work)
 
     def counts(self, logits: np.ndarray) -> Counter[str]:

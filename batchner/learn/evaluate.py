@@ -5,20 +5,20 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from itertools import compress, islice, product
+from itertools import compress, product
 
 import numpy as np
 
 from batchner.annotator.annotator import Annotator
 from batchner.errors import UsageError
-from batchner.learn.flat_examples import FlatExamples, texts_of
+from batchner.learn.flat_examples import FlatExamples, example_texts
 from batchner.learn.gold.examples import Example, Notes, Span, types_of
 from batchner.learn.scores import Mistake, Score, find_mistakes, score, word_accuracy
-from batchner.options import CHOICES, Options
+from batchner.options import BUFFER_BYTES, CHOICES, Options
 from batchner.printable import counted
 from batchner.progress import Progress
 from batchner.text.language import unread_of, unread_warning
-from batchner.text.pieces import split_into_buffers
+from batchner.text.pieces import buffers_of_documents
 from batchner.text.words import find_words
 
 
@@ -149,7 +149,7 @@ def _predict(
     annotator: Annotator, examples: Sequence[Example], variants: list[Options], strict: bool
 ) -> _Predicted:
     """One pass of each model over its examples, decoded in its own way and then as `variants`."""
-    routes = annotator.route(texts_of(examples))
+    routes = annotator.route(example_texts(examples))
     progress = Progress(sum(len(example.text) for example in examples), len(examples))
 
     def work(numbers: list[int], check: Callable[[], None]) -> _Predicted:
@@ -203,6 +203,6 @@ def _buffers(examples: Sequence[Example], readers: np.ndarray) -> Iterator[list[
     for number, (example, its_readers) in enumerate(zip(examples, readers.tolist(), strict=True)):
         groups[example.words is None, *its_readers].append(number)
     for numbers in groups.values():
-        rest = iter(numbers)
-        for texts in split_into_buffers(texts_of([examples[number] for number in numbers])):
-            yield list(islice(rest, len(texts)))
+        texts = example_texts([examples[number] for number in numbers])
+        for buffer in buffers_of_documents(texts, np.array(numbers), BUFFER_BYTES):
+            yield numbers[buffer]

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from batchner.learn.gold.examples import Example, Span
 from batchner.text.characters import Characters
-from batchner.text.preprocessor import Prepared
+from batchner.text.preprocessor import Preprocessed
 from batchner.text.spans import Spans
 from batchner.text.words import JOINT, SUBWORD, WORD, Words
 
@@ -21,7 +21,7 @@ class FlatExamples:
 
     @classmethod
     def of(cls, examples: Sequence[Example]) -> "FlatExamples":
-        return cls(examples, Characters.of(texts_of(examples)))
+        return cls(examples, Characters.of(example_texts(examples)))
 
     def given_words(self) -> Words | None:
         """The gold's own words, if all examples have them."""
@@ -33,7 +33,7 @@ class FlatExamples:
     def span_edges(self) -> tuple[np.ndarray, np.ndarray]:
         return self._edges([[span[:2] for span in example.spans] for example in self.examples])
 
-    def cuts_a_unit(self, text: Prepared, aggregation: str) -> np.ndarray:
+    def cuts_a_unit(self, text: Preprocessed, aggregation: str) -> np.ndarray:
         """For each gold span, whether whole words, or tokens under "token", cannot give it."""
         starts, ends = map(text.view.from_stored, self.span_edges())
         tokens = text.tokens
@@ -43,7 +43,7 @@ class FlatExamples:
         unit_ends = np.append(text.words.ends, tokens.starts[tokens.boundaries >= least_end])
         return ~(np.isin(starts, unit_starts) & np.isin(ends, unit_ends))
 
-    def cut_units(self, text: Prepared, aggregation: str) -> list[str]:
+    def cut_units(self, text: Preprocessed, aggregation: str) -> list[str]:
         """The place and text of each gold span that `cuts_a_unit`."""
         owned = ((example, span) for example in self.examples for span in example.spans)
         return [
@@ -72,5 +72,5 @@ class FlatExamples:
         return edges[:, 0] + origins, edges[:, 1] + origins
 
 
-def texts_of(examples: Sequence[Example]) -> pa.Array:
+def example_texts(examples: Sequence[Example]) -> pa.Array:
     return pa.array([example.text for example in examples], pa.large_string())

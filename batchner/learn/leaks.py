@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from batchner.errors import UsageError
-from batchner.learn.flat_examples import texts_of
+from batchner.learn.flat_examples import example_texts
 from batchner.learn.gold.examples import Example, Span, types_of
 from batchner.learn.scores import context_of
 from batchner.model.locate import is_gliner, locate
@@ -81,7 +81,7 @@ def evaluate_redaction(
         return redactor.spans_of(found, texts), counts
 
     with closing(Progress(sum(len(each.text) for each in examples), len(examples))) as progress:
-        results = redactor.annotator.map_texts(work, texts_of(examples))
+        results = redactor.annotator.map_texts(work, example_texts(examples))
     hidden = [
         [Span(each["start"], each["end"], each["label"]) for each in spans]
         for buffer, _ in results

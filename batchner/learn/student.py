@@ -117,7 +117,7 @@ def narrow(stock: Any, share: float, sample: list[np.ndarray]) -> None:
 
 def soft_targets(documents: list[str], teacher: Tagger) -> TrainingWindows:
     """The teacher's probabilities for every token, with most weight on those that are hard."""
-    work = teacher.prepare(Characters.of(pa.array(documents, pa.large_string())))
+    work = teacher.workload(Characters.of(pa.array(documents, pa.large_string())))
     with closing(Progress(1, len(documents))) as progress:
         logits = teacher.network.score(
             work, lambda tokens, share: progress.advance(share, share * len(documents), tokens)

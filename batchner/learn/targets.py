@@ -11,7 +11,7 @@ from batchner.learn.flat_examples import FlatExamples
 from batchner.learn.gold.examples import Example
 from batchner.model.batches import frame
 from batchner.ragged import ranges
-from batchner.text.preprocessor import Prepared, Preprocessor
+from batchner.text.preprocessor import Preprocessed, Preprocessor
 from batchner.text.spans import Spans
 from batchner.text.tokens import Tokenizer
 from batchner.text.view import CLEANING, clean
@@ -123,7 +123,7 @@ def labels_for(types: Sequence[str]) -> list[str]:
 
 
 def token_labels(
-    flat: FlatExamples, text: Prepared, labels: Sequence[str], aggregation: str
+    flat: FlatExamples, text: Preprocessed, labels: Sequence[str], aggregation: str
 ) -> np.ndarray:
     """B- on a span's first token and I- on all its others, so no part of a name is taught as O.
 
@@ -150,7 +150,7 @@ def token_labels(
 
 
 def training_windows(
-    tokenizer: Tokenizer, text: Prepared, targets: np.ndarray, aggregation: str
+    tokenizer: Tokenizer, text: Preprocessed, targets: np.ndarray, aggregation: str
 ) -> TrainingWindows:
     """`targets` has a label id or a row of probabilities for each token. Each counts once."""
     tokens, windows = text.tokens, text.windows
@@ -177,5 +177,5 @@ def windows_of(
     return training_windows(tokenizer, text, targets, record.aggregation)
 
 
-def _speaks_for_a_unit(text: Prepared, aggregation: str) -> np.ndarray:
+def _speaks_for_a_unit(text: Preprocessed, aggregation: str) -> np.ndarray:
     return text.tokens.boundaries >= (SUBWORD if aggregation == "token" else JOINT)

@@ -69,7 +69,7 @@ def values_to_hide(
     return values
 
 
-def pieces_of(
+def replaced_pieces(
     values: Spans, content: Content, is_spared: np.ndarray | bool = False
 ) -> tuple[Spans, np.ndarray]:
     """What is replaced of the values, in stored order, and the value that each piece is of."""

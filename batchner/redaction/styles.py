@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from batchner.finders.names import PERSON, TITLES, with_names
 from batchner.ragged import mask_of
 from batchner.redaction.content import Content, Role, covered_by
-from batchner.redaction.hiding import pieces_of
+from batchner.redaction.hiding import replaced_pieces
 from batchner.redaction.options import token_of
 from batchner.redaction.recurrence import forms_of, is_person
 from batchner.text.characters import MARK, UNSPACED, Characters
@@ -60,14 +60,16 @@ class Hidden:
             tokens = [f"[{label}_{token_of(value, key)}]" for label, value in values]
             new = pa.array(tokens, pa.string()).take(owners)
         else:
-            pieces, owners = pieces_of(self.values, self.content, self._between_words_of_names())
+            pieces, owners = replaced_pieces(
+                self.values, self.content, self._between_words_of_names()
+            )
             new = pa.array(self._surrogates(pieces, owners, key), pa.string())
         new = self._with_numbers_quoted(pieces, new, keeps_length=style == "mask")
         return _replaced(self.content.stored, self.content.as_stored(pieces), new, is_null)
 
     @cached_property
     def _pieces(self) -> tuple[Spans, np.ndarray]:
-        return pieces_of(self.values, self.content)
+        return replaced_pieces(self.values, self.content)
 
     @cached_property
     def _labels(self) -> list[str]:

@@ -10,17 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from batchner.options import BUFFER_BYTES
 from batchner.text.characters import Characters
 from batchner.text.markup import past_markup
 
 PIECE_CHARACTERS = 128 << 10
 # Where a cut does least harm, best first.
 _SEAMS = ("\n\n", "\n\r\n", "</p>", ".\n", ". ", "。", "\n", " ")
-
-
-def split_into_buffers(texts: pa.Array, size: int = BUFFER_BYTES) -> Iterator[pa.Array]:
-    return (texts[rows] for rows in _runs_of_size(_sizes(texts), size))
 
 
 def buffers_of_documents(texts: pa.Array, documents: np.ndarray, size: int) -> list[slice]:

@@ -18,7 +18,7 @@ _RAW_CLEANING = ("breaks", "entities")
 
 
 @dataclass(frozen=True)
-class Prepared:
+class Preprocessed:
     """Positions are those of the `view`."""
 
     view: View
@@ -42,7 +42,7 @@ class Preprocessor:
     #: None for windows of whole sentences.
     overlap: int | None
 
-    def __call__(self, stored: Characters, given: Words | None = None) -> Prepared:
+    def __call__(self, stored: Characters, given: Words | None = None) -> Preprocessed:
         """Words that are `given` are read as they stand: not cleaned, and not cut otherwise."""
         steps = () if given else self.cleaning
         if self.reading == "raw":
@@ -60,7 +60,7 @@ class Preprocessor:
             windows = sentence_windows(tokens, view.sentences, room, overlap)
         else:
             windows = sliding_windows(tokens, room, overlap)
-        return Prepared(view, words, tokens, windows, steps, is_presplit=given is not None)
+        return Preprocessed(view, words, tokens, windows, steps, is_presplit=given is not None)
 
     def _words(self, characters: Characters) -> Words:
         rule = self.word_rule

@@ -66,7 +66,7 @@ def _workloads(bench: Bench) -> Iterator[tuple[str, Network, list[Batch]]]:
         network = tagger.network
         for kind in KINDS:
             texts = Characters.of(pa.array(make_texts(bench.sentences(), kind, tokens)))
-            work = tagger.prepare(texts, [tagger.decoder(tagger.options)])
+            work = tagger.workload(texts, [tagger.decoder(tagger.options)])
             yield f"{kind}, {precision}", network, list(work.batch.split(network.runner.budget))
 
 

@@ -290,6 +290,12 @@ def test_the_name_of_a_column_is_a_cue(redact):
     assert rows() == [{"dob": "[DATE]", "password": "[SECRET]", "note": "fine"}]
 
 
+def test_rows_with_no_column_to_write_are_refused(redact):
+    write("a.jsonl", {"amount": 7})
+    assert "No input has a string" in redact("--text-column", "*", code=2).stderr
+    assert not list(Path("out").glob("*.parquet"))
+
+
 def test_the_audit_has_the_original_texts_with_what_was_hidden(cli, redact):
     write("a.jsonl", {"text": f"<b>Zelda</b> Quimby, {EMAIL}"})
     redact("--audit", "audit")

@@ -15,7 +15,7 @@ from batchner.options import BUFFER_BYTES, ModelDefaults, Options
 from batchner.progress import OnBatch
 from batchner.text.characters import Characters
 from batchner.text.pieces import portions_of
-from batchner.text.preprocessor import Prepared, Preprocessor
+from batchner.text.preprocessor import Preprocessed, Preprocessor
 from batchner.text.spans import Spans
 
 #: The characters read at once. A CPU's batches are full with less text than a GPU's.
@@ -93,7 +93,7 @@ class ModelFinder(ABC):
     @abstractmethod
     def find_each(
         self,
-        text: Prepared,
+        text: Preprocessed,
         on_batch: OnBatch,
         words: bool,
         variants: Sequence[Options] = (),
@@ -102,7 +102,7 @@ class ModelFinder(ABC):
     ) -> list[Findings]:
         """One pass of the model, decoded in its own way and then as each of the `variants`."""
 
-    def counting(self, text: Prepared, on_batch: OnBatch) -> tuple[Counter[str], OnBatch]:
+    def counting(self, text: Preprocessed, on_batch: OnBatch) -> tuple[Counter[str], OnBatch]:
         """The counts for a text, and an `on_batch` that adds the computed tokens to them."""
         counts = Counter(source_tokens=len(text.tokens))
 

@@ -23,7 +23,7 @@ from batchner.options import LOSSY_PRECISIONS, ModelDefaults, Options
 from batchner.progress import OnBatch
 from batchner.ragged import mask_of, offsets_of, ranges, union
 from batchner.text.characters import INVISIBLE, SPACE, Characters
-from batchner.text.preprocessor import Prepared, Preprocessor
+from batchner.text.preprocessor import Preprocessed, Preprocessor
 from batchner.text.spans import Spans
 from batchner.text.windows import Windows
 from batchner.text.words import WORD, Words
@@ -110,7 +110,7 @@ class GlinerFinder(ModelFinder):
 
     def find_each(
         self,
-        text: Prepared,
+        text: Preprocessed,
         on_batch: OnBatch,
         words: bool,
         variants: Sequence[Options] = (),
@@ -125,7 +125,7 @@ class GlinerFinder(ModelFinder):
         return [Findings(text.view.to_stored(entities), None, counts)] * (1 + len(variants))
 
     def _candidates(
-        self, text: Prepared, prompt: _Prompt, leaning: Leaning, on_batch: OnBatch
+        self, text: Preprocessed, prompt: _Prompt, leaning: Leaning, on_batch: OnBatch
     ) -> Spans:
         """The spans that score enough, each from the window that owns its first word."""
         # The head reads every word of a window, so those that windows share are repeated.
@@ -199,7 +199,7 @@ def _find_words(characters: Characters) -> Words:
     return Words.given(characters, starts[is_inked], ends[is_inked])
 
 
-def _parted_at_breaks(spans: Spans, text: Prepared) -> Spans:
+def _parted_at_breaks(spans: Spans, text: Preprocessed) -> Spans:
     """As a tagger's are. Each part keeps the type and the score."""
     if not len(spans):
         return spans

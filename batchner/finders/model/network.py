@@ -15,16 +15,16 @@ from batchner.model.runner import COMPILED, Runner
 from batchner.options import ModelDefaults
 from batchner.progress import OnBatch
 from batchner.ragged import ranges
-from batchner.text.preprocessor import Prepared
+from batchner.text.preprocessor import Preprocessed
 from batchner.text.tokens import Tokenizer, Tokens
 from batchner.text.windows import Windows
 
 
 @dataclass(frozen=True)
 class Workload:
-    """Prepared texts as one batch, with the way from its logits back to their tokens."""
+    """Preprocessed texts as one batch, with the way from its logits back to their tokens."""
 
-    text: Prepared
+    text: Preprocessed
     #: The tokens whose logits are needed, and the same stretched over those that are not.
     wanted: np.ndarray
     tokens: Tokens
@@ -33,7 +33,7 @@ class Workload:
     rows: np.ndarray
 
     @classmethod
-    def of(cls, text: Prepared, wanted: np.ndarray, tokenizer: Tokenizer) -> "Workload":
+    def of(cls, text: Preprocessed, wanted: np.ndarray, tokenizer: Tokenizer) -> "Workload":
         batch, rows = pack(
             text.tokens.ids, text.windows, wanted, tokenizer.prefix, tokenizer.suffix
         )
@@ -41,7 +41,7 @@ class Workload:
 
     @classmethod
     def serving(
-        cls, text: Prepared, decoders: Sequence[Decoder], tokenizer: Tokenizer
+        cls, text: Preprocessed, decoders: Sequence[Decoder], tokenizer: Tokenizer
     ) -> "Workload":
         """With the logits that each of the `decoders` reads; without any, those of all tokens."""
         needs = [decoder.pooling.tokens_needed(text) for decoder in decoders]

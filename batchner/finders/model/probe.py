@@ -17,7 +17,7 @@ from batchner.options import ModelDefaults
 from batchner.ragged import mask_of
 from batchner.tags import TagSet, possible_schemes
 from batchner.text.characters import Characters
-from batchner.text.preprocessor import Prepared, Preprocessor
+from batchner.text.preprocessor import Preprocessed, Preprocessor
 from batchner.text.tokens import Tokenizer, Tokens
 from batchner.text.view import CLEANING
 from batchner.text.words import DEFAULT_WORD_RULE, JOINT, SUBWORD, WORD
@@ -62,7 +62,7 @@ def _sample_texts(tokenizer: Tokenizer) -> list[str]:
     return [*_PLAIN_NAMES, " ".join(words)]
 
 
-def _read_plainly(checkpoint: Checkpoint, texts: Sequence[str]) -> Prepared:
+def _read_plainly(checkpoint: Checkpoint, texts: Sequence[str]) -> Preprocessed:
     window = checkpoint.window(SENTENCE_WINDOW)
     read = Preprocessor(checkpoint.tokenizer, "words", checkpoint.word_rule, (), window, overlap=0)
     return read(Characters.of(pa.array(texts)))

@@ -11,7 +11,7 @@ from batchner.decode.decoder import Decoder
 from batchner.finders.model.network import Network, Workload
 from batchner.progress import OnBatch
 from batchner.ragged import offsets_of
-from batchner.text.preprocessor import Prepared
+from batchner.text.preprocessor import Preprocessed
 from batchner.text.tokens import Tokens
 from batchner.text.windows import Windows
 
@@ -56,7 +56,7 @@ class SpotCheck:
 
 
 def compare(
-    decoder: Decoder, text: Prepared, tokens: Tokens, logits: np.ndarray, exact: np.ndarray
+    decoder: Decoder, text: Preprocessed, tokens: Tokens, logits: np.ndarray, exact: np.ndarray
 ) -> Counter[str]:
     """Counts of the spans that each set of logits gives, and of those that both give."""
     found, expected = (

@@ -1,4 +1,4 @@
-"""A model that tags tokens: from prepared text to logits, and from those to spans."""
+"""A model that tags tokens: from preprocessed text to logits, and from those to spans."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from batchner.options import LOSSY_PRECISIONS, ModelDefaults, Options
 from batchner.progress import OnBatch
 from batchner.tags import TagSet
 from batchner.text.characters import Characters
-from batchner.text.preprocessor import Prepared, Preprocessor
+from batchner.text.preprocessor import Preprocessed, Preprocessor
 from batchner.text.spans import Spans
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ class Tagger(ModelFinder):
 
     def find_each(
         self,
-        text: Prepared,
+        text: Preprocessed,
         on_batch: OnBatch,
         words: bool,
         variants: Sequence[Options] = (),
@@ -105,7 +105,7 @@ class Tagger(ModelFinder):
 
     def subwords(self, characters: Characters) -> tuple[Spans, pa.Array]:
         """What the model makes of each token alone, and each as it was spelt for the model."""
-        work = self.prepare(characters)
+        work = self.workload(characters)
         view, scores = work.text.view, log_softmax(self.network.score(work))
         starts, ends = work.text.words.trimmed(work.tokens.starts, work.tokens.ends)
         labels, probabilities = scores.argmax(axis=1), np.exp(row_max(scores))
@@ -121,7 +121,7 @@ class Tagger(ModelFinder):
         pooling = replace(self._pooling, aggregation=variant.aggregation, prefers_words=False)
         return Decoder(pooling, variant.decode, min_score)
 
-    def prepare(self, characters: Characters, decoders: Sequence[Decoder] = ()) -> Workload:
+    def workload(self, characters: Characters, decoders: Sequence[Decoder] = ()) -> Workload:
         """The work whose logits serve each of the `decoders`; without any, those of all tokens."""
         return Workload.serving(self.preprocessor(characters), decoders, self.tokenizer)
 

@@ -24,7 +24,7 @@ def taggers(tiny_model):
 
 
 def prepared(tagger, texts):
-    return tagger.prepare(Characters.of(pa.array(texts)), [tagger.decoder()])
+    return tagger.workload(Characters.of(pa.array(texts)), [tagger.decoder()])
 
 
 def sequences(batch):
