@@ -33,12 +33,13 @@ from batchner.text.characters import Characters
 
 log = logging.getLogger(__name__)
 
-#: Each sends more to the full model than the one before, and the last sends everything. Copies, a
-#: very short context and a low threshold cost accuracy too, so only the cheapest have them.
+#: Each sends more to the full model than the one before, and the last sends everything. With a
+#: context of under 6 tokens the full model makes errors of its own, which cost more than they save.
 ROUTINGS = (
-    *(Routing(threshold, 3, True) for threshold in (0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98)),
-    Routing(0.98, 4, True),
-    *(Routing(0.997, 6, False, tokens_per_error) for tokens_per_error in (0, 20, 35, 50, 70)),
+    *(Routing(threshold, 6, True) for threshold in (0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99)),
+    Routing(0.98, 6, False, 20),
+    *(Routing(0.99, 6, False, tokens_per_error) for tokens_per_error in (20, 35, 50)),
+    *(Routing(0.997, 6, False, tokens_per_error) for tokens_per_error in (35, 50, 70)),
     Routing(0.997, 8, False, 100),
     Routing(0.997, 8, False, 200),
     Routing(0.999, 12, False, 500),
