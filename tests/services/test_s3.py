@@ -33,6 +33,8 @@ def server(tmp_path_factory):
             yield server
         finally:
             server.stop()
+            # The next module's server has another port.
+            storage.filesystem.cache_clear()
 
 
 class Place:

@@ -6,20 +6,12 @@ import pytest
 from deltalake import write_deltalake
 from pyarrow import fs
 
-from batchner.corpus import storage
 from batchner.corpus.discover import find_inputs
 from batchner.errors import UsageError
 from tests.corpus.reading import read
 from tests.services.test_s3 import place, server
 
 __all__ = ["place", "server"]
-
-
-@pytest.fixture(autouse=True)
-def own_connection():
-    storage.filesystem.cache_clear()
-    yield
-    storage.filesystem.cache_clear()
 
 
 def upload(folder, place):
