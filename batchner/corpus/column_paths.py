@@ -170,6 +170,10 @@ def name_of(path: TextPath) -> str:
     return ".".join(steps).replace(f".{EACH}", EACH)
 
 
+def field_name(path: TextPath) -> str:
+    return next((step for step in reversed(path) if step != EACH), "")
+
+
 def leaves(fields: Iterable[pa.Field], at: TextPath = ()) -> Iterator[tuple[TextPath, pa.Field]]:
     """The innermost fields, each with its path."""
     for field in fields:

@@ -8,12 +8,20 @@ import select
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 
-from batchner.corpus.column_paths import EACH, TextPath, find_text_paths, in_lists, likeliest_path
+from batchner.corpus.column_paths import (
+    EACH,
+    TextPath,
+    field_name,
+    find_text_paths,
+    in_lists,
+    likeliest_path,
+)
 from batchner.corpus.json_reader import infer_fields
 from batchner.corpus.json_records import (
     JsonRecord,
@@ -34,6 +42,7 @@ from batchner.corpus.records import (
     is_utf8,
     too_long,
 )
+from batchner.corpus.row_texts import RowTexts
 from batchner.corpus.schema import key_for, spellings
 from batchner.corpus.stream import RawBlock, split_lines
 from batchner.errors import UsageError
@@ -46,6 +55,17 @@ _MOST_RECORDS_WITHOUT_TEXT = 1000
 _STRING = re.compile(r'("[^"\\]*+(?:\\.[^"\\]*+)*+")(\s*+:)?')
 _ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u....|\\u....|\\.")
 _NEEDED_ESCAPES = {code: json.dumps(chr(code))[1:-1] for code in (*range(32), *b'"\\')}
+
+
+@dataclass(frozen=True)
+class _RecordTexts(RowTexts):
+    """Records need not share their keys, so these paths only number the text columns."""
+
+    keys: list[str]
+
+    @property
+    def field_names(self) -> list[str]:
+        return self.keys
 
 
 class JsonPipe:
@@ -102,7 +122,14 @@ class JsonPipe:
         texts = row_texts_of([t for record in good for t in record.texts], self._columns, paths)
         table = pa.table(texts.columns, [path[0] for path in paths]).select(self.schema.names)
         repaired = tuple(row for row, record in enumerate(good) if record.repaired)
-        return Chunk(table, texts, (), repaired)
+        names = self._field_names(good, texts)
+        return Chunk(table, _RecordTexts(texts.paths, texts.columns, names), (), repaired)
+
+    def _field_names(self, good: Sequence[JsonRecord], texts: RowTexts) -> list[str]:
+        if self._options.reads_every_string:
+            return [field_name(path) for record in good for path, _ in strings_in(record.value)]
+        paths = self._paths(good[0], [column.name for column in self._columns])
+        return RowTexts(tuple(paths), texts.columns).field_names
 
     def lines_of(self, good: Sequence[JsonRecord], table: pa.Table) -> bytes:
         """`table` has the columns of their chunk, with new texts, and then any that are added."""

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from batchner.corpus.column_paths import EACH, TextPath, in_lists, only_spelling
+from batchner.corpus.column_paths import EACH, TextPath, field_name, in_lists, only_spelling
 from batchner.corpus.nested import LISTS, children_of, lengths_of, lists_of, with_children
 from batchner.corpus.schema import is_string, spellings
 from batchner.errors import UsageError
@@ -40,6 +40,13 @@ class RowTexts:
     def rows(self) -> np.ndarray:
         """The row of each of the flat texts."""
         return np.sort(self._all_rows, kind="stable")
+
+    @property
+    def field_names(self) -> list[str]:
+        """For each of the flat texts, the name of the innermost field that holds it."""
+        names = np.array([field_name(path) for path in self.paths], object)
+        counts = [len(rows) for rows in self._rows_by_column]
+        return np.repeat(names, counts)[self._order].tolist()
 
     def slice(self, offset: int, length: int) -> "RowTexts":
         return RowTexts(self.paths, tuple(column.slice(offset, length) for column in self.columns))

@@ -15,7 +15,6 @@ import pyarrow.compute as pc
 from batchner.annotator.annotator import Annotator
 from batchner.annotator.frames import as_strings, text_columns_of, with_columns
 from batchner.columns import entities_type
-from batchner.corpus.column_paths import EACH
 from batchner.corpus.row_texts import RowTexts
 from batchner.errors import UsageError
 from batchner.finders.finder import NO_ENTITY, Leaning
@@ -190,17 +189,17 @@ class Redactor:
 
 def captions_of(texts: RowTexts) -> list[str]:
     """For each of the flat texts, the name of its field where that may say what the text is."""
-    captions = np.full(len(texts.flat), "", object)
-    for path, numbers in zip(
-        texts.paths, texts.nest(pa.array(np.arange(len(captions)))), strict=True
-    ):
-        name = next(step for step in reversed(path) if step != EACH)
-        while not pa.types.is_integer(numbers.type):
-            numbers = numbers.flatten()
-        if name.lower() not in _EMPTY_NAMES:
-            captions[numbers.to_numpy()] = re.sub(r"[\W_]+", " ", name)[-_LONGEST_CAPTION:]
-    lengths = pc.binary_length(texts.flat).fill_null(0).to_numpy()
-    return np.where((lengths > 0) & (lengths <= _LONGEST_FIELD), captions, "").tolist()
+    names = texts.field_names
+    captions = {
+        name: re.sub(r"[\W_]+", " ", name)[-_LONGEST_CAPTION:]
+        for name in set(names)
+        if name.lower() not in _EMPTY_NAMES
+    }
+    lengths = pc.binary_length(texts.flat).fill_null(0).to_pylist()
+    return [
+        captions.get(name, "") if 0 < length <= _LONGEST_FIELD else ""
+        for name, length in zip(names, lengths, strict=True)
+    ]
 
 
 def split_options(

@@ -290,6 +290,23 @@ def test_the_name_of_a_column_is_a_cue(redact):
     assert rows() == [{"dob": "[DATE]", "password": "[SECRET]", "note": "fine"}]
 
 
+@pytest.mark.parametrize("columns", [["*"], ["note", "login.password", "dob[]"]])
+def test_a_pipe_takes_the_same_cues_from_keys_as_a_job(redact, columns):
+    records = [
+        {"note": "heron", "login": {"password": "egret"}, "dob": ["1980-02-03", "1975-11-30"]},
+        {"dob": [], "login": {"password": "stork"}, "note": "1999-01-01"},
+    ]
+    options = [word for column in columns for word in ("--text-column", column)]
+    write("a.jsonl", *records)
+    redact(*options)
+    command = [sys.executable, "-m", "batchner", "redact", "-", "-o", "-", *options, *RULES]
+    lines = Path("in/a.jsonl").read_text()
+    done = subprocess.run(command, input=lines, text=True, capture_output=True, check=True)
+    piped = list(map(json.loads, done.stdout.splitlines()))
+    assert piped[0] == {"note": "heron", "login": {"password": "[SECRET]"}, "dob": ["[DATE]"] * 2}
+    assert piped == rows()
+
+
 def test_rows_with_no_column_to_write_are_refused(redact):
     write("a.jsonl", {"amount": 7})
     assert "No input has a string" in redact("--text-column", "*", code=2).stderr
